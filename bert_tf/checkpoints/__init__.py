@@ -1,0 +1,1 @@
+"""Stored weights, a file per format."""

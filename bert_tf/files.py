@@ -1,0 +1,282 @@
+"""All file access, so that `gs://` and TensorFlow's other file systems work wherever a path does.
+
+Local paths never import TensorFlow. Whatever is written appears whole or not at all.
+"""
+
+import bz2
+import codecs
+import contextlib
+import glob
+import gzip
+import io
+import json
+import lzma
+import os
+import posixpath
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any
+
+from bert_tf.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+PARTIAL_SUFFIX = ".partial"
+_DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+# UTF-32 comes first because its little-endian mark starts with UTF-16's.
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+
+
+def is_remote(path: PathLike) -> bool:
+    return "://" in os.fspath(path)
+
+
+@contextlib.contextmanager
+def _gfile() -> Iterator[Any]:
+    """`tf.io.gfile`, raising OSError as local files do."""
+    import tensorflow as tf
+
+    try:
+        yield tf.io.gfile
+    except tf.errors.OpError as error:
+        raise OSError(error.message) from error
+
+
+def _remote(function: str, *args: Any) -> Any:
+    with _gfile() as gfile:
+        return getattr(gfile, function)(*args)
+
+
+def join(folder: PathLike, *names: str) -> str:
+    return (posixpath if is_remote(folder) else os.path).join(os.fspath(folder), *names)
+
+
+def exists(path: PathLike) -> bool:
+    return bool(_remote("exists", path)) if is_remote(path) else os.path.exists(path)
+
+
+def is_folder(path: PathLike) -> bool:
+    return bool(_remote("isdir", path)) if is_remote(path) else os.path.isdir(path)
+
+
+def size(path: PathLike) -> int:
+    return int(_remote("stat", path).length) if is_remote(path) else os.path.getsize(path)
+
+
+def list_folder(folder: PathLike) -> list[str]:
+    """The sorted names in a folder; none if there is no such folder."""
+    if not is_folder(folder):
+        return []
+    names = _remote("listdir", folder) if is_remote(folder) else os.listdir(folder)
+    return sorted(name.rstrip("/") for name in names)
+
+
+def make_folder(folder: PathLike) -> None:
+    if is_remote(folder):
+        _remote("makedirs", folder)
+    else:
+        os.makedirs(folder or ".", exist_ok=True)
+
+
+def remove(path: PathLike) -> None:
+    """Removes a file or a whole folder, if it is there."""
+    if not exists(path):
+        return
+    if is_remote(path):
+        _remote("rmtree" if is_folder(path) else "remove", path)
+    elif is_folder(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    else:
+        os.remove(path)
+
+
+def is_within(path: PathLike, folder: PathLike) -> bool:
+    """Whether `path` is `folder` itself or lies under it."""
+    inner, outer = (os.fspath(p).rstrip("/") if is_remote(p) else os.path.realpath(p) for p in (path, folder))
+    return inner == outer or inner.startswith(join(outer, ""))
+
+
+def walk(path: str) -> Iterator[str]:
+    """The file itself, or a folder's visible files at any depth, sorted."""
+    if not is_folder(path):
+        yield path
+    for name in list_folder(path):
+        if not name.startswith("."):
+            yield from walk(join(path, name))
+
+
+def expand(patterns: str, flag: str) -> list[str]:
+    """The files that a comma-separated list of paths, globs and folders names. Each must match."""
+    found: list[str] = []
+    for pattern in [patterns] if exists(patterns) else filter(None, map(str.strip, patterns.split(","))):
+        if exists(pattern):  # a real name may hold glob characters, as in "notes [2].txt"
+            matches = [pattern]
+        elif is_remote(pattern):
+            matches = _remote("glob", pattern)
+        else:
+            matches = glob.glob(os.path.expanduser(pattern), recursive=True)
+        paths = [path for match in sorted(matches) for path in walk(match) if not path.endswith(PARTIAL_SUFFIX)]
+        if not paths:
+            raise InputError(f"{flag}: no file matches {pattern}. Check the path; commas separate patterns.")
+        found += paths
+    if not found:
+        raise InputError(f"{flag} is empty. Give it a file, a folder or a pattern.")
+    return list(dict.fromkeys(found))
+
+
+class _RemoteReader(io.RawIOBase):
+    """A GFile as a standard stream, which is what gzip and the text decoders need."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._file = _remote("GFile", path, "rb")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with _gfile():
+            data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def open_bytes(path: PathLike) -> io.BufferedReader:
+    if is_folder(path):
+        raise InputError(f"{path} is a folder. Name a file in it.")
+    if not exists(path):
+        raise InputError(f"{path} does not exist. Check the path.")
+    return io.BufferedReader(_RemoteReader(path), 1 << 20) if is_remote(path) else open(path, "rb")
+
+
+def read_bytes(path: PathLike) -> bytes:
+    with open_bytes(path) as stream:
+        return stream.read()
+
+
+def read_lines(path: PathLike, encoding: str | None = None) -> Iterator[str]:
+    """Streams a text file's lines, each ending in LF (but perhaps the last) however it was saved.
+
+    Undoes gzip, bz2 and xz. A byte-order mark decides the encoding, then `encoding`, then UTF-8.
+    Only LF, CR and CRLF end a line: U+2028 is an entry of the Chinese vocabulary.
+    """
+    with open_bytes(path) as raw:
+        stream: Any = raw
+        try:
+            for magic, decompress in _DECOMPRESSORS.items():
+                if raw.peek(8).startswith(magic):
+                    stream = decompress(raw)
+                    break
+            start = stream.peek(4)
+            marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark))
+            encoding = next(marked, encoding or "utf-8")
+            # Bad bytes decode to lone surrogates, so that the error can name their line.
+            for number, line in enumerate(io.TextIOWrapper(stream, encoding, "surrogateescape"), 1):
+                if not _is_text(line, first=number == 1):
+                    raise InputError(
+                        f"{path}, line {number}: this is not {encoding} text. Save the file as UTF-8, or name "
+                        "its encoding, as in --encoding=cp1252, --encoding=gb18030 or --encoding=utf-16-le."
+                    )
+                yield line
+        except (EOFError, zlib.error, lzma.LZMAError, UnicodeError, OSError) as error:
+            raise InputError(f"{path} is damaged or cut short ({error}). Copy or download it again.") from error
+        except LookupError as error:
+            raise InputError(f"--encoding={encoding} is unknown. Try utf-8, cp1252 or gb18030.") from error
+
+
+def _is_text(line: str, first: bool) -> bool:
+    if first and "\0" in line:  # a binary file, or UTF-16 without its mark
+        return False
+    try:
+        return line.isascii() or bool(line.encode())
+    except UnicodeEncodeError:
+        return False
+
+
+def read_json(path: PathLike, encoding: str | None = None) -> dict[str, Any]:
+    try:
+        content = json.loads("".join(read_lines(path, encoding)))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Mend or replace it.") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} should hold one JSON object, {{...}}, but holds a {type(content).__name__}.")
+    return content
+
+
+def check_version(content: dict[str, Any], newest: int, path: PathLike) -> None:
+    """Refuses a stored format that this release cannot know."""
+    version = content.get("format_version")
+    if not isinstance(version, int):
+        raise InputError(f"{path} has no format_version, so bert-tf did not write it. Move it away.")
+    if version > newest:
+        raise InputError(f"{path} has format version {version}; this release reads up to {newest}. Upgrade bert-tf.")
+
+
+@contextlib.contextmanager
+def staged(path: PathLike) -> Iterator[str]:
+    """A local name to write to. The file moves to `path` only if the block ends well."""
+    folder, name = os.path.split(os.fspath(path))
+    if is_folder(path):
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    make_folder(folder)
+    if is_remote(path):  # an upload is all or nothing already
+        with tempfile.TemporaryDirectory() as scratch:
+            yield join(scratch, name)
+            _remote("copy", join(scratch, name), path, True)
+    elif exists(path) and not os.path.isfile(path):  # a pipe or a device, which a rename would destroy
+        yield os.fspath(path)
+    else:
+        target = os.path.realpath(path)
+        try:
+            yield target + PARTIAL_SUFFIX
+            os.replace(target + PARTIAL_SUFFIX, target)
+        finally:
+            remove(target + PARTIAL_SUFFIX)
+
+
+@contextlib.contextmanager
+def local_copy(path: PathLike) -> Iterator[str]:
+    """A local name for a file, for libraries that take nothing else."""
+    if not is_remote(path):
+        yield os.fspath(path)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        local = join(scratch, posixpath.basename(path))
+        _remote("copy", path, local)
+        yield local
+
+
+@contextlib.contextmanager
+def writing(path: PathLike) -> Iterator[IO[bytes]]:
+    with staged(path) as local, open(local, "wb") as stream:
+        yield stream
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with writing(path) as stream:
+        stream.write(_encode(text))
+
+
+def append_text(path: PathLike, text: str) -> None:
+    if is_remote(path):
+        with _gfile() as gfile, gfile.GFile(path, "ab") as stream:
+            stream.write(_encode(text))
+    else:
+        with open(path, "ab") as stream:
+            stream.write(_encode(text))
+
+
+def write_json(path: PathLike, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+
+def _encode(text: str) -> bytes:
+    # JSON input can hold half of a surrogate pair, which UTF-8 cannot. This writes the same \uXXXX escape back.
+    return text.encode(errors="backslashreplace")

@@ -1,0 +1,1 @@
+"""Files in, examples or TFRecords out. These are commands, not an importable interface."""

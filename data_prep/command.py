@@ -1,0 +1,102 @@
+"""What every command shares: flag parsing, a quiet TensorFlow, and errors without a traceback."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+
+from absl import flags
+
+from bert_tf.errors import InputError
+from bert_tf.progress import ConsoleHandler, log
+
+DefineFlags = Callable[[flags.FlagValues], None]
+Main = Callable[[flags.FlagValues], None]
+
+
+def run(usage: str | None, define_flags: DefineFlags, main: Main, argv: Sequence[str] | None = None) -> int:
+    """Runs a command and returns its exit status.
+
+    Words that are not flags go to the command's `--text` list, if it defines one.
+    """
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    values = flags.FlagValues()
+    define_flags(values)
+    if {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
+        print(f"{usage}\n{_describe(values)}")
+        return 0
+
+    _quieten_tensorflow()
+    handler = ConsoleHandler(sys.stderr)
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False  # absl gives the root logger a handler, which would repeat each line
+    try:
+        _parse(values, arguments)
+        main(values)
+    except InputError as error:
+        log.error("%s", error)
+        return 2
+    except BrokenPipeError:  # the reader, such as `head`, has what it wanted
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        log.error("%s. Check the path, its permissions and the free space.", error)
+        return 2
+    except KeyboardInterrupt:
+        log.error("Interrupted.")
+        return 130
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
+        handler.close()
+    return 0
+
+
+def require(values: flags.FlagValues, *names: str) -> None:
+    for name in names:
+        if not values[name].value:
+            raise InputError(f"--{name} is required. {values[name].help}")
+
+
+def given(values: flags.FlagValues, name: str) -> bool:
+    """Whether the user typed the flag, as opposed to leaving its default."""
+    return bool(values[name].present)
+
+
+def define_encoding(values: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "encoding", None, "Of input text that is not UTF-8 and has no byte-order mark, as in gb18030.", values
+    )
+
+
+def _parse(values: flags.FlagValues, arguments: list[str]) -> None:
+    try:
+        words = values(["bert-tf", *arguments])[1:]
+    except flags.Error as error:
+        raise InputError(f"{error}\n--help lists the flags.") from error
+    if words and "text" in values:
+        values.text = [*(values.text or []), *words]
+    elif words:
+        raise InputError(
+            f"{words[0]!r} is not a flag. Write flags as --name=value, and quote a pattern so that the shell "
+            "does not expand it."
+        )
+
+
+def _describe(values: flags.FlagValues) -> str:
+    lines = []
+    for flag in (flag for group in values.flags_by_module_dict().values() for flag in group):
+        default = "" if flag.default is None else f"={flag.default_unparsed}"
+        lines += [f"  --{flag.name}{default}", flags.text_wrap(flag.help, 100, indent=" " * 6)]
+    return "\n".join(lines)
+
+
+def _quieten_tensorflow() -> None:
+    """Takes effect when TensorFlow is imported, which commands put off until they need it."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
+        for name in ("tensorflow", "absl", "huggingface_hub"):
+            logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.ERROR)
+        warnings.filterwarnings("ignore", module="keras|tensorflow")

@@ -1,0 +1,1 @@
+"""Readers of the files that training and prediction take."""
