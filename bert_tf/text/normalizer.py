@@ -1,0 +1,94 @@
+"""BERT's steps before WordPiece: clean the text, fold case and accents, and split it into words.
+
+The `tokenizers` library's BertNormalizer is close, but it drops private-use characters, misses the final sigma and
+has Unicode tables of its own. These steps use Python's tables, as the original does, and `str.translate` keeps
+the loop over characters in C.
+"""
+
+import string
+import unicodedata
+from collections.abc import Callable
+
+import numpy as np
+
+# Stands in for half of a surrogate pair, which cannot be passed to Rust or written to a file. It is free for this
+# because the text's own U+FFFD is dropped.
+UNREADABLE = "\ufffd"
+
+# The CJK ideograph blocks as of 2018. Kana and Hangul are not among them.
+_IDEOGRAPHS = (
+    (0x3400, 0x4DBF),
+    (0x4E00, 0x9FFF),
+    (0xF900, 0xFAFF),
+    (0x20000, 0x2A6DF),
+    (0x2A700, 0x2CEAF),
+    (0x2F800, 0x2FA1F),
+)
+_STRIPPED_ACCENT = 255  # in place of a width: yields nothing, but belongs to the letter before it
+
+
+class Normalizer:
+    def __init__(self, do_lower_case: bool, strip_accents: bool | None = None, split_chinese: bool = True) -> None:
+        self.do_lower_case = do_lower_case
+        self.strip_accents = do_lower_case if strip_accents is None else strip_accents
+        self.split_chinese = split_chinese
+        self._cleaned, self._separated, self._widths = _Table(self._clean), _Table(self._separate), _Table(self._width)
+
+    def normalize(self, text: str) -> str:
+        """The text as WordPiece sees it: words with one or more spaces between them."""
+        text = text.translate(self._cleaned)
+        if self.do_lower_case:
+            text = text.lower()
+        if self.strip_accents:
+            text = unicodedata.normalize("NFD", text)
+        # Punctuation comes last because NFD can produce it: "≠" is "=" and a stroke.
+        return text.translate(self._separated)
+
+    def words(self, text: str) -> list[str]:
+        return self.normalize(text).split()
+
+    def sources(self, text: str) -> tuple[np.ndarray, np.ndarray]:
+        """For each character of `"".join(words(text))`, the start and end in `text` of what it came from."""
+        widths = np.frombuffer(text.translate(self._widths).encode("latin-1"), np.uint8)
+        starts = np.flatnonzero(widths != _STRIPPED_ACCENT)
+        ends = np.append(starts, len(text))[1:]
+        return starts.repeat(widths[starts]), ends.repeat(widths[starts])
+
+    def _clean(self, character: str) -> str:
+        category = unicodedata.category(character)
+        if character in "\t\n\r" or category.startswith("Z"):
+            return " "
+        if category in ("Cc", "Cf") or character == "\ufffd":
+            return ""
+        if category == "Cs":
+            return UNREADABLE
+        if self.split_chinese and any(first <= ord(character) <= last for first, last in _IDEOGRAPHS):
+            return f" {character} "
+        return character
+
+    def _separate(self, character: str) -> str:
+        if self._is_stripped(character):
+            return ""
+        # To Unicode "$", "+" and "^" are symbols, but BERT counts them as punctuation.
+        if character in string.punctuation or unicodedata.category(character).startswith("P"):
+            return f" {character} "
+        return character
+
+    def _width(self, character: str) -> str:
+        """How many characters this one becomes, as a byte. Its neighbours can change which, but not how many."""
+        width = len("".join(self.words(character)))
+        return chr(_STRIPPED_ACCENT if not width and self._is_stripped(character) else width)
+
+    def _is_stripped(self, character: str) -> bool:
+        return self.strip_accents and unicodedata.category(character) == "Mn"
+
+
+class _Table(dict[int, str | None]):
+    """A table for `str.translate` that applies its rule to a character when it first meets it."""
+
+    def __init__(self, rule: Callable[[str], str]) -> None:
+        self._rule = rule
+
+    def __missing__(self, code_point: int) -> str | None:
+        self[code_point] = replacement = self._rule(chr(code_point)) or None
+        return replacement
