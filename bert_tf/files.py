@@ -161,11 +161,12 @@ def read_bytes(path: PathLike) -> bytes:
         return stream.read()
 
 
-def read_lines(path: PathLike, encoding: str | None = None) -> Iterator[str]:
+def read_lines(path: PathLike, encoding: str | None = None, limit: int = -1) -> Iterator[str]:
     """Streams a text file's lines, each ending in LF (but perhaps the last) however it was saved.
 
     Undoes gzip, bz2 and xz. A byte-order mark decides the encoding, then `encoding`, then UTF-8.
     Only LF, CR and CRLF end a line: U+2028 is an entry of the Chinese vocabulary.
+    A line of more than `limit` characters comes in pieces, of which only the last ends in LF.
     """
     with open_bytes(path) as raw:
         stream: Any = raw
@@ -178,13 +179,15 @@ def read_lines(path: PathLike, encoding: str | None = None) -> Iterator[str]:
             marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark))
             encoding = next(marked, encoding or "utf-8")
             # Bad bytes decode to lone surrogates, so that the error can name their line.
-            for number, line in enumerate(io.TextIOWrapper(stream, encoding, "surrogateescape"), 1):
+            text, number = io.TextIOWrapper(stream, encoding, "surrogateescape"), 1
+            while line := text.readline(limit):
                 if not _is_text(line, first=number == 1):
                     raise InputError(
                         f"{path}, line {number}: this is not {encoding} text. Save the file as UTF-8, or name "
                         "its encoding, as in --encoding=cp1252, --encoding=gb18030 or --encoding=utf-16-le."
                     )
                 yield line
+                number += line.endswith("\n")
         except (EOFError, zlib.error, lzma.LZMAError, UnicodeError, OSError) as error:
             raise InputError(f"{path} is damaged or cut short ({error}). Copy or download it again.") from error
         except LookupError as error:
@@ -251,6 +254,34 @@ def local_copy(path: PathLike) -> Iterator[str]:
         local = join(scratch, posixpath.basename(path))
         _remote("copy", path, local)
         yield local
+
+
+@contextlib.contextmanager
+def scratch_folder(path: PathLike) -> Iterator[str]:
+    """An empty local folder for the work that leads to `path`, removed afterwards.
+
+    It lies beside a local `path`, where there is room: the temporary folder is often small, or in memory.
+    Its name is fixed, so that the next run clears what a killed one left.
+    """
+    if is_remote(path):
+        with tempfile.TemporaryDirectory() as scratch:
+            yield scratch
+        return
+    folder, name = os.path.split(os.path.abspath(path))
+    scratch = join(folder, f".{name}.scratch")
+    remove(scratch)
+    make_folder(scratch)
+    try:
+        yield scratch
+    finally:
+        remove(scratch)
+
+
+def read_range(path: PathLike, start: int, stop: int) -> bytes:
+    """Part of a local file."""
+    with open(path, "rb", buffering=0) as stream:
+        stream.seek(start)
+        return stream.read(stop - start)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,97 @@
+"""Reads a corpus file as documents, each a list of sentences, in bounded memory."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from bert_tf import files
+from bert_tf.errors import InputError
+from data_prep.corpus import formats
+from data_prep.corpus.sentences import split_sentences
+
+INPUT_FORMATS = {
+    "sentences": "a sentence a line, a blank line between documents",
+    "paragraphs": "a paragraph a line, a blank line between documents",
+    "documents": "a document a line",
+    "wrapped": "hard-wrapped prose, a document a chapter",
+    "wikiextractor": "articles between <doc> tags",
+    "jsonl": "JSON Lines, a document a line",
+}
+# All in characters.
+PART_SIZE = 100_000
+_LINE_LIMIT = _SAMPLE_SIZE = 1 << 16
+
+
+class Part(NamedTuple):
+    """A document, or a stretch of a very long one."""
+
+    document: int  # the parts of one document share this number
+    sentences: list[str]
+
+
+def read_documents(
+    path: str, input_format: str | None = None, encoding: str | None = None, text_field: str = "text"
+) -> Iterator[list[str]]:
+    """The sentences of each document. One of more than `PART_SIZE` characters comes as several."""
+    _, parts = read_parts(path, input_format, encoding, text_field)
+    return (part.sentences for part in parts)
+
+
+def read_parts(
+    path: str, input_format: str | None = None, encoding: str | None = None, text_field: str = "text"
+) -> tuple[str, Iterator[Part]]:
+    """The file's format, detected if it is not given, and its parts."""
+    lines = _read_lines(path, encoding)
+    if input_format is None:
+        sample = next(_batches(lines, _SAMPLE_SIZE), [])
+        input_format, lines = formats.detect(sample, path), itertools.chain(sample, lines)
+    match input_format:
+        case "sentences" | "paragraphs":
+            passages = formats.read_blocks(lines)
+        case "documents":
+            passages = formats.read_document_lines(lines)
+        case "wrapped":
+            passages = formats.read_wrapped(lines)
+        case "wikiextractor":
+            passages = formats.read_wikiextractor(lines)
+        case "jsonl":
+            passages = formats.read_jsonl(lines, path, text_field)
+        case _:
+            raise InputError(f"--input_format={input_format} is unknown. Choose from {', '.join(INPUT_FORMATS)}.")
+    return input_format, _parts(passages, already_split=input_format == "sentences")
+
+
+def _parts(passages: formats.Passages, already_split: bool) -> Iterator[Part]:
+    for document, group in itertools.groupby(passages, key=lambda passage: passage[0]):
+        sentences = split_sentences((text for _, text in group), already_split)
+        for batch in _batches(sentences, PART_SIZE):
+            yield Part(document, batch)
+
+
+def _batches(texts: Iterable[str], characters: int) -> Iterator[list[str]]:
+    batch, size = [], 0
+    for text in texts:
+        batch.append(text)
+        size += len(text)
+        if size >= characters:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _read_lines(path: str, encoding: str | None) -> Iterator[str]:
+    """Lines, a very long one in pieces. Each line ends in LF, and only a blank line gives a blank piece."""
+    held = ""
+    for piece in files.read_lines(path, encoding, _LINE_LIMIT):
+        if held and (piece.isspace() or held.isspace()):
+            held = held.rstrip() + piece
+        else:
+            if held:
+                yield held
+            held = piece
+        if held.endswith("\n"):
+            yield held
+            held = ""
+    if held:
+        yield held + "\n"

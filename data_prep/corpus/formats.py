@@ -1,0 +1,135 @@
+"""The layouts that a corpus comes in: how to tell them apart, and where each ends a paragraph and a document.
+
+A reader takes a file's lines, a very long one in pieces, and yields (document number, text).
+Text that ends in LF ends a paragraph.
+"""
+
+import html
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator
+
+from bert_tf.errors import InputError
+from data_prep.corpus.sentences import WINDOW, segment
+
+Passages = Iterator[tuple[int, str]]
+
+# A book has no documents, so its chapters stand in. The minimum keeps a table of contents in one piece.
+MIN_CHAPTER, MAX_CHAPTER = 2_000, 50_000  # characters
+_HEADING = re.compile(
+    r"(?:(?i:chapter|book|part|letter) +(?:\d+|[IVXLC]+|[A-Z][\w-]+)|[IVXLC]+)\s*(?:[.:—]|$)"
+    r"|第[\d零〇一二两三四五六七八九十百千]+[章回节節卷](?:\s|$)"
+)
+_SENTENCE_END = re.compile(r"""[.!?。！？…]["'”’」』)）]*\s*$""")
+_CHINESE = re.compile("[\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")  # with its punctuation
+_DOC_TAG = re.compile(r'\s*(?:</doc>|<doc(?: .*?(?:title="(?P<title>.*)")?)?>)\s*$')
+_ENTITY = re.compile("&(?:amp|lt|gt|quot);")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def detect(lines: list[str], path: str) -> str:
+    """The format of a file that starts with these lines."""
+    start = "".join(lines).lstrip()
+    if re.match(r"<doc[ >]", start):
+        return "wikiextractor"
+    if re.match(r'\{\s*"', start):
+        return "jsonl"
+    if re.match(r'\[\s*(\{\s*"|")', start):
+        raise InputError(f"{path} looks like a JSON array. Write it as JSON Lines, or give --input_format.")
+    if re.match(r"(?i)<(mediawiki|\?xml|!doctype|html)", start):
+        raise InputError(
+            f"{path} looks like XML or HTML. Extract its text first (from a Wikipedia dump, with wikiextractor), "
+            "or give --input_format to read it as it is."
+        )
+    if _is_wrapped(lines):
+        return "wrapped"
+    # Splitters disagree on a few lines in a hundred, so a file of sentences seems to hold some paragraphs.
+    filled = [line for line in lines if line.strip()]
+    several = [line for line in filled if len(segment(line[:WINDOW].strip())) > 1]
+    return "paragraphs" if len(several) > 0.3 * len(filled) or sum(map(len, several)) > len(start) / 2 else "sentences"
+
+
+def _is_wrapped(lines: list[str]) -> bool:
+    """Whether the lines inside paragraphs mostly stop in mid-sentence, near one margin."""
+    inner = [line.rstrip() for line, following in itertools.pairwise(lines) if line.strip() and following.strip()]
+    if len(inner) < 3:
+        return False
+    widths = [len(line) + len(_CHINESE.findall(line)) for line in inner]  # a Chinese character is two columns wide
+    margin = sorted(widths)[len(widths) * 9 // 10]
+    broken = sum(w >= 0.75 * margin and not _SENTENCE_END.search(line) for line, w in zip(inner, widths, strict=True))
+    return 30 <= margin <= 200 and broken > len(inner) / 2
+
+
+def read_blocks(lines: Iterable[str]) -> Passages:
+    """A blank line ends a document."""
+    document = 0
+    for line in lines:
+        document += line.isspace()
+        yield document, line
+
+
+def read_document_lines(lines: Iterable[str]) -> Passages:
+    """Each line is a document."""
+    document = 0
+    for line in lines:
+        yield document, line
+        document += line.endswith("\n")
+
+
+def read_wikiextractor(lines: Iterable[str]) -> Passages:
+    """Articles between <doc> tags. The title is left out: a redirect has nothing else, and is no document."""
+    document, title = 0, ""
+    for line in lines:
+        if tag := _DOC_TAG.match(line):
+            document, title = document + 1, _unescape(tag["title"] or "").strip()
+        elif not line.isspace():
+            if (text := _unescape(line)).strip() != title:
+                yield document, text
+            title = ""
+
+
+def _unescape(text: str) -> str:
+    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+
+
+def read_jsonl(lines: Iterable[str], path: str, text_field: str) -> Passages:
+    """A JSON object a line, each a document."""
+    for index, pieces in itertools.groupby(read_document_lines(lines), key=lambda passage: passage[0]):
+        line, where = "".join(piece for _, piece in pieces), f"{path}, line {index + 1}"
+        if line.isspace():
+            continue
+        try:
+            row = json.loads(line.lstrip("\ufeff"), strict=False)  # joined files keep their byte-order marks
+        except json.JSONDecodeError as error:
+            raise InputError(f"{where}: not valid JSON ({error.msg}). Each line must be one whole object.") from error
+        if not isinstance(row, dict):
+            raise InputError(f'{where}: not a JSON object. Write each line as {{"{text_field}": "..."}}.')
+        if text_field not in row:
+            raise InputError(f'{where}: no "{text_field}" among {list(row)}. Name the right field with --text_field.')
+        if not isinstance(row[text_field], str):
+            raise InputError(f'{where}: "{text_field}" is {json.dumps(row[text_field]):.40}. It must be a string.')
+        # JSON can hold half of a surrogate pair, which no library takes. The tokenizer drops U+FFFD.
+        for paragraph in _SURROGATE.sub("\ufffd", row[text_field]).splitlines():
+            yield index, paragraph + "\n"
+
+
+def read_wrapped(lines: Iterable[str]) -> Passages:
+    """Hard-wrapped prose: a blank line ends a paragraph; a heading, a wider gap or sheer length ends a document."""
+    document = size = blanks = 0
+    previous = ""
+    for line in lines:
+        text = line.strip()
+        if not text:
+            blanks += 1
+            continue
+        at_pause = blanks > 0 or bool(_SENTENCE_END.search(previous[-20:]))
+        at_chapter = at_pause and (blanks > 1 or bool(_HEADING.match(text)))
+        if size >= (MIN_CHAPTER if at_chapter else MAX_CHAPTER if at_pause else 2 * MAX_CHAPTER):
+            document, size = document + 1, 0
+        elif blanks:
+            yield document, "\n"
+        elif previous.endswith("\n") and not _CHINESE.search(previous.rstrip()[-1] + text[0]):
+            yield document, " "
+        yield document, text if line.endswith("\n") else line
+        size, blanks, previous = size + len(text), 0, line

@@ -1,0 +1,70 @@
+"""What a record file holds and how it was made. The manifest is written last, so it also marks the file complete."""
+
+import dataclasses
+import os
+from typing import Any
+
+from bert_tf import files
+from bert_tf.errors import InputError
+from bert_tf.text.vocabulary import fingerprint, read_vocabulary
+
+FORMAT_VERSION = 1
+MANIFEST_SUFFIX = ".manifest.json"
+VOCABULARY_SUFFIX = ".vocab.txt"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format_version: int = FORMAT_VERSION
+    max_seq_length: int
+    max_predictions_per_seq: int
+    do_lower_case: bool
+    next_sentence: bool
+    vocab_size: int
+    vocab_sha256: str
+    vocab_file: str  # a name in the manifest's own folder
+    num_records: int  # of this file, as is num_bytes
+    num_bytes: int
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # of the whole run, as are the counts
+    counts: dict[str, int] = dataclasses.field(default_factory=dict)
+
+
+def manifest_path(records_path: files.PathLike) -> str:
+    return os.fspath(records_path) + MANIFEST_SUFFIX
+
+
+def is_sidecar(path: files.PathLike) -> bool:
+    """Whether this is one of the files that lie beside records, which a pattern such as out/* also matches."""
+    return os.fspath(path).endswith((MANIFEST_SUFFIX, VOCABULARY_SUFFIX))
+
+
+def write_manifest(records_path: files.PathLike, manifest: Manifest) -> None:
+    files.write_json(manifest_path(records_path), dataclasses.asdict(manifest))
+
+
+def read_manifest(records_path: files.PathLike) -> Manifest | None:
+    """None for records that have no manifest, such as the original's."""
+    path = manifest_path(records_path)
+    if not files.exists(path):
+        return None
+    content = files.read_json(path)
+    files.check_version(content, FORMAT_VERSION, path)
+    fields = dataclasses.fields(Manifest)
+    for field in fields:
+        if type(content.get(field.name)) is not getattr(field.type, "__origin__", field.type):
+            raise InputError(f"{path} has no valid {field.name}. Prepare the records again, or remove this manifest.")
+    return Manifest(**{field.name: content[field.name] for field in fields})
+
+
+def read_manifest_vocabulary(records_path: files.PathLike, manifest: Manifest) -> list[str] | None:
+    """The vocabulary that the records were made with; None if its copy did not travel with them."""
+    path = files.join(os.path.dirname(records_path), manifest.vocab_file)
+    if not files.exists(path):
+        return None
+    vocabulary = read_vocabulary(path)
+    if fingerprint(vocabulary) != manifest.vocab_sha256:
+        raise InputError(
+            f"{path} is not the vocabulary that {records_path} was made with. Put that one back, "
+            "or prepare the records again."
+        )
+    return vocabulary
