@@ -1,0 +1,78 @@
+"""The numbers that define an encoder."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+from bert_tf.errors import InputError
+
+# (blocks, hidden size): base and large from Devlin et al. 2019, the rest from Turc et al. 2019.
+SIZES = {
+    "tiny": (2, 128),
+    "mini": (4, 256),
+    "small": (4, 512),
+    "medium": (8, 512),
+    "base": (12, 768),
+    "large": (24, 1024),
+}
+ACTIVATIONS = ("gelu", "gelu_new", "relu", "silu", "tanh", "linear")
+
+
+@dataclasses.dataclass(frozen=True)
+class BertConfig:
+    """An encoder's shape, under the field names that Google and Hugging Face share. The defaults are BERT-Base.
+
+    `hidden_act` follows Hugging Face: "gelu" is the erf form, and "gelu_new" the tanh form of Google's code.
+    """
+
+    vocab_size: int = 30522
+    hidden_size: int = 768
+    num_hidden_layers: int = 12
+    num_attention_heads: int = 12
+    intermediate_size: int = 3072
+    hidden_act: str = "gelu_new"
+    hidden_dropout_prob: float = 0.1
+    attention_probs_dropout_prob: float = 0.1
+    max_position_embeddings: int = 512
+    type_vocab_size: int = 2
+    initializer_range: float = 0.02
+    layer_norm_eps: float = 1e-12
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.type is int and not (type(value) is int and value > 0):
+                raise InputError(f"{field.name} is {value!r}. It must be a whole number above 0.")
+            if field.type is float and not (isinstance(value, int | float) and 0 <= value < 1):
+                raise InputError(f"{field.name} is {value!r}. It must be at least 0 and below 1.")
+        if self.hidden_size % self.num_attention_heads:
+            raise InputError(
+                f"hidden_size ({self.hidden_size}) must be a multiple of "
+                f"num_attention_heads ({self.num_attention_heads})."
+            )
+        if self.hidden_act not in ACTIVATIONS:
+            raise InputError(f"hidden_act is {self.hidden_act!r}. It must be one of {', '.join(ACTIVATIONS)}.")
+
+    @classmethod
+    def named(cls, size: str, **changes: Any) -> Self:
+        """A published size, as in `BertConfig.named("tiny", vocab_size=8000)`."""
+        if size not in SIZES:
+            raise InputError(f"There is no size {size!r}. Choose one of {', '.join(SIZES)}.")
+        layers, hidden = SIZES[size]
+        shape = {
+            "num_hidden_layers": layers,
+            "hidden_size": hidden,
+            "num_attention_heads": hidden // 64,
+            "intermediate_size": 4 * hidden,
+        }
+        return cls(**shape | changes)
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Any], source: str) -> Self:
+        """From the content of a config file, whose other keys mean nothing to an encoder."""
+        if "vocab_size" not in fields:
+            raise InputError(f"{source} has no vocab_size, so it is not a BERT config. Name the model's config file.")
+        try:
+            return cls(**{field.name: fields[field.name] for field in dataclasses.fields(cls) if field.name in fields})
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from error

@@ -1,0 +1,175 @@
+"""The BERT encoder (Devlin et al. 2019), top down.
+
+Shapes are written with a letter per dimension:
+
+    B  rows in the batch        H  hidden size
+    T  tokens in a row          N  attention heads
+    Q  tokens that ask (T, or   D  size of one head, H / N
+       fewer in the last block)
+"""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+from keras import ops
+
+from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.layers import Dense, LayerNorm, Part, Seed, Tensor, activation, dropout, fork, gather_positions
+
+
+class Encoder(keras.Model):
+    """Token ids in, a vector for each token out.
+
+    Takes a dictionary, in which all but `input_ids` is optional:
+
+        input_ids         [B, T]
+        input_mask        [B, T]     1 for a token, 0 for padding
+        segment_ids       [B, T]     0 for the first text, 1 for the second
+        position_ids      [B, T]     0, 1, 2... by default
+        attention_mask    [B, T, T]  1 where token i may look at token j
+        output_positions  [B, Q]     run the last block for these tokens alone
+
+    Gives `sequence_output` [B, Q, H], and `pooled_output` [B, H] for its first position. With `all_layers=True` it
+    adds `layer_outputs`, a list of every block's output, and `embedding_output`.
+
+    Args:
+        pooler: False leaves out the pooler and `pooled_output`, as token-level tasks do.
+        recompute: Keep only each block's input, and run the block again in the backward pass, to save memory.
+    """
+
+    def __init__(self, config: BertConfig, *, pooler: bool = True, recompute: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.config, self.recompute = config, recompute
+        dtype = self.dtype_policy.name
+        self.embeddings = Embeddings(config, dtype)
+        self.blocks = [Block(config, dtype) for _ in range(config.num_hidden_layers)]
+        self.pooler = Pooler(config, dtype) if pooler else None
+        self.seeds = keras.random.SeedGenerator()
+        self.built = True
+
+    def call(
+        self, inputs: Mapping[str, Tensor], training: bool = False, all_layers: bool = False, seed: Seed = None
+    ) -> dict[str, Any]:
+        """Dropout is on with a `seed`, or with `training=True`, which draws one."""
+        if training and seed is None:
+            seed = self.seeds.next()
+        embedding_seed, *block_seeds = fork(seed, 1 + len(self.blocks))
+
+        bias = _attention_bias(inputs)
+        x = self.embeddings(inputs["input_ids"], inputs.get("segment_ids"), inputs.get("position_ids"), embedding_seed)
+        states = [x]
+        for block, block_seed in zip(self.blocks, block_seeds, strict=True):
+            # Nothing attends to the last block's output, so positions that nobody reads need not be computed.
+            positions = inputs.get("output_positions") if block is self.blocks[-1] else None
+            run = functools.partial(block, bias=bias, positions=positions, seed=block_seed)
+            x = keras.remat(run)(x) if self.recompute and seed is not None else run(x)
+            states.append(x)
+
+        outputs = {"sequence_output": x}
+        if self.pooler is not None:
+            outputs["pooled_output"] = self.pooler(x[:, 0])
+        if all_layers:
+            outputs |= {"embedding_output": states[0], "layer_outputs": states[1:]}
+        return outputs
+
+
+def _attention_bias(inputs: Mapping[str, Tensor]) -> Tensor:
+    """What to add to attention scores: [B, 1 or T, T], 0 where a token may look and very low elsewhere.
+
+    Not minus infinity, which would make a row of padding alone NaN.
+    """
+    allowed = ops.expand_dims(ops.cast(inputs.get("input_mask", ops.ones_like(inputs["input_ids"])), "float32"), 1)
+    if "attention_mask" in inputs:
+        if len(inputs["attention_mask"].shape) != 3:
+            raise ValueError("attention_mask is pairwise, [batch, length, length]. Give padding as input_mask.")
+        allowed = allowed * ops.cast(inputs["attention_mask"], "float32")
+    return (allowed - 1) * 1e9
+
+
+class Embeddings(Part):
+    """A token's vector is the sum of three: what it is, which text it is in, and where it stands."""
+
+    def __init__(self, config: BertConfig, dtype: str | None = None) -> None:
+        super().__init__(config, dtype)
+        # No autocast, which would cast a whole table to read a few rows of it.
+        table = functools.partial(self.matrix, columns=config.hidden_size, autocast=False)
+        self.words = table(config.vocab_size, name="words")
+        self.segments = table(config.type_vocab_size, name="segments")
+        self.positions = table(config.max_position_embeddings, name="positions")
+        self.norm = LayerNorm(config, "float32")
+
+    def call(self, input_ids: Tensor, segment_ids: Tensor | None, position_ids: Tensor | None, seed: Seed) -> Tensor:
+        if segment_ids is None:
+            segment_ids = ops.zeros_like(input_ids)
+        if position_ids is None:
+            position_ids = ops.expand_dims(ops.arange(ops.shape(input_ids)[1]), 0)
+        lookups = (self.words, input_ids), (self.segments, segment_ids), (self.positions, position_ids)
+        word, segment, position = (ops.take(table, ops.cast(ids, "int32"), axis=0) for table, ids in lookups)
+        x = ops.cast(self.norm(word + segment + position), self.compute_dtype)  # [B, T, H]
+        return dropout(x, self.config.hidden_dropout_prob, seed)
+
+
+class Block(Part):
+    """Attention mixes the tokens; the feed-forward network then works on each alone. Norms follow the sums."""
+
+    def __init__(self, config: BertConfig, dtype: str | None = None) -> None:
+        super().__init__(config, dtype)
+        self.attention = SelfAttention(config, dtype)
+        self.attention_norm = LayerNorm(config, dtype)
+        self.expand = Dense(config, config.hidden_size, config.intermediate_size, dtype)
+        self.contract = Dense(config, config.intermediate_size, config.hidden_size, dtype)
+        self.output_norm = LayerNorm(config, dtype)
+        self.autocast = False  # `bias` stays float32
+
+    def call(self, x: Tensor, bias: Tensor, positions: Tensor | None = None, seed: Seed = None) -> Tensor:
+        rate, act, seeds = self.config.hidden_dropout_prob, activation(self.config.hidden_act), fork(seed, 3)
+        context = x  # [B, T, H]
+        if positions is not None:
+            x = gather_positions(x, positions)  # [B, Q, H]
+            bias = bias if bias.shape[1] == 1 else gather_positions(bias, positions)
+
+        x = self.attention_norm(x + dropout(self.attention(x, context, bias, seeds[0]), rate, seeds[1]))
+        return self.output_norm(x + dropout(self.contract(act(self.expand(x))), rate, seeds[2]))
+
+
+class SelfAttention(Part):
+    """softmax(QKᵀ / √D) V, in N heads at once."""
+
+    def __init__(self, config: BertConfig, dtype: str | None = None) -> None:
+        super().__init__(config, dtype)
+        self.query, self.key, self.value, self.merge = (
+            Dense(config, config.hidden_size, config.hidden_size, dtype) for _ in range(4)
+        )
+        self.autocast = False  # `bias` stays float32
+
+    def call(self, x: Tensor, context: Tensor, bias: Tensor, seed: Seed = None) -> Tensor:
+        heads = self.config.num_attention_heads
+        head_size = self.config.hidden_size // heads
+
+        def split_heads(y: Tensor, order: tuple[int, ...]) -> Tensor:
+            return ops.transpose(ops.reshape(y, (*ops.shape(y)[:2], heads, head_size)), order)
+
+        query = split_heads(self.query(x) * head_size**-0.5, (0, 2, 1, 3))  # [B, N, Q, D]
+        key = split_heads(self.key(context), (0, 2, 3, 1))  # [B, N, D, T]
+        value = split_heads(self.value(context), (0, 2, 1, 3))  # [B, N, T, D]
+
+        scores = ops.cast(ops.matmul(query, key), "float32") + ops.expand_dims(bias, 1)  # [B, N, Q, T]
+        weights = ops.cast(ops.softmax(scores), self.compute_dtype)
+        # This drops whole tokens from another token's view, as the Transformer's authors did.
+        weights = dropout(weights, self.config.attention_probs_dropout_prob, seed)
+
+        mixed = ops.transpose(ops.matmul(weights, value), (0, 2, 1, 3))  # [B, Q, N, D]
+        return self.merge(ops.reshape(mixed, ops.shape(x)))  # [B, Q, H]
+
+
+class Pooler(Part):
+    """Turns the state of [CLS] into a vector for the whole example. Next-sentence prediction trains it."""
+
+    def __init__(self, config: BertConfig, dtype: str | None = None) -> None:
+        super().__init__(config, dtype)
+        self.dense = Dense(config, config.hidden_size, config.hidden_size, dtype)
+
+    def call(self, cls_state: Tensor) -> Tensor:
+        return ops.tanh(self.dense(cls_state))

@@ -1,0 +1,42 @@
+"""What sits on the encoder. Every head gives float32 logits, so that losses are safe in mixed precision."""
+
+import keras
+from keras import ops
+
+from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.encoder import Encoder
+from bert_tf.modeling.layers import Dense, LayerNorm, Part, Tensor, activation
+
+
+class MaskedLMHead(Part):
+    """Scores every word of the vocabulary against a state. Give it the masked positions alone: V is large."""
+
+    def __init__(self, config: BertConfig, dtype: str | None = None) -> None:
+        super().__init__(config, dtype)
+        self.dense = Dense(config, config.hidden_size, config.hidden_size, dtype)
+        self.norm = LayerNorm(config, dtype)
+        self.bias = self.add_weight(shape=(config.vocab_size,), initializer="zeros", autocast=False, name="bias")
+
+    def call(self, states: Tensor, words: Tensor) -> Tensor:
+        """States [..., H] and the encoder's own word table [V, H], which ties the weights -> [..., V]."""
+        x = self.norm(activation(self.config.hidden_act)(self.dense(states)))
+        logits = ops.matmul(ops.reshape(x, (-1, self.config.hidden_size)), ops.transpose(ops.cast(words, x.dtype)))
+        return ops.reshape(ops.cast(logits, "float32") + self.bias, (*ops.shape(states)[:-1], self.config.vocab_size))
+
+
+class LinearHead(Dense):
+    """States [..., H] -> logits [..., outputs]: next sentence or not, classes, a value, or a span's two ends."""
+
+    def __init__(self, config: BertConfig, outputs: int) -> None:
+        super().__init__(config, config.hidden_size, outputs, "float32")
+
+
+class Network(keras.layers.Layer):
+    """An encoder and its heads, each an attribute under its name. A task wires them together."""
+
+    def __init__(self, encoder: Encoder, **heads: Part) -> None:
+        super().__init__()
+        self.encoder = encoder
+        for name, head in heads.items():
+            setattr(self, name, head)
+        self.built = True

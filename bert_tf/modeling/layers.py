@@ -1,0 +1,118 @@
+"""The small parts that the encoder and the heads are made of."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import ops
+
+from bert_tf.modeling.config import BertConfig
+
+Tensor = Any  # of whichever backend Keras runs on
+Seed = Tensor | None  # two integers; None turns dropout off
+
+
+def _gelu_erf(x: Tensor) -> Tensor:
+    # Not ops.gelu, whose erf form makes an ONNX file that will not load.
+    return 0.5 * x * (1 + ops.erf(x * math.sqrt(0.5)))
+
+
+def _gelu_tanh(x: Tensor) -> Tensor:
+    scale = math.sqrt(2 / math.pi)
+    return 0.5 * x * (1 + ops.tanh(x * (scale + scale * 0.044715 * ops.square(x))))
+
+
+def activation(name: str) -> Callable[[Tensor], Tensor]:
+    return {"gelu": _gelu_erf, "gelu_new": _gelu_tanh}.get(name) or keras.activations.get(name)
+
+
+class _Fixed(keras.random.SeedGenerator):
+    """Hands a tensor to `keras.random`, which takes only Python integers and generators as seeds."""
+
+    def __init__(self, seed: Tensor) -> None:  # without the parent's, which makes a state variable
+        self._seed = seed
+
+    def next(self, ordered: bool = True) -> Tensor:
+        return self._seed
+
+
+def fork(seed: Seed, count: int) -> list[Seed]:
+    """`count` unrelated seeds from one."""
+    if seed is None:
+        return [None] * count
+    seeds = keras.random.randint((count, 2), 0, 2**31 - 1, seed=_Fixed(seed))
+    return list(ops.unstack(ops.cast(seeds, seed.dtype)))
+
+
+def dropout(x: Tensor, rate: float, seed: Seed) -> Tensor:
+    """A pure function of its seed, unlike Keras's layer, whose state gives every replica the same mask.
+
+    That also makes a resumed run exact, and lets a recomputed block draw its mask again.
+    """
+    if seed is None or rate == 0:
+        return x
+    kept = keras.random.uniform(ops.shape(x), dtype="float32", seed=_Fixed(seed)) >= rate
+    return x * (ops.cast(kept, x.dtype) / (1 - rate))
+
+
+def gather_positions(x: Tensor, positions: Tensor) -> Tensor:
+    """[B, T, D] at positions [B, P] -> [B, P, D]."""
+    batch, length, width = ops.shape(x)
+    flat_positions = positions + ops.expand_dims(ops.arange(batch, dtype=positions.dtype) * length, 1)
+    return ops.take(ops.reshape(x, (-1, width)), flat_positions, axis=0)
+
+
+class Part(keras.layers.Layer):
+    """A layer whose sizes come from the config, so that its weights exist as soon as it does."""
+
+    def __init__(self, config: BertConfig, dtype: str | None = None) -> None:
+        super().__init__(dtype=dtype)
+        self.config = config
+        self.built = True
+
+    def matrix(self, rows: int, columns: int, **options: Any) -> keras.Variable:
+        initializer = keras.initializers.TruncatedNormal(stddev=self.config.initializer_range)
+        return self.add_weight(shape=(rows, columns), initializer=initializer, **options)
+
+
+class Dense(Part):
+    def __init__(self, config: BertConfig, inputs: int, outputs: int, dtype: str | None = None) -> None:
+        super().__init__(config, dtype)
+        self.kernel = self.matrix(inputs, outputs, name="kernel")
+        self.bias = self.add_weight(shape=(outputs,), initializer="zeros", name="bias")
+
+    def call(self, x: Tensor) -> Tensor:
+        # One 2-D product. On a 3-D input, TensorFlow builds the kernel's gradient once for each row of the batch.
+        inputs, outputs = self.kernel.shape
+        y = ops.matmul(ops.reshape(x, (-1, inputs)), self.kernel) + self.bias
+        return ops.reshape(y, (*ops.shape(x)[:-1], outputs))
+
+
+class LayerNorm(Part):
+    """In float32 whatever the policy, since epsilon is below the smallest float16."""
+
+    def __init__(self, config: BertConfig, dtype: str | None = None) -> None:
+        super().__init__(config, dtype)
+        self.gamma = self.add_weight(shape=(config.hidden_size,), initializer="ones", autocast=False, name="gamma")
+        self.beta = self.add_weight(shape=(config.hidden_size,), initializer="zeros", autocast=False, name="beta")
+
+    def call(self, x: Tensor) -> Tensor:
+        x = ops.cast(x, "float32")
+        centred = x - ops.mean(x, axis=-1, keepdims=True)
+        variance = ops.mean(ops.square(centred), axis=-1, keepdims=True)
+        y = centred * ops.rsqrt(variance + self.config.layer_norm_eps) * self.gamma + self.beta
+        return ops.cast(y, self.compute_dtype)
+
+
+def named_weights(layer: keras.layers.Layer, prefix: str = "") -> dict[str, keras.Variable]:
+    """Every weight under the attribute path that leads to it, as in "blocks.0.attention.query.kernel"."""
+    weights = {}
+    for name, value in vars(layer).items():
+        children = {f"{name}.{i}": v for i, v in enumerate(value)} if isinstance(value, list) else {name: value}
+        for path, child in {} if name.startswith("_") else children.items():
+            if isinstance(child, keras.Variable):
+                weights[prefix + path] = child
+            elif isinstance(child, keras.layers.Layer):
+                weights |= named_weights(child, f"{prefix}{path}.")
+    return weights
