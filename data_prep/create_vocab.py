@@ -1,0 +1,92 @@
+"""Learns a WordPiece vocabulary from text, for pretraining a model from scratch.
+
+    bert-tf vocab --input_file='corpus/*.txt' --output_file=vocab.txt --vocab_size=30000
+
+To go on from a released model, use that model's vocabulary instead.
+"""
+
+import sys
+from pathlib import Path
+
+if not __package__:  # run by path: make the checkout importable
+    sys.path[0] = str(Path(__file__).resolve().parents[1])
+
+from collections import Counter
+from collections.abc import Iterator
+
+from absl import flags
+
+from bert_tf import files
+from bert_tf.errors import InputError
+from bert_tf.progress import Progress, log
+from bert_tf.text import learning
+from bert_tf.text.normalizer import Normalizer
+from bert_tf.text.tokenizer import WordPieceTokenizer, warn_of_unknowns
+from bert_tf.text.vocabulary import UNK, looks_cased, write_vocabulary
+from data_prep import command
+from data_prep.corpus.documents import INPUT_FORMATS, read_documents
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("input_file", None, "The text: files, folders or patterns, separated by commas.", values)
+    flags.DEFINE_string("output_file", None, "Where to write the vocabulary, as in vocab.txt.", values)
+    flags.DEFINE_integer("vocab_size", 30000, "How many entries, special tokens included.", flag_values=values)
+    flags.DEFINE_bool("do_lower_case", True, "Lower-case the text and strip its accents.", values)
+    flags.DEFINE_enum("input_format", None, list(INPUT_FORMATS), "By default, detected for each file.", values)
+    flags.DEFINE_string("text_field", "text", "The key that holds the text in JSON Lines.", values)
+    command.define_encoding(values)
+
+
+def main(values: flags.FlagValues) -> None:
+    command.require(values, "input_file", "output_file")
+    learning.check_vocab_size(values.vocab_size)
+    paths = files.expand(values.input_file, "--input_file")
+    if files.is_folder(values.output_file):
+        raise InputError(f"--output_file: {values.output_file} is a folder. Name a file in it, such as vocab.txt.")
+    if any(files.is_within(values.output_file, path) for path in paths):
+        raise InputError(f"--output_file: {values.output_file} is also an input. Write the vocabulary elsewhere.")
+
+    counts = learning.count_words(_read_sentences(paths, values), Normalizer(values.do_lower_case))
+    vocabulary = learning.learn_vocabulary(counts, values.vocab_size)
+    write_vocabulary(values.output_file, vocabulary)
+
+    log.info(f"Wrote {len(vocabulary):,} entries to {values.output_file}.")
+    if len(vocabulary) < values.vocab_size:
+        log.warning(
+            f"The text has too few distinct words for --vocab_size={values.vocab_size}: each has an entry already. "
+            "Add text, or ask for fewer entries."
+        )
+    if not values.do_lower_case and not looks_cased(vocabulary):
+        log.warning("Few entries have capitals, so this will pass for uncased. Use it with --do_lower_case=False.")
+    _report_fit(WordPieceTokenizer(vocabulary, values.do_lower_case), counts)
+
+
+def _read_sentences(paths: list[str], values: flags.FlagValues) -> Iterator[str]:
+    sizes = [files.size(path) for path in paths]
+    # A file's size may be compressed, so the share done is known only between files.
+    total = sum(sizes) if len(paths) > 1 else None
+    progress, bytes_done, sentences = Progress("Counting words", total), 0, 0
+    for path, size in zip(paths, sizes, strict=True):
+        for document in read_documents(path, values.input_format, values.encoding, values.text_field):
+            yield from document
+            sentences += len(document)
+            progress.update(bytes_done if total else sentences, f"{sentences:,} sentences" if total else "sentences")
+        bytes_done += size
+
+
+def _report_fit(tokenizer: WordPieceTokenizer, counts: Counter[str]) -> None:
+    tokens, unknown = 0, Counter[str]()
+    for word, count in counts.items():
+        ids = tokenizer.ids(word)
+        tokens += count * len(ids)
+        if ids == [tokenizer.unk_id]:
+            unknown[word] = count
+    log.info(
+        f"On the text's {counts.total():,} words: {tokens / counts.total():.3f} tokens a word, "
+        f"{unknown.total() / tokens:.3%} of them {UNK}."
+    )
+    warn_of_unknowns(unknown.total(), tokens, lambda: unknown)
+
+
+if __name__ == "__main__":
+    sys.exit(command.run(__doc__, define_flags, main))
