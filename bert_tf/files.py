@@ -67,6 +67,11 @@ def is_folder(path: PathLike) -> bool:
     return bool(_remote("isdir", path)) if is_remote(path) else os.path.isdir(path)
 
 
+def is_special(path: PathLike) -> bool:
+    """Whether it is a pipe or a device."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
 def size(path: PathLike) -> int:
     return int(_remote("stat", path).length) if is_remote(path) else os.path.getsize(path)
 
@@ -233,7 +238,7 @@ def staged(path: PathLike) -> Iterator[str]:
         with tempfile.TemporaryDirectory() as scratch:
             yield join(scratch, name)
             _remote("copy", join(scratch, name), path, True)
-    elif exists(path) and not os.path.isfile(path):  # a pipe or a device, which a rename would destroy
+    elif is_special(path):  # which a rename would destroy
         yield os.fspath(path)
     else:
         target = os.path.realpath(path)

@@ -22,7 +22,7 @@ _HEADING = re.compile(
     r"|第[\d零〇一二两三四五六七八九十百千]+[章回节節卷](?:\s|$)"
 )
 _SENTENCE_END = re.compile(r"""[.!?。！？…]["'”’」』)）]*\s*$""")
-_CHINESE = re.compile("[\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")  # with its punctuation
+CHINESE = re.compile("[\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")  # with its punctuation
 _DOC_TAG = re.compile(r'\s*(?:</doc>|<doc(?: .*?(?:title="(?P<title>.*)")?)?>)\s*$')
 _ENTITY = re.compile("&(?:amp|lt|gt|quot);")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -55,7 +55,7 @@ def _is_wrapped(lines: list[str]) -> bool:
     inner = [line.rstrip() for line, following in itertools.pairwise(lines) if line.strip() and following.strip()]
     if len(inner) < 3:
         return False
-    widths = [len(line) + len(_CHINESE.findall(line)) for line in inner]  # a Chinese character is two columns wide
+    widths = [len(line) + len(CHINESE.findall(line)) for line in inner]  # a Chinese character is two columns wide
     margin = sorted(widths)[len(widths) * 9 // 10]
     broken = sum(w >= 0.75 * margin and not _SENTENCE_END.search(line) for line, w in zip(inner, widths, strict=True))
     return 30 <= margin <= 200 and broken > len(inner) / 2
@@ -129,7 +129,7 @@ def read_wrapped(lines: Iterable[str]) -> Passages:
             document, size = document + 1, 0
         elif blanks:
             yield document, "\n"
-        elif previous.endswith("\n") and not _CHINESE.search(previous.rstrip()[-1] + text[0]):
+        elif previous.endswith("\n") and not CHINESE.search(previous.rstrip()[-1] + text[0]):
             yield document, " "
         yield document, text if line.endswith("\n") else line
         size, blanks, previous = size + len(text), 0, line

@@ -1,0 +1,82 @@
+"""Puts records under the names that the user gave, all or none, with their vocabulary and manifests."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+from collections import Counter
+from collections.abc import Iterator
+
+from bert_tf import files
+from bert_tf.errors import InputError
+from bert_tf.progress import Progress
+from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.text.vocabulary import fingerprint, write_vocabulary
+from data_prep.corpus.instances import Settings
+from data_prep.corpus.manifest import VOCABULARY_SUFFIX, Manifest, is_sidecar, manifest_path, write_manifest
+
+
+def parse_outputs(output_file: str, inputs: list[str]) -> list[str]:
+    """The names in --output_file, once it is clear that writing them destroys nothing."""
+    paths = [os.path.expanduser(path.strip()) for path in output_file.split(",") if path.strip()]
+    if not paths:
+        raise InputError("--output_file is empty. Name a file to write.")
+    for path in paths:
+        if path.endswith("/") or files.is_folder(path):
+            raise InputError(f"--output_file: {path} is a folder. Name a file, as in {files.join(path, 'a.tfrecord')}.")
+        if files.is_special(path):
+            raise InputError(f"--output_file: {path} is a pipe or a device, which can have no manifest. Name a file.")
+        if is_sidecar(path) or path.endswith(files.PARTIAL_SUFFIX):
+            raise InputError(f"--output_file: training would not take {path} for records. End the name in .tfrecord.")
+    read, written = set(map(_identity, inputs)), set()
+    for path in [*paths, *map(manifest_path, paths), *_vocabulary_copies(paths).values()]:
+        if _identity(path) in read:
+            raise InputError(f"--output_file would overwrite {path}, which is an input. Write to another folder.")
+        if _identity(path) in written:
+            raise InputError(f"--output_file names {path} twice. Give each file its own name.")
+        written.add(_identity(path))
+    return paths
+
+
+def write_outputs(
+    paths: list[str], records: Iterator[bytes], counts: Counter[str], tokenizer: WordPieceTokenizer, settings: Settings
+) -> None:
+    """Deals the records out evenly. What an earlier run wrote stays as it was until every new file is whole."""
+    total, copies, manifests = counts["records"], _vocabulary_copies(paths), {}
+    progress, done, vocab_sha256 = Progress("Writing", total), 0, fingerprint(tokenizer.vocabulary)
+    with contextlib.ExitStack() as staging:
+        for index, path in enumerate(paths):
+            num_records, num_bytes = len(range(index, total, len(paths))), 0
+            share = itertools.islice(records, num_records)
+            with staging.enter_context(files.writing(path)) as stream:  # closed now, and renamed with the rest
+                while batch := list(itertools.islice(share, 1024)):
+                    num_bytes += stream.write(b"".join(batch))
+                    progress.update(done := done + len(batch))
+            manifests[path] = Manifest(
+                max_seq_length=settings.max_seq_length,
+                max_predictions_per_seq=settings.max_predictions_per_seq,
+                do_lower_case=tokenizer.do_lower_case,
+                next_sentence=settings.next_sentence,
+                vocab_size=len(tokenizer.vocabulary),
+                vocab_sha256=vocab_sha256,
+                vocab_file=os.path.basename(copies[os.path.dirname(path)]),
+                num_records=num_records,
+                num_bytes=num_bytes,
+                settings=dataclasses.asdict(settings),
+                counts=dict(sorted(counts.items())),
+            )
+        for path in paths:  # an old manifest must never vouch for new records
+            files.remove(manifest_path(path))
+    for copy in copies.values():
+        write_vocabulary(copy, tokenizer.vocabulary)
+    for path, manifest in manifests.items():
+        write_manifest(path, manifest)
+
+
+def _vocabulary_copies(paths: list[str]) -> dict[str, str]:
+    """For each folder, the copy named after its first output."""
+    return {os.path.dirname(path): path + VOCABULARY_SUFFIX for path in reversed(paths)}
+
+
+def _identity(path: str) -> str:
+    return path if files.is_remote(path) else os.path.realpath(path)

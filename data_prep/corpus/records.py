@@ -1,0 +1,53 @@
+"""The work on one shard, text in and records out: a pure function, which any runner can call anywhere."""
+
+import random
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from bert_tf.text.tokenizer import WordPieceTokenizer
+from data_prep.corpus import segments, tfrecord
+from data_prep.corpus.instances import InstanceBuilder, Settings
+from data_prep.corpus.shards import Shard
+
+_BATCH_POSITIONS = 1 << 17  # bounds the memory, and keeps the arrays in the cache
+
+
+def make_records(
+    shard: Shard, tokenizer: WordPieceTokenizer, settings: Settings
+) -> Iterator[tuple[list[bytes], Counter[str]]]:
+    """Batches of framed records, with counts that add up to the shard's. Each pass over the text is shuffled."""
+    own_ids, texts = segments.tokenize(shard.parts, tokenizer)
+    borrowed_ids, borrowed = segments.tokenize(shard.borrowed, tokenizer, start=len(own_ids))
+    ids = np.concatenate([own_ids, borrowed_ids])
+
+    room = settings.max_seq_length - (3 if settings.next_sentence else 2)  # less [CLS] and each [SEP]
+    lengths = np.diff([0, *(stop for text in texts for stop in text.bounds[1:])])  # of the sentences
+    text_counts = Counter(
+        sentences=len(lengths),
+        tokens=len(own_ids),
+        unknown_tokens=int((own_ids == tokenizer.unk_id).sum()),
+        overlong_tokens=int((lengths - room).clip(0).sum()),
+    )
+    yield [], text_counts
+
+    builder, batch_size = InstanceBuilder(tokenizer, settings), max(1, _BATCH_POSITIONS // settings.max_seq_length)
+    for dupe in range(settings.dupe_factor):
+        # Python's generator is the faster for single draws, and NumPy's for arrays.
+        rng = random.Random(f"{settings.random_seed} {shard.number} {dupe}")
+        array_rng = np.random.default_rng(rng.getrandbits(128))
+        if settings.next_sentence:
+            spans = list(segments.segment_pairs(texts, borrowed, room, settings.short_seq_prob, rng))
+        else:
+            spans = list(segments.single_segments(texts, room, settings.short_seq_prob, rng))
+        rng.shuffle(spans)
+        for start in range(0, len(spans), batch_size):
+            features = builder.build(ids, spans[start : start + batch_size], array_rng)
+            counts = Counter(
+                records=len(features["input_ids"]),
+                random_next=int(features["next_sentence_labels"].sum()),
+                record_tokens=int(features["input_mask"].sum()),
+                predictions=int(features["masked_lm_weights"].sum()),
+            )
+            yield tfrecord.encode_records(features), counts

@@ -1,0 +1,107 @@
+"""Chooses the text of each pretraining example, as spans of a shard's tokens."""
+
+import bisect
+import itertools
+import random
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from bert_tf.errors import InputError
+from bert_tf.text.tokenizer import WordPieceTokenizer
+from data_prep.corpus.documents import Part
+
+
+class Text(NamedTuple):
+    """A tokenized part. Its sentence i is `ids[bounds[i] : bounds[i + 1]]`, in the ids of the whole shard."""
+
+    document: int
+    bounds: list[int]
+
+
+class Spans(NamedTuple):
+    a_start: int
+    a_stop: int
+    b_start: int = 0
+    b_stop: int = 0
+    is_random: bool = False
+
+
+def tokenize(parts: list[Part], tokenizer: WordPieceTokenizer, start: int = 0) -> tuple[np.ndarray, list[Text]]:
+    """The parts' ids end to end, and where their sentences lie, counting from `start`."""
+    ids, texts = [np.zeros(0, np.int32)], []
+    sentences = iter(tokenizer.batch_ids([sentence for part in parts for sentence in part.sentences]))
+    for part in parts:
+        # Control characters alone make a sentence without tokens.
+        if filled := list(filter(None, itertools.islice(sentences, len(part.sentences)))):
+            texts.append(Text(part.document, list(itertools.accumulate(map(len, filled), initial=start))))
+            ids.append(np.fromiter(itertools.chain.from_iterable(filled), np.int32))
+            start = texts[-1].bounds[-1]
+    return np.concatenate(ids), texts
+
+
+def single_segments(texts: list[Text], room: int, short_seq_prob: float, rng: random.Random) -> Iterator[Spans]:
+    """For masked LM alone: consecutive windows, which hold every token once."""
+    for text in texts:
+        start, end = text.bounds[0], text.bounds[-1]
+        while start < end:
+            stop = min(start + _target_length(room, short_seq_prob, rng), end)
+            yield Spans(start, stop)
+            start = stop
+
+
+def segment_pairs(
+    texts: list[Text], borrowed: list[Text], room: int, short_seq_prob: float, rng: random.Random
+) -> Iterator[Spans]:
+    """For next-sentence prediction: A, then the text that follows it or text from another document."""
+    pool = texts + borrowed
+    if len({text.document for text in pool}) == 1 and texts:
+        raise InputError(
+            "--input_file: only one document has tokens, and next-sentence prediction needs two. "
+            "Add documents, or prepare masked LM alone with --nonext_sentence."
+        )
+    for document, bounds in texts:
+        target = _target_length(room, short_seq_prob, rng)  # once a document, as in the original
+        first = 0
+        while first < len(bounds) - 1:
+            # A chunk of whole sentences, first to stop, of which A takes some and leaves some if it can.
+            stop = _fill(bounds, first, target)
+            middle = rng.randrange(first + 1, stop) if stop - first > 1 else stop
+            a = bounds[first], bounds[middle]
+            is_random = middle == stop or rng.random() < 0.5
+            if is_random:
+                b = _random_span(pool, document, target - (a[1] - a[0]), rng)
+                first = middle  # the sentences that A left start the next chunk
+            else:
+                b = bounds[middle], bounds[stop]
+                first = stop
+            yield Spans(*_truncate(a, b, room, rng), is_random)
+
+
+def _target_length(room: int, short_seq_prob: float, rng: random.Random) -> int:
+    """Usually all the room there is. Some examples are short, as the inputs of fine-tuning are."""
+    return rng.randint(2, room) if rng.random() < short_seq_prob else room
+
+
+def _fill(bounds: list[int], first: int, target: int) -> int:
+    """Where sentences from `first` on reach `target` tokens: after one at least, and at the text's end at most."""
+    return bisect.bisect_left(bounds, bounds[first] + target, first + 1, len(bounds) - 1)
+
+
+def _random_span(pool: list[Text], not_document: int, target: int, rng: random.Random) -> tuple[int, int]:
+    document, bounds = rng.choice(pool)
+    while document == not_document:
+        document, bounds = rng.choice(pool)
+    first = rng.randrange(len(bounds) - 1)
+    return bounds[first], bounds[_fill(bounds, first, target)]
+
+
+def _truncate(a: tuple[int, int], b: tuple[int, int], room: int, rng: random.Random) -> tuple[int, int, int, int]:
+    """The same as taking one token at a time from the longer span (B on a tie), at either end by chance."""
+    a_length = min(a[1] - a[0], max(room - (b[1] - b[0]), (room + 1) // 2))
+    b_length = min(b[1] - b[0], room - a_length)
+    # A coin for each token to lose; the heads come off the front.
+    a_start = a[0] + rng.getrandbits(a[1] - a[0] - a_length).bit_count()
+    b_start = b[0] + rng.getrandbits(b[1] - b[0] - b_length).bit_count()
+    return a_start, a_start + a_length, b_start, b_start + b_length

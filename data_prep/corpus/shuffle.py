@@ -1,0 +1,41 @@
+"""Shuffles more records than fit in memory, since a trainer's shuffle buffer sees only a small stretch of a file.
+
+Each shard's records are spilled to a file, in blocks. The blocks of all shards are read back in random order,
+and their records are shuffled again, a pool of blocks at a time.
+"""
+
+import itertools
+import random
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from bert_tf import files
+from data_prep.corpus.tfrecord import split_records
+
+BLOCK_RECORDS = 32  # some tens of kilobytes, so that a disk is not all seeks
+POOL_BLOCKS = 128
+
+
+def spill(records: Iterable[bytes], path: str) -> np.ndarray:
+    """Writes records, and returns the offsets between their blocks, both ends included."""
+    offsets, remaining = [0], iter(records)
+    with files.writing(path) as stream:
+        while block := b"".join(itertools.islice(remaining, BLOCK_RECORDS)):
+            offsets.append(offsets[-1] + stream.write(block))
+    return np.array(offsets)
+
+
+def read_shuffled(spills: dict[str, np.ndarray], seed: int) -> Iterator[bytes]:
+    """Every record of the spilled files, given with their offsets, once."""
+    paths, rng = list(spills), random.Random(f"{seed} shuffle")
+    first_blocks = np.cumsum([0, *(len(offsets) - 1 for offsets in spills.values())])
+    order = np.random.default_rng(rng.getrandbits(128)).permutation(first_blocks[-1])
+    for start in range(0, len(order), POOL_BLOCKS):
+        blocks = order[start : start + POOL_BLOCKS]
+        owners = first_blocks.searchsorted(blocks, side="right") - 1
+        pool: list[bytes] = []
+        for owner, block in zip(owners, blocks - first_blocks[owners], strict=True):
+            pool += split_records(files.read_range(paths[owner], *spills[paths[owner]][block : block + 2]))
+        rng.shuffle(pool)
+        yield from pool

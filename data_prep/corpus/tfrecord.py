@@ -1,0 +1,70 @@
+"""Writes `tf.train.Example` records a batch at a time, without TensorFlow, which would cost each worker 600 MB.
+
+A batch of byte strings is an int16 matrix with a row each, in which -1 means "no byte here".
+So rows of different lengths can be joined side by side.
+"""
+
+import itertools
+import struct
+from collections.abc import Iterator
+
+import google_crc32c
+import numpy as np
+
+_NO_BYTE = -1
+_FRAME_BYTES = 16  # a length of 8 bytes, and a checksum of 4 after both it and the message
+
+
+def encode_records(features: dict[str, np.ndarray]) -> list[bytes]:
+    """A framed record for each row of the features, each [N, width] of floats or of integers from 0 up."""
+    # Example.features (1) holds Features.feature (1), a map, whose entries have a key (1) and a value (2).
+    entries = []
+    for name, values in features.items():
+        key = np.tile(np.frombuffer(name.encode(), np.uint8), (len(values), 1))
+        entries.append(_field(1, _field(1, key), _field(2, _feature(values))))
+    matrix = _field(1, *entries)
+    present = matrix != _NO_BYTE
+    data, stops = matrix.astype(np.uint8)[present].tobytes(), present.sum(1).cumsum().tolist()
+    return [_frame(data[start:stop]) for start, stop in itertools.pairwise([0, *stops])]
+
+
+def split_records(data: bytes) -> Iterator[bytes]:
+    """The framed records in a run of them."""
+    start = 0
+    while start < len(data):
+        stop = start + struct.unpack_from("<Q", data, start)[0] + _FRAME_BYTES
+        yield data[start:stop]
+        start = stop
+
+
+def _feature(values: np.ndarray) -> np.ndarray:
+    """A Feature's float_list (2) or int64_list (3), which holds the packed values (1)."""
+    if values.dtype.kind == "f":
+        return _field(2, _field(1, values.astype("<f4").view(np.uint8)))
+    return _field(3, _field(1, _varints(values.astype(np.int32))))
+
+
+def _field(number: int, *parts: np.ndarray) -> np.ndarray:
+    """A length-delimited protobuf field: its tag, its length, its content."""
+    length = sum((part >= 0).sum(1, np.int32, keepdims=True) for part in parts)
+    tag = np.full((len(parts[0]), 1), number << 3 | 2, np.int16)
+    return np.hstack([tag, _varints(np.asarray(length)), *parts])
+
+
+def _varints(values: np.ndarray) -> np.ndarray:
+    """Seven bits a byte, lowest first, with the top bit set on all but a value's last byte."""
+    columns = [values & 0x7F | (values > 0x7F) * np.int16(0x80)]
+    while (values := values >> 7).any():
+        columns.append(np.where(values > 0, values & 0x7F | (values > 0x7F) * np.int16(0x80), _NO_BYTE))
+    return np.stack(columns, axis=-1, dtype=np.int16).reshape(len(values), -1)
+
+
+def _frame(message: bytes) -> bytes:
+    length = struct.pack("<Q", len(message))
+    return length + _checksum(length) + message + _checksum(message)
+
+
+def _checksum(data: bytes) -> bytes:
+    """TFRecord's "masked" CRC-32C: rotated, plus a constant."""
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

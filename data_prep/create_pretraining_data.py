@@ -1,0 +1,142 @@
+"""Turns text into TFRecords for pretraining: masked LM, with or without next-sentence prediction.
+
+  bert-tf prepare --input_file='wiki/*' --vocab_file=vocab.txt --output_file=records/wiki.tfrecord
+
+Reads a sentence a line, paragraphs, hard-wrapped books, wikiextractor output and JSON Lines, plain or
+compressed. The same text, flags and seed give the same bytes, with any number of workers.
+"""
+
+import sys
+from pathlib import Path
+
+if not __package__:  # run by path: make the checkout importable
+    sys.path[0] = str(Path(__file__).resolve().parents[1])
+
+import dataclasses
+import os
+from collections import Counter
+
+from absl import flags
+
+from bert_tf import files
+from bert_tf.errors import InputError
+from bert_tf.progress import log
+from bert_tf.text.tokenizer import WordPieceTokenizer, warn_of_unknowns
+from data_prep import command
+from data_prep.corpus import local_runner
+from data_prep.corpus.documents import INPUT_FORMATS
+from data_prep.corpus.formats import CHINESE
+from data_prep.corpus.instances import Settings
+from data_prep.corpus.outputs import parse_outputs, write_outputs
+from data_prep.corpus.shards import ShardStore, read_corpus
+
+_MARK_DOCUMENTS = "put a blank line between documents (if each line is one, give --input_format=documents)"
+_MASKED_LM_ALONE = "prepare masked LM alone with --nonext_sentence"
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    layouts = "; ".join(f"{name}: {layout}" for name, layout in INPUT_FORMATS.items())
+    flags.DEFINE_string("input_file", None, "The text: files, folders or patterns, separated by commas.", values)
+    flags.DEFINE_string("output_file", None, "The record files to write, separated by commas.", values)
+    flags.DEFINE_string("vocab_file", None, "The model's vocab.txt; `bert-tf vocab` learns one.", values)
+    flags.DEFINE_enum("input_format", None, list(INPUT_FORMATS), f"Detected if not given. {layouts}.", values)
+    flags.DEFINE_string("text_field", "text", "The field of JSON Lines that holds the text.", values)
+    command.define_encoding(values)
+    flags.DEFINE_bool("do_lower_case", None, "By default, true unless the vocabulary is cased.", values)
+    flags.DEFINE_integer("num_workers", None, "Processes; by default, one a core.", lower_bound=1, flag_values=values)
+
+    def setting(name: str, description: str, **bounds: float) -> None:
+        default = getattr(Settings, name)
+        define = getattr(flags, "DEFINE_" + {bool: "bool", int: "integer", float: "float"}[type(default)])
+        define(name, default, description, flag_values=values, **bounds)
+
+    setting("max_seq_length", "Tokens in a record, with [CLS] and [SEP].", lower_bound=5)
+    setting("max_predictions_per_seq", "The most masked positions in a record.", lower_bound=1)
+    setting("masked_lm_prob", "The share of tokens to predict.", lower_bound=0, upper_bound=1)
+    setting("short_seq_prob", "How often to aim for a shorter record.", lower_bound=0, upper_bound=1)
+    setting("do_whole_word_mask", "Predict all the pieces of a word or none.")
+    setting("next_sentence", "Make pairs for next-sentence prediction; if false, masked LM alone.")
+    setting("dupe_factor", "Passes over the text, each with other masks and pairs.", lower_bound=1)
+    setting("random_seed", "Decides the masks, the pairs and the order.")
+
+
+def main(values: flags.FlagValues) -> None:
+    command.require(values, "input_file", "output_file", "vocab_file")
+    settings = Settings(**{field.name: getattr(values, field.name) for field in dataclasses.fields(Settings)})
+    _check_settings(settings)
+    inputs, vocab_file = files.expand(values.input_file, "--input_file"), os.path.expanduser(values.vocab_file)
+    outputs = parse_outputs(values.output_file, [*inputs, vocab_file])
+    tokenizer = WordPieceTokenizer(vocab_file, values.do_lower_case)
+    _ = tokenizer.mask_id  # if there is none, say so before reading the corpus
+
+    with files.scratch_folder(outputs[0]) as scratch:
+        shards = ShardStore(read_corpus(inputs, values.input_format, values.encoding, values.text_field), scratch)
+        _check_corpus(shards, settings)
+        job = local_runner.Job(shards, tokenizer, settings, scratch)
+        records, counts = local_runner.run(job, values.num_workers or local_runner.available_cores())
+        if not counts["records"]:
+            raise InputError("--input_file holds only characters that the tokenizer drops. Check its encoding.")
+        write_outputs(outputs, records, counts, tokenizer, settings)
+        _report(counts, outputs, settings)
+        warn_of_unknowns(counts["unknown_tokens"], counts["tokens"], lambda: tokenizer.unknown_words(shards.sample()))
+
+
+def _check_settings(settings: Settings) -> None:
+    for name in ("masked_lm_prob", "short_seq_prob"):
+        if not 0 <= getattr(settings, name) <= 1:  # NaN passes a flag's bounds
+            raise InputError(f"--{name} must be a number from 0 to 1.")
+    wanted = round(settings.max_seq_length * settings.masked_lm_prob)
+    if settings.max_predictions_per_seq < 0.9 * wanted:
+        log.warning(
+            f"--max_predictions_per_seq={settings.max_predictions_per_seq} holds masking below "
+            f"--masked_lm_prob={settings.masked_lm_prob}. A full record needs --max_predictions_per_seq={wanted}."
+        )
+
+
+def _check_corpus(shards: ShardStore, settings: Settings) -> None:
+    if settings.next_sentence and shards.num_documents == 1:
+        raise InputError(
+            "--input_file holds one document, and next-sentence prediction draws its random sentences from another. "
+            f"Either {_MARK_DOCUMENTS}, or {_MASKED_LM_ALONE}."
+        )
+    if settings.do_whole_word_mask:
+        text = "".join(shards.sample())
+        if CHINESE.subn("", text)[1] > len(text) / 2:
+            log.warning(
+                "The text is mostly Chinese, which --do_whole_word_mask does not split into words: "
+                "each character is masked on its own."
+            )
+
+
+def _report(counts: Counter[str], outputs: list[str], settings: Settings) -> None:
+    records, tokens = counts["records"], counts["tokens"]
+    random_share, overlong_share = counts["random_next"] / records, counts["overlong_tokens"] / tokens
+    log.info(
+        f"Read {counts['documents']:,} documents, {counts['sentences']:,} sentences and {tokens:,} tokens, "
+        f"{counts['unknown_tokens'] / tokens:.2%} of them [UNK]."
+    )
+    log.info(
+        f"Wrote {records:,} records to {outputs[0] if len(outputs) == 1 else f'{len(outputs):,} files'}: "
+        f"{counts['record_tokens'] / records:.1f} tokens long on average, "
+        f"{counts['predictions'] / counts['record_tokens']:.1%} of them to predict."
+    )
+    if records < len(outputs):
+        log.warning(f"{len(outputs) - records:,} files are empty, for lack of records. Name fewer in --output_file.")
+    if not settings.next_sentence:
+        return
+    log.info(f"Next sentence: {1 - random_share:.1%} true, {random_share:.1%} random.")
+    if random_share > 0.75:
+        log.warning(
+            "The next-sentence labels are one-sided: a true pair needs two sentences of one document in one record. "
+            "Keep blank lines between documents only, not after each sentence; if sentences are long, raise "
+            f"--max_seq_length; or {_MASKED_LM_ALONE}."
+        )
+    if overlong_share > 0.1:
+        log.warning(
+            f"{overlong_share:.0%} of the text is cut from sentences that are longer than a record. If lines hold "
+            f"paragraphs, give --input_format=paragraphs; otherwise raise --max_seq_length, or {_MASKED_LM_ALONE}."
+        )
+
+
+if __name__ == "__main__":
+    sys.exit(command.run(__doc__, define_flags, main))
