@@ -112,8 +112,8 @@ def _report(counts: Counter[str], outputs: list[str], settings: Settings) -> Non
     records, tokens = counts["records"], counts["tokens"]
     random_share, overlong_share = counts["random_next"] / records, counts["overlong_tokens"] / tokens
     log.info(
-        f"Read {counts['documents']:,} documents, {counts['sentences']:,} sentences and {tokens:,} tokens, "
-        f"{counts['unknown_tokens'] / tokens:.2%} of them [UNK]."
+        f"Read {counts['documents']:,} document{'s' * (counts['documents'] > 1)}, {counts['sentences']:,} sentences "
+        f"and {tokens:,} tokens, {counts['unknown_tokens'] / tokens:.2%} of them [UNK]."
     )
     log.info(
         f"Wrote {records:,} records to {outputs[0] if len(outputs) == 1 else f'{len(outputs):,} files'}: "

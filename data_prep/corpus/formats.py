@@ -30,24 +30,26 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 def detect(lines: list[str], path: str) -> str:
     """The format of a file that starts with these lines."""
-    start = "".join(lines).lstrip()
-    if re.match(r"<doc[ >]", start):
-        return "wikiextractor"
-    if re.match(r'\{\s*"', start):
-        return "jsonl"
+    filled = [line.strip() for line in lines if not line.isspace()]
+    start = "\n".join(filled[:3])  # not the first line alone, or a stray comment would turn markup into prose
     if re.match(r'\[\s*(\{\s*"|")', start):
         raise InputError(f"{path} looks like a JSON array. Write it as JSON Lines, or give --input_format.")
+    if re.search(r"(?m)^<doc[ >]", start):
+        return "wikiextractor"
+    if re.search(r'(?m)^\{\s*"', start):
+        return "jsonl"
     if re.match(r"(?i)<(mediawiki|\?xml|!doctype|html)", start):
         raise InputError(
             f"{path} looks like XML or HTML. Extract its text first (from a Wikipedia dump, with wikiextractor), "
             "or give --input_format to read it as it is."
         )
-    if _is_wrapped(lines):
+    several = [line for line in filled if len(segment(line[:WINDOW])) > 1]  # lines in which a new sentence starts
+    if len(several) > 0.05 * len(filled) and _is_wrapped(lines):
         return "wrapped"
-    # Splitters disagree on a few lines in a hundred, so a file of sentences seems to hold some paragraphs.
-    filled = [line for line in lines if line.strip()]
-    several = [line for line in filled if len(segment(line[:WINDOW].strip())) > 1]
-    return "paragraphs" if len(several) > 0.3 * len(filled) or sum(map(len, several)) > len(start) / 2 else "sentences"
+    # Splitters disagree on a few lines in a hundred, so even a file of sentences seems to hold some paragraphs.
+    if len(several) > 0.3 * len(filled) or sum(map(len, several)) > sum(map(len, filled)) / 2:
+        return "paragraphs"
+    return "sentences"
 
 
 def _is_wrapped(lines: list[str]) -> bool:

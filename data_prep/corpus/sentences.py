@@ -22,14 +22,15 @@ def split_sentences(pieces: Iterable[str], already_split: bool = False) -> Itera
 
 
 def _split(pieces: Iterable[str], already_split: bool) -> Iterator[str]:
-    pending = ""
+    pending, keep_whole = "", already_split
     for piece in pieces:
         for start in range(0, len(piece), WINDOW):
             pending += piece[start : start + WINDOW]
             if pending.endswith("\n"):
-                yield from [pending] if already_split and len(pending) <= WINDOW else segment(pending)
-                pending = ""
+                yield from [pending] if keep_whole else segment(pending)
+                pending, keep_whole = "", already_split
             elif len(pending) >= WINDOW:
+                keep_whole = False
                 *finished, pending = segment(pending) or [""]  # the last sentence may go on
                 yield from finished
                 if len(pending) >= WINDOW:  # no punctuation: cut between words, if there are any
