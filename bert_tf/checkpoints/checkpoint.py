@@ -1,0 +1,123 @@
+"""A stored model, whatever its format, and how its weights get into a network."""
+
+import dataclasses
+import functools
+import re
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from bert_tf.errors import InputError
+from bert_tf.modeling.config import BertConfig
+from bert_tf.progress import log
+from bert_tf.text.tokenizer import WordPieceTokenizer
+
+Weights = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass
+class Checkpoint:
+    """Whatever the format did not record is None or empty."""
+
+    name: str
+    config: BertConfig | None = None
+    tokenizer: WordPieceTokenizer | None = None
+    casing_recorded: bool = False  # if not, the tokenizer read it off the vocabulary
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # the task's, as in bert_tf.json
+    read_weights: Callable[[], Weights] = dict  # put off, since a tokenizer needs no download of them
+    spell: Callable[[str], str] = str  # our name for a weight -> the format's
+
+    def __post_init__(self) -> None:
+        self.read_weights = functools.cache(self.read_weights)  # shared with copies, so that they read nothing again
+
+    @property
+    def weights(self) -> Weights:
+        """Under our names where we have one, and otherwise under the format's."""
+        return self.read_weights()
+
+    def with_dropout(self, rate: float) -> "Checkpoint":
+        assert self.config is not None
+        config = dataclasses.replace(self.config, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
+        return dataclasses.replace(self, config=config)
+
+    def fingerprint(self) -> str:
+        checksum = 0
+        for name in sorted(self.weights):
+            checksum = zlib.crc32(self.weights[name].tobytes("A"), checksum)
+        return f"{checksum:08x}"
+
+
+class NameTable:
+    """Translates weight names, given as {our start: their start} and {our end: their end}. # is a block's number."""
+
+    def __init__(self, starts: Mapping[str, str], ends: Mapping[str, str]) -> None:
+        self._theirs = {ours: theirs for ours, theirs in starts.items() if not ours.endswith(".")}
+        for ours, theirs in starts.items():
+            if ours.endswith("."):
+                leaves = ("gamma", "beta") if ours.endswith("norm.") else ("kernel", "bias")
+                self._theirs |= {ours + leaf: theirs + ends[leaf] for leaf in leaves}
+        self._ours = {theirs: ours for ours, theirs in self._theirs.items()}
+
+    def theirs(self, name: str) -> str:
+        return self._translate(name, self._theirs)
+
+    def ours(self, name: str) -> str:
+        return self._translate(name, self._ours)
+
+    @staticmethod
+    def _translate(name: str, table: dict[str, str]) -> str:
+        number = re.search(r"\d+", name)
+        translated = table.get(re.sub(r"\d+", "#", name, count=1), name)
+        return translated.replace("#", number[0]) if number else translated
+
+
+def restore(variables: Mapping[str, Any], checkpoint: Checkpoint, allow_new: bool, ignore: Iterable[str] = ()) -> None:
+    """Assigns the checkpoint's weights to a network's named variables, and logs what was loaded, new and unused.
+
+    Only the pooler or a head, as a whole, may be new, and only with `allow_new`. Parts in `ignore` count as absent.
+    """
+    stored = {name: value for name, value in checkpoint.weights.items() if _part(name) not in ignore}
+    stored_parts = {_part(name) for name in stored} | {"encoder"}
+    new = [name for name in variables if name not in stored]
+    for name, variable in variables.items():
+        if name in new and _part(name) in stored_parts:
+            raise InputError(
+                f"{checkpoint.name} lacks the tensor {checkpoint.spell(name)}. Check that the config belongs to "
+                "this checkpoint, and that the checkpoint is a whole BERT."
+            )
+        if name in new and not allow_new:
+            raise InputError(
+                f"{checkpoint.name} has no trained {_part(name)} weights, so its answers would be random. "
+                "Fine-tune it first, or name a model that was trained for this task."
+            )
+        if name in stored and stored[name].shape != tuple(variable.shape):
+            raise InputError(
+                f"{checkpoint.name}: {checkpoint.spell(name)} has shape {list(stored[name].shape)}, but the config "
+                f"asks for {list(variable.shape)}. Use the config and vocabulary that belong to this checkpoint."
+            )
+    for name in variables.keys() - new:
+        variables[name].assign(stored[name].astype(np.float32, copy=False))
+
+    unused = [name for name in checkpoint.weights if name not in variables or name in new]
+    log.info(
+        f"Loaded {len(variables) - len(new)} tensors from {checkpoint.name}. "
+        f"New: {_summarize(new)}. Unused: {_summarize(unused)}."
+    )
+    if blocks := [name for name in unused if name.startswith("encoder.blocks.")]:
+        log.warning(f"The config has fewer blocks than {checkpoint.name}; left out: {_summarize(blocks)}.")
+
+
+def _part(name: str) -> str:
+    return "pooler" if name.startswith("encoder.pooler.") else re.split(r"[./]", name)[0]
+
+
+def _summarize(names: list[str]) -> str:
+    def group(name: str) -> str:
+        if name.startswith("encoder.blocks."):
+            return "block " + name.split(".")[2]
+        return _part(name) if _part(name) in ("pooler", "masked_lm", "next_sentence", "classifier", "span") else name
+
+    groups = list(dict.fromkeys(map(group, names)))
+    return ", ".join(groups[:12]) + (f" and {len(groups) - 12} more" if len(groups) > 12 else "") or "none"

@@ -1,0 +1,116 @@
+"""From whatever `--init_checkpoint` or `--model` names, and the flags that go with it, to a checkpoint."""
+
+import dataclasses
+import os
+import re
+
+from bert_tf import files
+from bert_tf.checkpoints import google, hub, model_folder
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.errors import InputError
+from bert_tf.modeling.config import BertConfig
+from bert_tf.progress import log
+from bert_tf.text.tokenizer import WordPieceTokenizer
+
+RUN_FILE, RUN_MODEL, RUN_CHECKPOINTS = "run.json", "model", "checkpoints"
+
+
+def find(name: files.PathLike) -> Checkpoint:
+    """A model folder, a run folder, a Google checkpoint or a hub name, in that order."""
+    path = os.path.expanduser(name)
+    parent, leaf = os.path.split(path)
+    if leaf in (model_folder.CONFIG, model_folder.WEIGHTS):
+        path = parent or "."
+    elif (step := re.fullmatch(r"model\.ckpt-(\d+)", leaf)) and files.exists(files.join(parent, RUN_FILE)):
+        saved = saved_steps(parent)  # the original's name for a step of a run
+        if int(step[1]) not in saved:
+            raise InputError(f"{parent} has no checkpoint of step {step[1]}. Name the folder, for its final model.")
+        path = saved[int(step[1])]
+    elif files.exists(files.join(path, RUN_FILE)):
+        path = _model_of_run(path)
+
+    prefix = None if files.exists(files.join(path, model_folder.WEIGHTS)) else google.find_prefix(path)
+    if prefix:
+        return google.read(prefix)
+    if model_folder.is_model_folder(path):
+        return model_folder.read(path, model_folder.in_folder(path))
+    if files.exists(path):
+        raise InputError(
+            f"{path} is not a model. Name a folder with config.json and model.safetensors, a run folder, "
+            "or a Google checkpoint such as bert_model.ckpt."
+        )
+    if not hub.is_hub_name(path):
+        raise InputError(f"There is no model or checkpoint at {path}. Check the path.")
+    return model_folder.read(path, hub.locator(path))
+
+
+def saved_steps(run_folder: str) -> dict[int, str]:
+    """A run's whole checkpoints, oldest first. Each is a model folder."""
+    folder = files.join(run_folder, RUN_CHECKPOINTS)
+    steps = sorted(int(m[1]) for name in files.list_folder(folder) if (m := re.fullmatch(r"step-(\d+)", name)))
+    paths = {step: files.join(folder, f"step-{step}") for step in steps}
+    return {step: path for step, path in paths.items() if model_folder.is_model_folder(path)}
+
+
+def _model_of_run(folder: str) -> str:
+    model, saved = files.join(folder, RUN_MODEL), saved_steps(folder)
+    if model_folder.is_model_folder(model):
+        if not files.read_json(files.join(folder, RUN_FILE)).get("complete"):
+            log.warning(f"The run in {folder} has not finished its further steps. Using the model from before them.")
+        return model
+    if not saved:
+        raise InputError(f"The run in {folder} stopped before it saved a model. Run its command again.")
+    log.warning(f"The run in {folder} has not finished. Using its checkpoint of step {max(saved)}.")
+    return saved[max(saved)]
+
+
+def read_config_file(path: str) -> BertConfig:
+    """Google's or Hugging Face's, which disagree on what "gelu" means."""
+    theirs = "model_type" in files.read_json(path) or files.exists(
+        files.join(os.path.dirname(path), model_folder.WEIGHTS)
+    )
+    is_google = os.path.basename(path) == "bert_config.json" or not theirs
+    return google.read_config(path) if is_google else model_folder.read_config(path)
+
+
+def complete(
+    checkpoint: Checkpoint,
+    config: BertConfig | None = None,
+    vocabulary: list[str] | None = None,
+    do_lower_case: bool | None = None,
+) -> Checkpoint:
+    """Adds what the user gave to what the checkpoint has, and refuses where the two disagree."""
+    own = checkpoint.config
+    if config and own and config.num_attention_heads != own.num_attention_heads:  # no tensor's shape would show it
+        raise InputError(
+            f"The config has {config.num_attention_heads} attention heads, but {checkpoint.name} was trained with "
+            f"{own.num_attention_heads}. Leave --bert_config_file and --model_size out: it has its own config."
+        )
+    config = config or own
+    if config is None:
+        raise InputError(f"{checkpoint.name} has no bert_config.json beside it. Give one with --bert_config_file.")
+
+    tokenizer = _tokenizer(checkpoint, vocabulary, do_lower_case)
+    if tokenizer and len(tokenizer.vocabulary) > config.vocab_size:
+        raise InputError(
+            f"The vocabulary has {len(tokenizer.vocabulary)} entries, but the config's vocab_size is "
+            f"{config.vocab_size}. Use the vocabulary and config that belong together."
+        )
+    return dataclasses.replace(checkpoint, config=config, tokenizer=tokenizer)
+
+
+def _tokenizer(checkpoint: Checkpoint, vocabulary: list[str] | None, lower: bool | None) -> WordPieceTokenizer | None:
+    own = checkpoint.tokenizer
+    if own is None:
+        return WordPieceTokenizer(vocabulary, lower) if vocabulary else None
+    if vocabulary and vocabulary != own.vocabulary:
+        raise InputError(
+            f"The vocabulary ({len(vocabulary)} entries) is not the one that {checkpoint.name} was trained with "
+            f"({len(own.vocabulary)} entries), so its ids would mean other words. Use the model's own vocab.txt."
+        )
+    if lower in (None, own.do_lower_case):
+        return own
+    changed = WordPieceTokenizer(own.vocabulary, lower, split_chinese=own.split_chinese)
+    if checkpoint.casing_recorded:  # not an error: the hub's Chinese BERT records the opposite of Google's advice
+        log.warning(f"do_lower_case is {lower}, but {checkpoint.name} records {own.do_lower_case}.")
+    return changed

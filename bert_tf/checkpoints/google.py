@@ -1,0 +1,89 @@
+"""Checkpoints of google-research/bert: TensorFlow 1 variables, with bert_config.json and vocab.txt beside them."""
+
+import dataclasses
+import os
+import re
+
+import numpy as np
+
+from bert_tf import files
+from bert_tf.checkpoints.checkpoint import Checkpoint, NameTable, Weights
+from bert_tf.errors import InputError
+from bert_tf.modeling.config import BertConfig
+from bert_tf.text.tokenizer import WordPieceTokenizer
+
+NAMES = NameTable(
+    {
+        "encoder.embeddings.words": "bert/embeddings/word_embeddings",
+        "encoder.embeddings.segments": "bert/embeddings/token_type_embeddings",
+        "encoder.embeddings.positions": "bert/embeddings/position_embeddings",
+        "encoder.embeddings.norm.": "bert/embeddings/LayerNorm/",
+        "encoder.blocks.#.attention.query.": "bert/encoder/layer_#/attention/self/query/",
+        "encoder.blocks.#.attention.key.": "bert/encoder/layer_#/attention/self/key/",
+        "encoder.blocks.#.attention.value.": "bert/encoder/layer_#/attention/self/value/",
+        "encoder.blocks.#.attention.merge.": "bert/encoder/layer_#/attention/output/dense/",
+        "encoder.blocks.#.attention_norm.": "bert/encoder/layer_#/attention/output/LayerNorm/",
+        "encoder.blocks.#.expand.": "bert/encoder/layer_#/intermediate/dense/",
+        "encoder.blocks.#.contract.": "bert/encoder/layer_#/output/dense/",
+        "encoder.blocks.#.output_norm.": "bert/encoder/layer_#/output/LayerNorm/",
+        "encoder.pooler.dense.": "bert/pooler/dense/",
+        "masked_lm.dense.": "cls/predictions/transform/dense/",
+        "masked_lm.norm.": "cls/predictions/transform/LayerNorm/",
+        "masked_lm.bias": "cls/predictions/output_bias",
+        "next_sentence.kernel": "cls/seq_relationship/output_weights",
+        "next_sentence.bias": "cls/seq_relationship/output_bias",
+        "classifier.kernel": "output_weights",
+        "classifier.bias": "output_bias",
+        "span.kernel": "cls/squad/output_weights",
+        "span.bias": "cls/squad/output_bias",
+    },
+    {"kernel": "kernel", "bias": "bias", "gamma": "gamma", "beta": "beta"},
+)
+_OPTIMIZER_STATE = re.compile(r"(.*/)?(adam_[mv]|Adam(_1)?|global_step|beta[12]_power)")
+
+
+def find_prefix(path: str) -> str | None:
+    """The checkpoint that a prefix, one of its files or its folder names."""
+    if not files.is_folder(path):
+        prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path)
+        return prefix if files.exists(prefix + ".index") else None
+    prefixes = [name.removesuffix(".index") for name in files.list_folder(path) if name.endswith(".index")]
+    steps = {int(step[1]): name for name in prefixes if (step := re.fullmatch(r"model\.ckpt-(\d+)", name))}
+    if len(prefixes) > max(1, len(steps)):
+        raise InputError(f"{path} holds several checkpoints: {', '.join(prefixes)}. Name one of them.")
+    return files.join(path, steps[max(steps)] if steps else prefixes[0]) if prefixes else None
+
+
+def read_config(path: str) -> BertConfig:
+    config = BertConfig.from_fields(files.read_json(path), path)
+    return dataclasses.replace(config, hidden_act="gelu_new") if config.hidden_act == "gelu" else config
+
+
+def read(prefix: str) -> Checkpoint:
+    config, vocabulary = (files.join(os.path.dirname(prefix), name) for name in ("bert_config.json", "vocab.txt"))
+    return Checkpoint(
+        prefix,
+        config=read_config(config) if files.exists(config) else None,
+        tokenizer=WordPieceTokenizer(vocabulary) if files.exists(vocabulary) else None,
+        read_weights=lambda: _read_weights(prefix),
+        spell=NAMES.theirs,
+    )
+
+
+def _read_weights(prefix: str) -> Weights:
+    import tensorflow as tf
+
+    try:
+        reader = tf.train.load_checkpoint(prefix)
+        names = sorted(name for name in reader.get_variable_to_shape_map() if not _OPTIMIZER_STATE.fullmatch(name))
+        return {NAMES.ours(name): _orient(name, np.asarray(reader.get_tensor(name))) for name in names}
+    except (tf.errors.OpError, ValueError, RuntimeError, IndexError) as error:
+        raise InputError(
+            f"The weights of {prefix} cannot be read: its .data file is missing or damaged. "
+            f"Copy or download the whole checkpoint again. ({error})"
+        ) from error
+
+
+def _orient(their_name: str, value: np.ndarray) -> np.ndarray:
+    """Their kernels are [in, out], as ours are, but each `output_weights` is [out, in]."""
+    return value.T if their_name.endswith("output_weights") else value

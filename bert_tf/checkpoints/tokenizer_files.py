@@ -1,0 +1,79 @@
+"""The tokenizer's part of a model folder."""
+
+from collections.abc import Callable
+from typing import Any
+
+from bert_tf import files
+from bert_tf.errors import InputError
+from bert_tf.progress import log
+from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.text.vocabulary import read_vocabulary, write_vocabulary
+
+NAMES = VOCABULARY, OPTIONS, COMBINED, ADDED = (
+    "vocab.txt",
+    "tokenizer_config.json",
+    "tokenizer.json",  # transformers 5 saves this instead of vocab.txt
+    "added_tokens.json",
+)
+_WORDPIECE_CLASSES = {"Bert", "DistilBert", "Electra", "MobileBert", "PreTrainedTokenizerFast", "TokenizersBackend"}
+
+
+def read(locate: Callable[[str], str | None]) -> tuple[WordPieceTokenizer | None, bool]:
+    """The tokenizer, if there is a vocabulary, and whether its casing was recorded."""
+    paths = {name: locate(name) for name in NAMES}
+    options, combined, added = (
+        files.read_json(path) if (path := paths[name]) else {} for name in (OPTIONS, COMBINED, ADDED)
+    )
+    kind = options.get("tokenizer_class") or "Bert"
+    if (
+        not {kind, kind.partition("Tokenizer")[0]} & _WORDPIECE_CLASSES
+        or combined.get("model", {}).get("type", "WordPiece") != "WordPiece"
+        or not options.get("do_basic_tokenize", True)
+    ):
+        raise InputError(
+            f"{paths[OPTIONS] or paths[COMBINED]} describes a tokenizer other than BERT's WordPiece, so bert-tf would "
+            "give this model the wrong ids. Use another model."
+        )
+    if path := paths[VOCABULARY]:
+        vocabulary = read_vocabulary(path)
+    elif combined:
+        entries = {index: token for token, index in combined["model"]["vocab"].items()}
+        vocabulary = [entries.get(index, "") for index in range(max(entries) + 1)]
+    else:
+        return None, False
+
+    normalizer = combined.get("normalizer") or {}
+    lower_case = options.get("do_lower_case", normalizer.get("lowercase"))
+    vocabulary += _added_tokens(options, combined, added, len(vocabulary))
+    tokenizer = WordPieceTokenizer(
+        vocabulary,
+        lower_case,
+        strip_accents=options.get("strip_accents", normalizer.get("strip_accents")),
+        split_chinese=options.get("tokenize_chinese_chars", normalizer.get("handle_chinese_chars", True)),
+    )
+    return tokenizer, lower_case is not None
+
+
+def _added_tokens(options: dict[str, Any], combined: dict[str, Any], added: dict[str, Any], size: int) -> list[str]:
+    entries = {index: token for token, index in added.items()}
+    entries |= {token["id"]: token["content"] for token in combined.get("added_tokens", [])}
+    entries |= {int(index): token["content"] for index, token in options.get("added_tokens_decoder", {}).items()}
+    tokens = [entries.get(index, "") for index in range(size, max(entries, default=0) + 1)]
+    if tokens:
+        log.warning(
+            f"This model has {len(tokens)} added tokens, such as {tokens[0]!r}. bert-tf treats them as WordPiece "
+            "entries, which match from the start of a word; transformers matches them anywhere in the text."
+        )
+    return tokens
+
+
+def write(folder: str, tokenizer: WordPieceTokenizer, max_length: int) -> None:
+    write_vocabulary(files.join(folder, VOCABULARY), tokenizer.vocabulary)
+    options = {
+        "tokenizer_class": "BertTokenizer",
+        "do_lower_case": tokenizer.do_lower_case,
+        "strip_accents": tokenizer.strip_accents,
+        "tokenize_chinese_chars": tokenizer.split_chinese,
+        "model_max_length": max_length,
+    }
+    files.write_json(files.join(folder, OPTIONS), options)
