@@ -1,3 +1,31 @@
-"""BERT for TensorFlow and Keras 3."""
+"""BERT for TensorFlow and Keras 3. `__all__` is the public interface; everything else is internal and may change."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bert_tf.api.models import load
+    from bert_tf.api.tokenizer import Tokenizer
+    from bert_tf.errors import InputError
+    from bert_tf.modeling.config import BertConfig
 
 __version__ = "0.1.0"
+__all__ = ["BertConfig", "InputError", "Tokenizer", "load"]
+
+# Imported on first use, since TensorFlow takes seconds to load and a tokenizer does not need it.
+_MODULES = {
+    "BertConfig": "modeling.config",
+    "InputError": "errors",
+    "Tokenizer": "api.tokenizer",
+    "load": "api.models",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'bert_tf' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"bert_tf.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

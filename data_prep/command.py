@@ -77,7 +77,7 @@ def _parse(values: flags.FlagValues, arguments: list[str]) -> None:
     except flags.Error as error:
         raise InputError(f"{error}\n--help lists the flags.") from error
     if words and "text" in values:
-        values.text = [*(values.text or []), *words]
+        values["text"].value = [*(values.text or []), *words]
     elif words:
         raise InputError(
             f"{words[0]!r} is not a flag. Write flags as --name=value, and quote a pattern so that the shell "

@@ -59,7 +59,7 @@ class BertConfig:
         if size not in SIZES:
             raise InputError(f"There is no size {size!r}. Choose one of {', '.join(SIZES)}.")
         layers, hidden = SIZES[size]
-        shape = {
+        shape: dict[str, Any] = {
             "num_hidden_layers": layers,
             "hidden_size": hidden,
             "num_attention_heads": hidden // 64,

@@ -45,7 +45,7 @@ class Encoder(keras.Model):
         dtype = self.dtype_policy.name
         self.embeddings = Embeddings(config, dtype)
         self.blocks = [Block(config, dtype) for _ in range(config.num_hidden_layers)]
-        self.pooler = Pooler(config, dtype) if pooler else None
+        self.pooler: Any = Pooler(config, dtype) if pooler else None
         self.seeds = keras.random.SeedGenerator()
         self.built = True
 

@@ -71,6 +71,8 @@ class Part(keras.layers.Layer):
         self.config = config
         self.built = True
 
+    __call__: Callable[..., Tensor]  # Keras's, which runs `call`
+
     def matrix(self, rows: int, columns: int, **options: Any) -> keras.Variable:
         initializer = keras.initializers.TruncatedNormal(stddev=self.config.initializer_range)
         return self.add_weight(shape=(rows, columns), initializer=initializer, **options)

@@ -1,0 +1,105 @@
+"""Runs a model over every example of a source, for evaluation and for prediction."""
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.batching.dealing import count_micro_batches, deal, distribute
+from bert_tf.batching.sources import Source
+from bert_tf.errors import InputError
+from bert_tf.modeling.heads import Network
+from bert_tf.progress import Progress
+from bert_tf.tasks.base import Arrays, Task, Tensors
+
+
+@dataclasses.dataclass(frozen=True)
+class Results:
+    losses: dict[str, float]  # none if the examples have no targets
+    readout: Arrays  # [N, ...], in the examples' order
+
+
+class Inference:
+    """Keeps its traced function, so that a second run starts at once."""
+
+    def __init__(
+        self, task: Task, network: Network, strategy: tf.distribute.Strategy | None = None, xla: bool = False
+    ) -> None:
+        def run(batch: Tensors) -> tuple[Tensors, Tensors, Tensors, tf.Tensor]:
+            outputs = task.forward(network, batch)
+            sums, counts = task.loss_sums(batch, outputs), task.loss_counts(batch)
+            return task.readout(batch, outputs), sums, counts, batch["example_ids"]
+
+        self._strategy, self._static = strategy or tf.distribute.get_strategy(), xla
+        self._on_replica = tf.function(run, jit_compile=xla, autograph=False)
+        self._next = tf.function(self._run_next, autograph=False)
+
+    def _run_next(self, iterator: tf.data.Iterator) -> tuple:
+        return self._strategy.experimental_local_results(self._strategy.run(self._on_replica, (next(iterator),)))
+
+    def run(self, source: Source, batch_size: int, label: str = "predicting") -> Results:
+        replicas = self._strategy.num_replicas_in_sync
+
+        def micro_batches(dealt: Tensors) -> tf.data.Dataset:
+            count = count_micro_batches({name: values[0] for name, values in dealt.items()})
+            by_part = {name: tf.stack(tf.unstack(values), axis=1)[:count] for name, values in dealt.items()}
+            return tf.data.Dataset.from_tensor_slices(by_part)
+
+        def dealt() -> tf.data.Dataset:
+            batches = source.once(batch_size, self._static)
+            return batches.map(deal(source, batch_size, replicas, 1, self._static)).flat_map(micro_batches)
+
+        iterator = distribute(self._strategy, dealt)
+        sums: dict[str, float] = collections.defaultdict(float)
+        counts: dict[str, float] = collections.defaultdict(float)
+        chunks, ids, done = collections.defaultdict(list), [], 0
+        progress = Progress(label, source.size)
+        with explained_errors(), contextlib.suppress(tf.errors.OutOfRangeError):  # which marks the data's end
+            for readout, batch_sums, batch_counts, example_ids in itertools.chain.from_iterable(
+                self._next(iterator) for _ in itertools.count()
+            ):
+                real = example_ids.numpy() > 0  # [R, S]
+                ids.append(example_ids.numpy()[real])
+                for name, values in readout.items():
+                    chunks[name].append(values.numpy()[real])
+                for name in batch_sums:
+                    sums[name] += float(batch_sums[name])
+                    counts[name] += float(batch_counts[name])
+                done += len(ids[-1])
+                progress.update(done)
+
+        order = np.argsort(np.concatenate(ids))
+        losses = {name: sums[name] / counts[name] for name in sums if counts[name]}
+        return Results(losses, {name: _concatenate(arrays)[order] for name, arrays in chunks.items()})
+
+
+def _concatenate(arrays: list[np.ndarray]) -> np.ndarray:
+    """Joins arrays [n, ...], padding with zeros where a dimension follows the batch's length."""
+    shape = np.max([array.shape for array in arrays], axis=0)[1:]
+    return np.concatenate([np.pad(a, [(0, 0), *((0, gap) for gap in shape - a.shape[1:])]) for a in arrays])
+
+
+BAD_DATA = "Bad data: "  # starts the message of a source's own checks, which TensorFlow wraps in its errors
+
+
+@contextlib.contextmanager
+def explained_errors() -> Iterator[None]:
+    """Puts TensorFlow's errors into plain words, where the user can do something about them."""
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        raise InputError(
+            "The device ran out of memory. In training, raise --gradient_accumulation_steps, which keeps the result, "
+            "or try --dtype=bfloat16 or --recompute. Otherwise lower --eval_batch_size or --predict_batch_size."
+        ) from error
+    except tf.errors.DataLossError as error:
+        cause = error.message.partition("root error")[2] or error.message
+        raise InputError(f"A record file is damaged; copy or prepare it again. {cause.strip()[-300:]}") from error
+    except tf.errors.InvalidArgumentError as error:
+        if BAD_DATA not in error.message:
+            raise
+        raise InputError(error.message.rpartition(BAD_DATA)[2].partition("]\n")[0]) from error

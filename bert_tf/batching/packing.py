@@ -1,0 +1,95 @@
+"""Batches from examples in memory, with short examples sharing a row so that little work goes on padding."""
+
+import functools
+import hashlib
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.batching.sources import Source, epochs, permutation
+from bert_tf.tasks.base import Tensors
+from bert_tf.tasks.examples import Examples
+
+
+class Packer(Source):
+    """Chooses a batch's examples first and packs them second, so packing never changes what an update learns from."""
+
+    def __init__(self, examples: Examples, pack: bool) -> None:
+        self.size: int = len(examples)
+        self._examples, self._pack = examples, pack
+        self._static_width = int(examples.lengths.max())
+        self._per_row = self._static_width / float(examples.lengths.mean())
+        with tf.device("CPU"):
+            self._lengths = tf.constant(examples.lengths)
+            self._firsts = tf.cumsum(tf.cast(self._lengths, tf.int64), exclusive=True)
+            self._tokens = {name: tf.constant(values) for name, values in examples.tokens.items()}
+            self._fields = {name: tf.constant(values) for name, values in examples.fields.items()}
+
+    def shuffled(self, batch_size: int, static: bool, seed: int, first_step: int) -> tf.data.Dataset:
+        def epoch(number: tf.Tensor) -> tf.data.Dataset:
+            return tf.data.Dataset.from_tensor_slices(permutation(self.size, seed, number))
+
+        chosen = epochs(epoch, self.size, first_step * batch_size).batch(batch_size, drop_remainder=True)
+        return chosen.map(functools.partial(self.batch, static=static))
+
+    def once(self, batch_size: int, static: bool) -> tf.data.Dataset:
+        # Like lengths together: the row is then no longer than its examples need, and attention costs least.
+        order = np.argsort(-self._examples.lengths, kind="stable").astype(np.int32)
+        chosen = tf.data.Dataset.from_tensor_slices(order).batch(batch_size)
+        return chosen.map(functools.partial(self.batch, static=static))
+
+    def fingerprint(self) -> str:
+        arrays = self._examples.lengths, *self._examples.tokens.values(), *self._examples.fields.values()
+        return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
+
+    def typical_rows(self, batch_size: int) -> int:
+        rows = batch_size / self._per_row
+        return min(batch_size, math.ceil(1.1 * rows + math.sqrt(rows))) if self._pack else batch_size
+
+    def batch(self, chosen: tf.Tensor, static: bool = False) -> Tensors:
+        """The batch that holds the E examples with these indices."""
+        lengths = tf.gather(self._lengths, chosen)  # [E]
+        width = self._static_width if static else tf.reduce_max(lengths)
+        if self._pack:
+            max_slots = math.ceil(2 * self._per_row) if static else tf.size(chosen)
+            row, slot, start = first_fit(lengths, width, max_slots)
+            slots = max_slots if static else tf.reduce_max(slot) + 1
+        else:
+            row, slot, start, slots = tf.range(tf.size(chosen)), tf.zeros_like(chosen), tf.zeros_like(chosen), 1
+        rows = tf.reduce_max(row) + 1
+
+        # For each of the batch's tokens: which example it belongs to, and its position there.
+        ragged = tf.ragged.range(lengths)
+        owner, position = ragged.value_rowids(), ragged.flat_values
+        source = tf.gather(tf.gather(self._firsts, chosen), owner) + tf.cast(position, tf.int64)
+        per_token = {name: tf.gather(values, source) for name, values in self._tokens.items()}
+        per_token["input_mask"] = tf.ones_like(position)
+        if self._pack:
+            per_token |= {"slots": tf.gather(slot, owner) + 1, "position_ids": position}
+        token_places = tf.stack([tf.gather(row, owner), tf.gather(start, owner) + position], axis=1)
+
+        per_example = {name: tf.gather(values, chosen) for name, values in self._fields.items()}
+        per_example |= {"starts": start, "lengths": lengths, "example_ids": chosen + 1}
+        return {
+            **{name: tf.scatter_nd(token_places, values, [rows, width]) for name, values in per_token.items()},
+            **{
+                name: tf.scatter_nd(tf.stack([row, slot], axis=1), values, [rows, slots, *values.shape[1:]])
+                for name, values in per_example.items()
+            },
+        }
+
+
+def first_fit(lengths: tf.Tensor, width: tf.Tensor | int, max_slots: tf.Tensor | int) -> list[tf.Tensor]:
+    """Each example's row, slot and start. Longest first, each goes into the first row that has room."""
+    order = tf.argsort(lengths, direction="DESCENDING", stable=True)
+    empty = tf.zeros_like(lengths)  # at worst, a row for each example
+
+    def place(state: tuple[tf.Tensor, ...], length: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        used, count, _ = state
+        row = tf.cast(tf.where((used + length <= width) & (count < max_slots))[0, 0], tf.int32)
+        here = tf.one_hot(row, tf.size(lengths), dtype=tf.int32)
+        return used + here * length, count + here, tf.stack([row, count[row], used[row]])
+
+    _, _, places = tf.scan(place, tf.gather(lengths, order), (empty, empty, tf.zeros(3, tf.int32)))
+    return tf.unstack(tf.gather(places, tf.math.invert_permutation(order)), 3, axis=1)

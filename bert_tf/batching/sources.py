@@ -1,0 +1,39 @@
+"""Where batches come from. `tasks.base` describes a batch."""
+
+import abc
+from collections.abc import Callable
+
+import tensorflow as tf
+
+
+class Source(abc.ABC):
+    """Gives batches of `batch_size` examples, however many rows those take. With `static`, only R varies."""
+
+    size: int | None  # in examples, if known
+
+    @abc.abstractmethod
+    def shuffled(self, batch_size: int, static: bool, seed: int, first_step: int) -> tf.data.Dataset:
+        """Endless, and the batch of a step depends on the seed alone, not on `first_step`."""
+
+    @abc.abstractmethod
+    def once(self, batch_size: int, static: bool) -> tf.data.Dataset:
+        """Every example once, in any order, with `example_ids` that count them in their own order."""
+
+    @abc.abstractmethod
+    def fingerprint(self) -> str:
+        """Changes when the data does, so that a run is not resumed on other data."""
+
+    def typical_rows(self, batch_size: int) -> int:
+        """Enough rows for most batches, when shapes are static."""
+        return batch_size
+
+
+def epochs(epoch: Callable[[tf.Tensor], tf.data.Dataset], size: int | None, skip: int) -> tf.data.Dataset:
+    """`epoch(0)`, `epoch(1)` and so on, end to end, less the first `skip` examples."""
+    first, skip = divmod(skip, size) if size else (0, skip)
+    return tf.data.Dataset.counter(first).flat_map(epoch).skip(skip)
+
+
+def permutation(size: int, seed: int, epoch: tf.Tensor) -> tf.Tensor:
+    keys = tf.random.stateless_uniform([size], tf.stack([tf.constant(seed, tf.int64), epoch]), dtype=tf.float64)
+    return tf.argsort(keys, stable=True)

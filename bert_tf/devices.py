@@ -1,0 +1,103 @@
+"""Where a model runs: the distribution strategy, and the precision and compiler that suit its devices."""
+
+import dataclasses
+import json
+import os
+
+import keras
+import tensorflow as tf
+
+from bert_tf.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Devices:
+    strategy: tf.distribute.Strategy
+    kind: str  # CPU, GPU or TPU
+    dtype: str = "float32"  # of activations; weights are always float32
+    xla: bool = False  # compile the model, which needs static shapes
+    fuse_update: bool = False  # compile the optimizer's update by itself
+
+    @property
+    def replicas(self) -> int:
+        return int(self.strategy.num_replicas_in_sync)
+
+    @property
+    def policy(self) -> str:
+        return "float32" if self.dtype == "float32" else f"mixed_{self.dtype}"
+
+    def __str__(self) -> str:
+        return f"{self.replicas} {self.kind}{'s' * (self.replicas > 1)}, {self.dtype}{', XLA' * self.xla}"
+
+
+def choose(
+    distribution_strategy: str = "auto",
+    *,
+    tpu: str | None = None,
+    tpu_zone: str | None = None,
+    gcp_project: str | None = None,
+    num_cpu_replicas: int = 1,
+    dtype: str = "auto",
+    xla: bool | None = None,
+) -> Devices:
+    """Call it before any other TensorFlow work, which would fix the set of devices."""
+    _check_environment()
+    gpus = tf.config.list_physical_devices("GPU")
+    on_tpu = tpu is not None or distribution_strategy == "tpu"
+    if on_tpu and (distribution_strategy not in ("auto", "tpu") or num_cpu_replicas > 1 or xla is False):
+        raise InputError("A TPU has its own strategy and always uses XLA. Drop --tpu, or the flag that says otherwise.")
+    if num_cpu_replicas > 1 and distribution_strategy == "off":
+        raise InputError("--num_cpu_replicas needs a mirrored strategy. Drop it, or --distribution_strategy=off.")
+
+    if on_tpu:
+        kind, strategy = "TPU", _tpu_strategy(tpu, tpu_zone, gcp_project)
+    elif num_cpu_replicas > 1:
+        kind, strategy = "CPU", tf.distribute.MirroredStrategy(_logical_cpus(num_cpu_replicas))
+    else:
+        mirrored = distribution_strategy == "mirrored" or (distribution_strategy == "auto" and len(gpus) > 1)
+        kind = "GPU" if gpus else "CPU"
+        strategy = tf.distribute.MirroredStrategy() if mirrored else tf.distribute.get_strategy()
+
+    if dtype == "auto":
+        dtype = {"CPU": "float32", "TPU": "bfloat16"}.get(kind) or _gpu_dtype(gpus)
+    if on_tpu and dtype == "float16":
+        raise InputError("TPUs have no float16. Use --dtype=bfloat16.")
+    # On a CPU, compiling the model costs seconds for each shape and wins nothing, but the update does gain.
+    return Devices(strategy, kind, dtype, kind != "CPU" if xla is None else xla, xla is not False and not on_tpu)
+
+
+def _check_environment() -> None:
+    if os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true"):
+        raise InputError("TF_USE_LEGACY_KERAS is set, which selects Keras 2, but bert-tf needs Keras 3. Unset it.")
+    if keras.backend.backend() != "tensorflow":
+        raise InputError(f"Keras runs on {keras.backend.backend()}, but this needs KERAS_BACKEND=tensorflow.")
+    cluster = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})
+    if sum(map(len, cluster.values())) > 1:
+        raise InputError("TF_CONFIG names several workers, but bert-tf trains on one machine or one TPU. Unset it.")
+
+
+def _gpu_dtype(gpus: list[tf.config.PhysicalDevice]) -> str:
+    """Tensor cores came with compute capability 7, and bfloat16 with 8."""
+    major = min(tf.config.experimental.get_device_details(gpu).get("compute_capability", (0, 0))[0] for gpu in gpus)
+    return "bfloat16" if major >= 8 else "float16" if major == 7 else "float32"
+
+
+def _logical_cpus(count: int) -> list[str]:
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    if len(tf.config.get_logical_device_configuration(cpu) or []) < count:
+        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
+    return [device.name for device in tf.config.list_logical_devices("CPU")[:count]]
+
+
+def _tpu_strategy(tpu: str | None, zone: str | None, project: str | None) -> tf.distribute.Strategy:
+    tpu = tpu or os.environ.get("TPU_NAME") or "local"
+    advice = "On a TPU VM, install tensorflow-tpu and use --tpu=local. To run without a TPU, drop the TPU flags."
+    if tpu == "local" and not tf.config.list_physical_devices("TPU"):
+        raise InputError(f"A TPU was asked for, but this machine has none that TensorFlow can see. {advice}")
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu, zone=zone, project=project)
+        tf.config.experimental_connect_to_cluster(resolver)
+        tf.tpu.experimental.initialize_tpu_system(resolver)
+        return tf.distribute.TPUStrategy(resolver)
+    except (ValueError, RuntimeError, ImportError, OSError, tf.errors.OpError) as error:
+        raise InputError(f"The TPU {tpu!r} could not be reached ({error}). {advice}") from error

@@ -1,0 +1,74 @@
+"""A task, its network and its tokenizer, on some devices: what training makes and serving uses."""
+
+import contextlib
+import random
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+import numpy as np
+
+from bert_tf import files
+from bert_tf.batching.inference import Inference, explained_errors
+from bert_tf.checkpoints import model_folder
+from bert_tf.checkpoints.checkpoint import Checkpoint, restore
+from bert_tf.devices import Devices
+from bert_tf.errors import InputError
+from bert_tf.modeling.layers import named_weights
+from bert_tf.tasks.base import Task
+from bert_tf.tasks.registry import stored_task
+from bert_tf.text.tokenizer import WordPieceTokenizer
+
+
+class Model:
+    def __init__(self, task: Task, start: Checkpoint, devices: Devices, seed: int = 0, recompute: bool = False) -> None:
+        """With the checkpoint's shape and tokenizer, and with random weights until `restore`."""
+        assert start.config is not None
+        self.task, self.devices, self.config = task, devices, start.config
+        self.name, self._tokenizer = start.name, start.tokenizer
+        self.step = 0
+        with devices.strategy.scope(), _seeded(seed), explained_errors():
+            self.network = task.build(start.config, devices.policy, recompute)
+        self.variables = named_weights(self.network)
+        self.inference = Inference(task, self.network, devices.strategy, devices.xla)
+
+    @classmethod
+    def trained(cls, checkpoint: Checkpoint, devices: Devices, task: Task | None = None) -> Self:
+        """Every weight comes from the checkpoint. The task is the one it was trained for, unless another is given."""
+        model = cls(task or task_of(checkpoint), checkpoint, devices)
+        model.restore(checkpoint)
+        return model
+
+    @property
+    def tokenizer(self) -> WordPieceTokenizer:
+        if self._tokenizer is None:
+            raise InputError(f"{self.name} has no vocab.txt. Put one beside it, or give --vocab_file.")
+        return self._tokenizer
+
+    def restore(self, checkpoint: Checkpoint, allow_new: bool = False, ignore: Iterable[str] = ()) -> None:
+        restore(self.variables, checkpoint, allow_new, ignore)
+        self.step = checkpoint.settings.get("global_step", 0)
+
+    def save(self, folder: files.PathLike) -> None:
+        weights = {name: variable.numpy() for name, variable in self.variables.items()}
+        if broken := [name for name, value in weights.items() if not np.isfinite(value).all()]:
+            raise InputError(f"{broken[0]} is not finite at step {self.step}. Lower --learning_rate.")
+        settings = self.task.settings() | {"global_step": self.step}
+        model_folder.write(
+            str(folder), self.config, weights, self._tokenizer, settings, self.task.transformers_config()
+        )
+
+
+def task_of(checkpoint: Checkpoint) -> Task:
+    assert checkpoint.config is not None
+    return stored_task(checkpoint.settings, checkpoint.weights, checkpoint.config.max_position_embeddings)
+
+
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Keras's initializers take their seeds from Python's generator, which the caller gets back as it was."""
+    state = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(state)

@@ -1,0 +1,144 @@
+"""What the training loop and the predictor ask of a task.
+
+A batch has R rows of T tokens, and each row has S slots for examples. Unpacked, S is 1.
+
+    input_ids, segment_ids, input_mask   [R, T]
+    slots, position_ids                  [R, T]       when packed: whose each token is, from 1, and its place there
+    starts, lengths                      [R, S]       where in its row each example lies
+    example_ids                          [R, S]       from 1
+    a task's own fields                  [R, S, ...]
+
+Filler rows and empty slots are all zeros.
+"""
+
+import abc
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from keras import ops
+
+from bert_tf.errors import InputError
+from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.encoder import Encoder
+from bert_tf.modeling.heads import Network
+from bert_tf.modeling.layers import Part, Seed, Tensor
+from bert_tf.tasks.examples import Examples, Row
+from bert_tf.text.tokenizer import WordPieceTokenizer
+
+Tensors = dict[str, Tensor]
+Arrays = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Task(abc.ABC):
+    """Holds no weights. Its fields are the settings that a model folder stores."""
+
+    name: ClassVar[str]
+    max_seq_length: int = 128
+
+    # The model.
+
+    @property
+    def uses_pooler(self) -> bool:
+        return False
+
+    @abc.abstractmethod
+    def heads(self, config: BertConfig, dtype: str | None) -> dict[str, Part]: ...
+
+    @abc.abstractmethod
+    def transformers_config(self) -> dict[str, Any]:
+        """What config.json needs, besides the encoder's shape, for transformers to open the model."""
+
+    def build(self, config: BertConfig, dtype: str = "float32", recompute: bool = False) -> Network:
+        if self.max_seq_length > config.max_position_embeddings:
+            raise InputError(
+                f"max_seq_length is {self.max_seq_length}, but the model has only {config.max_position_embeddings} "
+                "positions. Use a shorter length, or a model with a larger max_position_embeddings."
+            )
+        encoder = Encoder(config, pooler=self.uses_pooler, recompute=recompute, dtype=dtype)
+        return Network(encoder, **self.heads(config, dtype))
+
+    def settings(self) -> dict[str, Any]:
+        return {"task": self.name, **dataclasses.asdict(self)}
+
+    def lasting_settings(self) -> dict[str, Any]:
+        """Those that training depends on, and that therefore cannot change within a run."""
+        return self.settings()
+
+    def unusable_heads(self, settings: dict[str, Any], weights: Arrays) -> list[str]:
+        """The heads of a stored model that were trained to answer another question, and so must start afresh."""
+        return []
+
+    # On the device.
+
+    @abc.abstractmethod
+    def forward(self, network: Network, batch: Tensors, seed: Seed = None) -> Tensors:
+        """Outputs for each slot, [R, S, ...]."""
+
+    @property
+    def loss_names(self) -> tuple[str, ...]:
+        return (self.name,)
+
+    def loss_weights(self, batch: Tensors) -> Tensors:
+        """For each named loss, the weight of each of its terms; nothing if the batch has no targets.
+
+        A loss is sum(terms × weights) / sum(weights). The weights depend on the data alone, so the loop can total
+        them over a whole update before it runs the first micro-batch.
+        """
+        return {}
+
+    def loss_terms(self, batch: Tensors, outputs: Tensors) -> Tensors:
+        return {}
+
+    def loss_sums(self, batch: Tensors, outputs: Tensors) -> Tensors:
+        weights = self.loss_weights(batch)
+        terms = self.loss_terms(batch, outputs) if weights else {}
+        return {name: ops.sum(terms[name] * weights[name]) for name in weights}
+
+    def loss_counts(self, batch: Tensors) -> Tensors:
+        return {name: ops.sum(weights) for name, weights in self.loss_weights(batch).items()}
+
+    def readout(self, batch: Tensors, outputs: Tensors) -> Tensors:
+        """As much of the outputs as `decode` and the metrics need, since the rest need not leave the device."""
+        return outputs
+
+    @abc.abstractmethod
+    def serve(self, network: Network, inputs: Tensors) -> Tensors:
+        """An exported model's outputs, for padded `input_ids`, `input_mask` and `segment_ids`."""
+
+    # On the host.
+
+    @abc.abstractmethod
+    def featurize(self, rows: Sequence[Row], tokenizer: WordPieceTokenizer) -> Examples: ...
+
+    @abc.abstractmethod
+    def decode(self, examples: Examples, readout: Arrays, tokenizer: WordPieceTokenizer) -> list[Row]:
+        """An answer for each of the rows that `examples` came from."""
+
+
+def encoder_inputs(batch: Tensors, output_positions: Tensor | None = None) -> Tensors:
+    inputs = {name: batch[name] for name in ("input_ids", "input_mask", "segment_ids")}
+    if "slots" in batch:  # examples that share a row do not see each other
+        inputs["attention_mask"] = ops.equal(ops.expand_dims(batch["slots"], 1), ops.expand_dims(batch["slots"], 2))
+        inputs["position_ids"] = batch["position_ids"]
+    if output_positions is not None:
+        inputs["output_positions"] = output_positions
+    return inputs
+
+
+def is_example(batch: Tensors) -> Tensor:
+    """[R, S]: 1.0 for an example, 0.0 for filler."""
+    return ops.cast(batch["example_ids"] > 0, "float32")
+
+
+def cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
+    return ops.sparse_categorical_crossentropy(labels, logits, from_logits=True)
+
+
+def text_field(row: Row, name: str, number: int) -> str:
+    if not isinstance(row.get(name), str):
+        found = f"it is {row[name]!r}" if name in row else f"it has {', '.join(map(repr, row)) or 'no fields'}"
+        raise InputError(f"Row {number} needs the text field {name!r}, but {found}.")
+    return row[name]

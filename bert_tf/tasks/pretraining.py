@@ -1,0 +1,130 @@
+"""BERT's two pretraining objectives: guess the masked tokens, and tell whether the second text follows the first.
+
+Besides the usual fields, a batch has, for up to P masked tokens in each example:
+
+    masked_lm_positions                 [R, S, P]   counted from the example's [CLS]
+    masked_lm_ids, masked_lm_weights    [R, S, P]   the hidden tokens; weight 0 marks an unused place
+    next_sentence_labels                [R, S]      1 means that the second text is a random one
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from bert_tf.errors import InputError
+from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.heads import LinearHead, MaskedLMHead, Network
+from bert_tf.modeling.layers import Part, Seed
+from bert_tf.tasks.base import Arrays, Task, Tensors, cross_entropy, encoder_inputs, is_example, text_field
+from bert_tf.tasks.examples import Examples, Row
+from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.text.vocabulary import MASK
+
+GUESSES_PER_MASK = 5
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pretraining(Task):
+    name = "pretraining"
+    next_sentence: bool = True
+
+    @property
+    def uses_pooler(self) -> bool:
+        return self.next_sentence
+
+    def heads(self, config: BertConfig, dtype: str | None) -> dict[str, Part]:
+        heads: dict[str, Part] = {"masked_lm": MaskedLMHead(config, dtype)}
+        if self.next_sentence:
+            heads["next_sentence"] = LinearHead(config, 2)
+        return heads
+
+    def transformers_config(self) -> dict[str, Any]:
+        return {"architectures": ["BertForPreTraining" if self.next_sentence else "BertForMaskedLM"]}
+
+    def forward(self, network: Network, batch: Tensors, seed: Seed = None) -> Tensors:
+        starts = ops.expand_dims(batch["starts"], 2)
+        positions = ops.concatenate([starts, starts + batch["masked_lm_positions"]], axis=2)  # [R, S, 1 + P]
+        inputs = encoder_inputs(batch, ops.reshape(positions, (ops.shape(positions)[0], -1)))
+        states = network.encoder(inputs, seed=seed)["sequence_output"]
+        states = ops.reshape(states, (*ops.shape(positions), states.shape[-1]))  # [R, S, 1 + P, H]
+
+        outputs = {"masked_lm": network.masked_lm(states[:, :, 1:], network.encoder.embeddings.words)}
+        if self.next_sentence:
+            outputs["next_sentence"] = network.next_sentence(network.encoder.pooler(states[:, :, 0]))
+        return outputs
+
+    @property
+    def loss_names(self) -> tuple[str, ...]:
+        return ("masked_lm", "next_sentence") if self.next_sentence else ("masked_lm",)
+
+    def _targets(self, batch: Tensors) -> Tensors:
+        return {"masked_lm": batch["masked_lm_ids"], "next_sentence": batch["next_sentence_labels"]}
+
+    def loss_weights(self, batch: Tensors) -> Tensors:
+        if "masked_lm_ids" not in batch:
+            return {}
+        weights = {"masked_lm": batch["masked_lm_weights"], "next_sentence": is_example(batch)}
+        return {name: weights[name] for name in self.loss_names}
+
+    def loss_terms(self, batch: Tensors, outputs: Tensors) -> Tensors:
+        return {name: cross_entropy(self._targets(batch)[name], logits) for name, logits in outputs.items()}
+
+    def readout(self, batch: Tensors, outputs: Tensors) -> Tensors:
+        if "masked_lm_ids" not in batch:
+            scores, ids = ops.top_k(ops.softmax(outputs["masked_lm"][:, :, 0]), GUESSES_PER_MASK)
+            return {"scores": scores, "ids": ids}
+        readout: Tensors = {}
+        for name, weights in self.loss_weights(batch).items():
+            right = ops.equal(ops.argmax(outputs[name], axis=-1), self._targets(batch)[name])
+            readout |= {f"{name}_right": ops.cast(right, "float32") * weights, f"{name}_weights": weights}
+        return readout
+
+    def metrics(self, losses: dict[str, float], readout: Arrays) -> dict[str, float]:
+        """Under the original's names."""
+        metrics = {"loss": sum(losses.values())}
+        for name, loss in losses.items():
+            accuracy = readout[f"{name}_right"].sum(dtype=float) / readout[f"{name}_weights"].sum(dtype=float)
+            metrics |= {f"{name}_loss": loss, f"{name}_accuracy": float(accuracy)}
+        return metrics
+
+    def serve(self, network: Network, inputs: Tensors) -> Tensors:
+        outputs = network.encoder(inputs)
+        outputs["logits"] = network.masked_lm(outputs["sequence_output"], network.encoder.embeddings.words)
+        if self.next_sentence:
+            outputs["next_sentence_logits"] = network.next_sentence(outputs["pooled_output"])
+        return outputs
+
+    def featurize(self, rows: Sequence[Row], tokenizer: WordPieceTokenizer) -> Examples:
+        """An example for each [MASK], so that in a long text every mask has the tokens around it."""
+        room = self.max_seq_length - 2
+        texts, positions, notes = [], [], []
+        for number, row in enumerate(rows, 1):
+            text = text_field(row, "text", number)
+            ids, *rest = tokenizer.batch_ids(text.split(MASK))
+            if not rest:
+                raise InputError(f"This model fills masks, but there is no {MASK} in {text[:60]!r}. Put one in.")
+            masks = []
+            for part in rest:
+                masks.append(len(ids))
+                ids += [tokenizer.mask_id, *part]
+            for mask in masks:
+                first = max(0, min(mask - room // 2, len(ids) - room))
+                texts.append([ids[first : first + room]])
+                positions.append([1 + mask - first])
+                notes.append((number, len(ids) > room))
+        return Examples.from_ids(tokenizer, texts, {"masked_lm_positions": np.array(positions, np.int32)}, notes)
+
+    def decode(self, examples: Examples, readout: Arrays, tokenizer: WordPieceTokenizer) -> list[Row]:
+        vocabulary = dict(enumerate(tokenizer.vocabulary))  # the word table may have spare rows
+        guesses = (
+            [{"token": vocabulary.get(i, f"[{i}]"), "score": score} for i, score in zip(ids, scores, strict=True)]
+            for ids, scores in zip(readout["ids"].tolist(), readout["scores"].tolist(), strict=True)
+        )
+        return [
+            {"masks": [next(guesses) for _ in masks], **({"truncated": True} if truncated else {})}
+            for (_, truncated), masks in itertools.groupby(examples.notes)
+        ]

@@ -1,0 +1,104 @@
+"""Adam with decoupled weight decay, in three variants, and the learning-rate schedule.
+
+Keras's optimizers clip each replica's gradient before the sum, and cannot leave out the bias correction.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import tensorflow as tf
+
+BETA_1, BETA_2, EPSILON, MAX_NORM = 0.9, 0.999, 1e-6, 1.0
+_FIRST_LOSS_SCALE, _LOSS_SCALE_GROWTH_STEPS = 2.0**15, 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """Up in a line from 0 during warm-up, then down in a line to 0."""
+
+    peak: float
+    warmup_steps: int
+    total_steps: int
+    original: bool  # its descent starts at step 0, so the rate drops when warm-up ends
+
+    def __call__(self, step: tf.Tensor | int) -> tf.Tensor:
+        t = tf.cast(step, tf.float32)
+        descent = self.total_steps if self.original else max(1, self.total_steps - self.warmup_steps)
+        rising, falling = t / max(1, self.warmup_steps), (self.total_steps - t) / descent
+        return self.peak * tf.where(t < self.warmup_steps, rising, falling)
+
+
+class Optimizer:
+    """Create it in the strategy's scope. The step number is the caller's, so its only state is in `state`."""
+
+    def __init__(
+        self,
+        variables: Mapping[str, tf.Variable],
+        name: str,
+        schedule: Schedule,
+        weight_decay: float = 0.01,
+        scale_loss: bool = False,
+        fuse: bool = False,
+    ) -> None:
+        self.variables, self.schedule = dict(variables), schedule
+        self._name, self._weight_decay, self._scale_loss = name, weight_decay, scale_loss
+        # float16 cannot hold small gradients, so its backward pass runs on a multiple of the loss.
+        self.loss_scale = tf.Variable(_FIRST_LOSS_SCALE if scale_loss else 1.0, trainable=False)
+        self.moments = {
+            f"{name}.{moment}": tf.Variable(tf.zeros(variable.shape), trainable=False)
+            for name, variable in variables.items()
+            for moment in "mv"
+        }
+        # Fused, an update is one pass over memory instead of a dozen. It compiles once for each shape.
+        self._update_one = tf.function(self._update, jit_compile=True, autograph=False) if fuse else self._update
+
+    @property
+    def state(self) -> dict[str, tf.Variable]:
+        return self.moments | ({"loss_scale": self.loss_scale} if self._scale_loss else {})
+
+    def apply(self, gradients: Sequence[tf.Tensor], step: tf.Tensor) -> tf.Tensor:
+        """On a replica: sums the gradients of all replicas, clips once and updates. Returns False on divergence."""
+        context = tf.distribute.get_replica_context()
+        gradients = context.all_reduce(tf.distribute.ReduceOp.SUM, list(gradients))
+        loss_scale = self.loss_scale.read_value()
+        norm = tf.linalg.global_norm(gradients) / loss_scale
+        finite = tf.math.is_finite(norm)
+        t = tf.cast(step + 1, tf.float32)
+        numbers = {
+            "finite": finite,
+            "gradient_factor": MAX_NORM / tf.maximum(norm, MAX_NORM) / loss_scale,
+            "rate": self.schedule(step),
+            # The moments start at 0, so early on they are too small by these factors. The original ignores that.
+            "m_bias": tf.constant(1.0) if self._name == "bert_adam" else 1 - BETA_1**t,
+            "v_bias": tf.constant(1.0) if self._name == "bert_adam" else 1 - BETA_2**t,
+        }
+        grown = tf.where((step + 1) % _LOSS_SCALE_GROWTH_STEPS == 0, 2 * loss_scale, loss_scale)
+        context.merge_call(self._update_all, (gradients, numbers, tf.where(finite, grown, loss_scale / 2)))
+        # An overflow in float16 only skips the update and halves the scale, while there is a scale to halve.
+        return finite | (loss_scale > 1)
+
+    def _update_all(
+        self, strategy: tf.distribute.Strategy, gradients: list[tf.Tensor], numbers: dict, loss_scale: tf.Tensor
+    ) -> None:
+        updates: list[tuple] = [
+            (variable, self._update_one, (self.moments[f"{name}.m"], self.moments[f"{name}.v"], gradient, numbers))
+            for (name, variable), gradient in zip(self.variables.items(), gradients, strict=True)
+        ]
+        if self._scale_loss:
+            updates.append((self.loss_scale, lambda variable, value: variable.assign(value), (loss_scale,)))
+        for variable, update, arguments in updates:
+            # Each replica already holds the same values, and updates its own copy with its own.
+            strategy.extended.update(variable, update, arguments, group=False)
+
+    def _update(self, weight: tf.Variable, m: tf.Variable, v: tf.Variable, gradient: tf.Tensor, numbers: dict) -> None:
+        gradient = gradient * numbers["gradient_factor"]
+        new_m = BETA_1 * m + (1 - BETA_1) * gradient
+        new_v = BETA_2 * v + (1 - BETA_2) * tf.square(gradient)
+        change = (new_m / numbers["m_bias"]) / (tf.sqrt(new_v / numbers["v_bias"]) + EPSILON)
+        if len(weight.shape) > 1:  # every vector is a bias or a norm's, and those do not decay
+            change += self._weight_decay * weight
+            if self._name == "lamb":  # You et al. 2020: a layer moves in proportion to its own size
+                weight_norm, change_norm = tf.norm(weight), tf.norm(change)
+                change *= tf.where((weight_norm > 0) & (change_norm > 0), weight_norm / change_norm, 1.0)
+        for variable, value in ((m, new_m), (v, new_v), (weight, weight - numbers["rate"] * change)):
+            variable.assign(tf.where(numbers["finite"], value, variable) if self._scale_loss else value)

@@ -1,0 +1,155 @@
+"""The run folder: what was trained, how far it came, and the checkpoints to go on from."""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from bert_tf import __version__, files
+from bert_tf.checkpoints import google, model_folder
+from bert_tf.checkpoints.finding import RUN_CHECKPOINTS, RUN_FILE, RUN_MODEL, saved_steps
+from bert_tf.errors import InputError
+from bert_tf.model import Model
+from bert_tf.progress import log
+from bert_tf.training.optimizer import Optimizer
+
+FORMAT_VERSION = 1
+METRICS, _OPTIMIZER = "metrics.jsonl", "optimizer.safetensors"
+_KEPT_CHECKPOINTS = 2  # so that a damaged newest one is not the end of the run
+
+
+class RunFolder:
+    def __init__(self, path: files.PathLike) -> None:
+        self.path = str(path)
+        if files.exists(path) and not files.is_folder(path):
+            raise InputError(f"--output_dir={path} is a file. Name a folder.")
+        self.model_path = self.file(RUN_MODEL)
+        self.record: dict[str, Any] = {}  # the content of run.json
+        self.history: list[dict[str, Any]] = []  # and of metrics.jsonl
+        if files.exists(self.file(RUN_FILE)):
+            self.record = files.read_json(self.file(RUN_FILE))
+            files.check_version(self.record, FORMAT_VERSION, self.file(RUN_FILE))
+        if self.record and files.exists(self.file(METRICS)):
+            for line in files.read_lines(self.file(METRICS)):
+                with contextlib.suppress(json.JSONDecodeError):  # a killed run may leave half a line
+                    self.history.append(json.loads(line))
+        self._events: Any = None
+
+    def file(self, *names: str) -> str:
+        return files.join(self.path, *names)
+
+    @property
+    def has_model(self) -> bool:
+        return bool(self.record) and (model_folder.is_model_folder(self.model_path) or bool(saved_steps(self.path)))
+
+    def is_complete(self, total_steps: int) -> bool:
+        finished = self.record.get("complete") and self.record["total_steps"] == total_steps
+        return bool(finished) and model_folder.is_model_folder(self.model_path)
+
+    def claim(self, settings: dict[str, Any], data: dict[str, str], overwrite: bool) -> None:
+        """Makes sure that the folder is new, or holds this same run: the same settings and data fingerprints."""
+        settings = json.loads(json.dumps(settings))  # as they will be read back
+        if not self.record:
+            taken = [name for name in (RUN_MODEL, RUN_CHECKPOINTS, METRICS) if files.exists(self.file(name))]
+            if taken or google.find_prefix(self.path):  # even with --overwrite: what is not ours, we never delete
+                raise InputError(
+                    f"{self.path} already holds {taken[0] if taken else 'a checkpoint'}, which no bert-tf run wrote. "
+                    "Choose another --output_dir; to go on from a model there, give it as --init_checkpoint."
+                )
+        elif overwrite or not self.has_model:
+            self._clear()
+        else:
+            old_settings, old_data = self.record["settings"], self.record["data"]
+            differences = [
+                f"{name} was {old_settings[name]!r} and is now {value!r}"
+                for name, value in settings.items()
+                if old_settings.get(name, value) != value
+            ]
+            differences += [
+                f"{name} differs" for name in sorted(data | old_data) if data.get(name) != old_data.get(name)
+            ]
+            if differences:
+                raise InputError(
+                    f"{self.path} holds another run: {'; '.join(differences)}.\nChoose a new --output_dir (with "
+                    f"--init_checkpoint={self.path} to start from this run's weights), or add --overwrite."
+                )
+        self.record = {"format_version": FORMAT_VERSION} | self.record | {"settings": settings, "data": data}
+
+    def _clear(self) -> None:
+        events = [name for name in files.list_folder(self.path) if name.startswith("events.out.tfevents")]
+        for name in (RUN_MODEL, RUN_CHECKPOINTS, METRICS, *events, *self.record.get("results", [])):
+            if files.is_within(self.file(name), self.path) and name.strip("./"):
+                files.remove(self.file(name))
+        self.record, self.history = {}, []
+
+    def begin(self, step: int, total_steps: int) -> None:
+        """Marks the run as under way, and forgets metrics from after `step`: those steps will run again."""
+        versions = {"bert_tf": __version__, "tensorflow": tf.__version__, "keras": keras.__version__}
+        self._update(total_steps=total_steps, complete=False, versions=versions)
+        self.history = [row for row in self.history if row["step"] <= step] if step else []
+        files.write_text(self.file(METRICS), "".join(json.dumps(row) + "\n" for row in self.history))
+        self._events = tf.summary.create_file_writer(self.path)
+
+    def finish(self, model: Model) -> None:
+        model.save(self.model_path)
+        self._update(complete=True)
+        self._events.close()
+
+    def _update(self, **changes: Any) -> None:
+        self.record |= changes
+        files.write_json(self.file(RUN_FILE), self.record)
+
+    def add_metrics(self, step: int, split: str, metrics: Mapping[str, float]) -> None:
+        self.history.append({"step": step, "split": split, **metrics})
+        files.append_text(self.file(METRICS), json.dumps(self.history[-1]) + "\n")
+        with self._events.as_default(step=step):
+            for name, value in metrics.items():
+                tf.summary.scalar(f"{split}/{name}", value)
+
+    def result_file(self, *names: str) -> str:
+        """A path for a result. The run lists it, so that `--overwrite` leaves nothing stale behind."""
+        if self.record and names[0] not in self.record.get("results", []):
+            self._update(results=[*self.record.get("results", []), names[0]])
+        return self.file(*names)
+
+    def write_eval_results(self, metrics: Mapping[str, float]) -> None:
+        lines = [f"{name} = {round(value, 7)}" for name, value in sorted(metrics.items())]
+        files.write_text(self.result_file("eval_results.txt"), "\n".join(lines) + "\n")
+        log.info("\n  ".join([f"Wrote {self.file('eval_results.txt')}:", *lines]))
+
+    def save_checkpoint(self, model: Model, optimizer: Optimizer, also_keep: int | None) -> None:
+        folder = self.file(RUN_CHECKPOINTS, f"step-{model.step}")
+        files.remove(folder)
+        state = {name: variable.numpy() for name, variable in optimizer.state.items()}
+        model_folder.write_tensors(files.join(folder, _OPTIMIZER), state)
+        model.save(folder)  # last, since its config.json marks the checkpoint as whole
+        for step, old in list(saved_steps(self.path).items())[:-_KEPT_CHECKPOINTS]:
+            if step != also_keep:
+                files.remove(files.join(old, model_folder.CONFIG))
+                files.remove(old)
+
+    def resume(self, model: Model, optimizer: Optimizer) -> bool:
+        """Loads the newest checkpoint that can be read. False if the run has none yet."""
+        for step, folder in reversed(saved_steps(self.path).items()):
+            try:
+                state = model_folder.read_tensors(files.join(folder, _OPTIMIZER))
+                self.restore_step(model, step)
+            except (InputError, FileNotFoundError) as error:
+                log.warning(f"The checkpoint of step {step} cannot be read, so an earlier one is tried. {error}")
+                continue
+            for name in optimizer.state.keys() & state.keys():  # the loss scale comes and goes with --dtype
+                optimizer.state[name].assign(state[name].reshape(optimizer.state[name].shape))
+            return True
+        if self.has_model:
+            raise InputError(
+                f"{self.path} has no checkpoint left to go on from. Start a new run from its weights, with "
+                f"--init_checkpoint={self.path} and another --output_dir, or add --overwrite."
+            )
+        return False
+
+    def restore_step(self, model: Model, step: int) -> None:
+        folder = self.file(RUN_CHECKPOINTS, f"step-{step}")
+        model.restore(model_folder.read(folder, model_folder.in_folder(folder)))

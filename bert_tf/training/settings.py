@@ -1,0 +1,63 @@
+"""How to train. Each field has a flag of the same name."""
+
+import dataclasses
+from typing import Any
+
+from bert_tf.errors import InputError
+
+OPTIMIZERS = ("adamw", "bert_adam", "lamb")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    # The length, in steps or else in epochs; the warm-up, in steps or else as a share of the length.
+    num_train_steps: int | None = None
+    num_train_epochs: float = 3.0
+    num_warmup_steps: int | None = None
+    warmup_proportion: float = 0.1
+
+    train_batch_size: int = 32
+    learning_rate: float = 5e-5
+    optimizer: str = "adamw"
+    weight_decay: float = 0.01
+    dropout: float | None = None  # by default, the config's
+    seed: int = 12345
+
+    # These change time and memory, but not what is learned, so a resumed run may have others.
+    gradient_accumulation_steps: int = 1
+    recompute: bool = False
+    save_checkpoints_steps: int = 1000
+    iterations_per_loop: int = 1000
+    eval_steps: int | None = None
+
+    # With a `best_metric`, the result is the model that scored best on it, not the last one.
+    best_metric: str | None = None
+    early_stopping_patience: int | None = None
+
+    def __post_init__(self) -> None:
+        may_be_zero = ("num_warmup_steps", "warmup_proportion", "weight_decay", "dropout", "seed", "recompute")
+        limits = {"warmup_proportion": 1.000001, "dropout": 1, "seed": 2**31}
+        for name, value in dataclasses.asdict(self).items():
+            limit = limits.get(name, float("inf"))
+            if isinstance(value, int | float) and not (0 < value < limit or (value == 0 and name in may_be_zero)):
+                lowest = "at least 0" if name in may_be_zero else "above 0"
+                highest = f" and below {int(limit)}" if name in limits else ""
+                raise InputError(f"--{name} is {value}. It must be {lowest}{highest}.")
+        if self.optimizer not in OPTIMIZERS:
+            raise InputError(f"--optimizer is {self.optimizer!r}. It must be one of {', '.join(OPTIMIZERS)}.")
+        if self.gradient_accumulation_steps > self.train_batch_size:
+            raise InputError(
+                f"--gradient_accumulation_steps={self.gradient_accumulation_steps} splits a batch of only "
+                f"{self.train_batch_size} examples. --train_batch_size counts the whole update: raise it."
+            )
+
+    def steps(self, num_examples: int | None) -> tuple[int, int]:
+        """The total and the warm-up, rounded down as in the original."""
+        total = self.num_train_steps or max(1, int((num_examples or 0) / self.train_batch_size * self.num_train_epochs))
+        return total, int(total * self.warmup_proportion) if self.num_warmup_steps is None else self.num_warmup_steps
+
+    def lasting(self) -> dict[str, Any]:
+        """Those that must stay the same for the whole of a run."""
+        warmup = "warmup_proportion" if self.num_warmup_steps is None else "num_warmup_steps"
+        names = (warmup, "train_batch_size", "learning_rate", "optimizer", "weight_decay", "seed", "best_metric")
+        return {name: getattr(self, name) for name in names}

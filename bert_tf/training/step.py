@@ -1,0 +1,81 @@
+"""The compiled part of training: one update, and a short run of them.
+
+Each loss is divided by its count over the whole update, and gradients are summed before they are clipped. So the
+update is the same however its examples were split among replicas, micro-batches and rows.
+"""
+
+import tensorflow as tf
+
+from bert_tf.batching.dealing import count_micro_batches
+from bert_tf.model import Model
+from bert_tf.tasks.base import Tensors
+from bert_tf.training.optimizer import Optimizer
+
+
+class Step:
+    def __init__(self, model: Model, optimizer: Optimizer, seed: int) -> None:
+        self._model, self._optimizer, self._seed = model, optimizer, seed
+        self._variables = list(optimizer.variables.values())
+        compiled = tf.function(self._backward, jit_compile=True, autograph=False)
+        self._gradients = compiled if model.devices.xla else self._backward
+        self.run = tf.function(self._run, autograph=False)
+
+    def _run(self, iterator: tf.data.Iterator, step: tf.Tensor, stop: tf.Tensor) -> tuple:
+        """Updates until step `stop`, or until one diverges. Returns the next step and the totals of the reports."""
+        strategy = self._model.devices.strategy
+
+        def body(step: tf.Tensor, totals: Tensors) -> tuple[tf.Tensor, Tensors]:
+            report = strategy.run(self.on_replica, (next(iterator), step))
+            return step + 1, {
+                name: total + strategy.reduce("SUM", report[name], None) for name, total in totals.items()
+            }
+
+        zeros = {name: tf.constant(0.0) for name in (*self._model.task.loss_names, "tokens", "diverged")}
+        return tf.while_loop(
+            lambda step, totals: (step < stop) & (totals["diverged"] == 0), body, (step, zeros), parallel_iterations=1
+        )
+
+    def on_replica(self, share: Tensors, step: tf.Tensor) -> Tensors:
+        """One update, from this replica's share [micro-batch, row, ...]. Reports its part of each loss."""
+        context = tf.distribute.get_replica_context()
+        counts = context.all_reduce(tf.distribute.ReduceOp.SUM, self._model.task.loss_counts(share))
+        loss_scale = self._optimizer.loss_scale.read_value()
+
+        def micro_batch(index: tf.Tensor | int) -> tuple[list[tf.Tensor], Tensors]:
+            batch = {name: values[index] for name, values in share.items()}
+            seed = dropout_seed(self._seed, step, context.replica_id_in_sync_group, index)
+            return self._gradients(batch, counts, loss_scale, seed)
+
+        if share["input_ids"].shape[0] == 1:
+            gradients, losses = micro_batch(0)
+        else:
+            zeros = [tf.zeros(variable.shape) for variable in self._variables], dict.fromkeys(counts, 0.0)
+            count = count_micro_batches(share)
+            _, (gradients, losses) = tf.while_loop(
+                lambda index, _: index < count,
+                lambda index, sums: (index + 1, tf.nest.map_structure(tf.add, sums, micro_batch(index))),
+                (0, zeros),
+                parallel_iterations=1,  # or several micro-batches would be in memory at once
+            )
+
+        healthy = self._optimizer.apply(gradients, step) & tf.math.is_finite(sum(losses.values()))
+        tokens = tf.reduce_sum(share["input_mask"])
+        return losses | {"tokens": tf.cast(tokens, tf.float32), "diverged": tf.cast(~healthy, tf.float32)}
+
+    def _backward(
+        self, batch: Tensors, counts: Tensors, loss_scale: tf.Tensor, seed: tf.Tensor
+    ) -> tuple[list[tf.Tensor], Tensors]:
+        task = self._model.task
+        with tf.GradientTape() as tape:
+            sums = task.loss_sums(batch, task.forward(self._model.network, batch, seed))
+            losses = {name: tf.math.divide_no_nan(sums[name], counts[name]) for name in sums}
+            objective = sum(losses.values()) * loss_scale
+        gradients = tape.gradient(objective, self._variables, unconnected_gradients="zero")
+        return [tf.convert_to_tensor(gradient) for gradient in gradients], losses  # a lookup's gradient is sparse
+
+
+def dropout_seed(seed: int, step: tf.Tensor, replica: tf.Tensor, micro_batch: tf.Tensor | int) -> tf.Tensor:
+    folded = tf.stack([seed, step])
+    for number in (replica, micro_batch):
+        folded = tf.random.fold_in(folded, tf.cast(number, tf.int32))
+    return folded

@@ -1,0 +1,37 @@
+"""The `bert-tf` command, which hands over to the script that its first word names."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from bert_tf import __version__
+from data_prep import command
+
+COMMANDS = {
+    "vocab": ("data_prep.create_vocab", "learn a WordPiece vocabulary"),
+    "prepare": ("data_prep.create_pretraining_data", "turn text into pretraining records"),
+    "pretrain": ("run_scripts.run_pretraining", "train on masked words and next sentences"),
+    "predict": ("run_scripts.predict", "run a trained model on text"),
+    "export": ("run_scripts.export", "write a model for serving"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name in COMMANDS:
+        script = importlib.import_module(COMMANDS[name][0])
+        return command.run(script.__doc__, script.define_flags, script.main, arguments)
+    if name == "--version":
+        print(f"bert-tf {__version__}")
+        return 0
+    usage = "usage: bert-tf COMMAND [--help | FLAGS]\n\n"
+    usage += "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in COMMANDS.items())
+    if name in ("-h", "--help", "help"):
+        print(usage)
+        return 0
+    print(f"error: there is no command {name!r}.\n{usage}", file=sys.stderr)
+    return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,142 @@
+"""The flags that several commands share, and what they select. Importing this loads no TensorFlow."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+from absl import flags
+
+from bert_tf import files
+from bert_tf.checkpoints import finding, google
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.errors import InputError
+from bert_tf.modeling.config import SIZES, BertConfig
+from bert_tf.progress import log
+from bert_tf.text.vocabulary import read_vocabulary
+from bert_tf.training.settings import OPTIMIZERS, Settings
+from data_prep.command import given
+
+if TYPE_CHECKING:
+    from bert_tf.devices import Devices
+    from bert_tf.training.run_folder import RunFolder
+
+MODEL_HELP = "A hub name, a model folder, a run folder or a Google checkpoint."
+
+
+def define_model_parts(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("bert_config_file", None, "The model's config, if it does not come with the model.", values)
+    flags.DEFINE_string("vocab_file", None, "The model's vocabulary, if it does not come with the model.", values)
+    flags.DEFINE_bool("do_lower_case", None, "By default, as the model records or its vocabulary suggests.", values)
+
+
+def define_devices(values: flags.FlagValues) -> None:
+    strategies = ["auto", "off", "mirrored", "tpu"]
+    flags.DEFINE_enum("distribution_strategy", "auto", strategies, "auto mirrors over several GPUs.", values)
+    flags.DEFINE_string("tpu", None, "`local` on a TPU VM, or a TPU's name or grpc:// address.", values)
+    flags.DEFINE_integer("num_cpu_replicas", 1, "Mirror over logical CPUs, to try distribution.", 1, None, values)
+    dtypes = ["auto", "float32", "bfloat16", "float16"]
+    flags.DEFINE_enum("dtype", "auto", dtypes, "Of activations. auto is the fastest that the device has.", values)
+    flags.DEFINE_bool("xla", None, "Compile the model. By default, on GPU and TPU.", values)
+
+    flags.DEFINE_bool("use_tpu", False, "The original's way to ask for the TPU in --tpu_name or --master.", values)
+    flags.DEFINE_string("tpu_name", None, "With --use_tpu, the same as --tpu.", values)
+    flags.DEFINE_string("master", None, "With --use_tpu, the same as --tpu.", values)
+    flags.DEFINE_string("tpu_zone", None, "The zone of a named TPU.", values)
+    flags.DEFINE_string("gcp_project", None, "The project of a named TPU.", values)
+    flags.DEFINE_integer("num_tpu_cores", 8, "Accepted for the original's sake; every core is used.", 1, None, values)
+
+
+def define_training(values: flags.FlagValues) -> None:
+    def integer(name: str, text: str) -> None:
+        flags.DEFINE_integer(name, getattr(Settings, name), text, flag_values=values)
+
+    flags.DEFINE_string("output_dir", None, "The run folder, for the model, checkpoints and results.", values)
+    flags.DEFINE_bool("overwrite", False, "Delete the run in --output_dir and start again.", values)
+    flags.DEFINE_string("init_checkpoint", None, f"The weights to start from. {MODEL_HELP}", values)
+    flags.DEFINE_enum("model_size", None, list(SIZES), "A published shape, in place of --bert_config_file.", values)
+    define_model_parts(values)
+    flags.DEFINE_bool("do_train", False, "Train. With no --do_* flag, the command does what its files allow.", values)
+    integer("train_batch_size", "Examples in an update, over all replicas and accumulation steps.")
+    flags.DEFINE_float("learning_rate", Settings.learning_rate, "The rate at the end of warm-up.", flag_values=values)
+    flags.DEFINE_enum("optimizer", Settings.optimizer, OPTIMIZERS, "bert_adam is the original's exactly.", values)
+    flags.DEFINE_float("weight_decay", Settings.weight_decay, "On all but norms and biases.", flag_values=values)
+    flags.DEFINE_float("dropout", None, "Replaces both of the config's rates.", flag_values=values)
+    integer("seed", "For new weights, the order of the data and dropout.")
+    integer("gradient_accumulation_steps", "Split each update into this many parts, to save memory.")
+    flags.DEFINE_bool("recompute", False, "Run each block again in the backward pass, to save memory.", values)
+    integer("save_checkpoints_steps", "Steps between checkpoints.")
+    integer("iterations_per_loop", "The most steps in one call of the compiled loop.")
+    integer("eval_steps", "Steps between evaluations. By default, each checkpoint or, in fine-tuning, each epoch.")
+    flags.DEFINE_string("best_metric", None, "Keep the model that evaluates best on this, not the last one.", values)
+    integer("early_stopping_patience", "Stop after this many evaluations that do not beat the best.")
+    define_devices(values)
+
+
+def actions(values: flags.FlagValues, **possible: Any) -> list[bool]:
+    """The values of --do_train and the like. If none is true, those that are possible and not turned off."""
+    chosen = [bool(values[name].value) for name in possible]
+    if not any(chosen):
+        chosen = [bool(can) and not given(values, name) for name, can in possible.items()]
+    if not any(chosen):
+        raise InputError(f"There is nothing to do. Give data, or one of --{', --'.join(possible)}.")
+    return chosen
+
+
+def settings(values: flags.FlagValues) -> Settings:
+    return Settings(**{f.name: getattr(values, f.name) for f in dataclasses.fields(Settings) if f.name in values})
+
+
+def devices(values: flags.FlagValues) -> "Devices":
+    from bert_tf.devices import choose
+
+    tpu = values.tpu
+    if values.use_tpu:
+        tpu = tpu or values.tpu_name or values.master or ""
+    elif (values.tpu_name or values.master) and tpu is None:
+        log.warning("--tpu_name and --master do nothing without --use_tpu, as in the original.")
+    return choose(
+        values.distribution_strategy,
+        tpu=tpu,
+        tpu_zone=values.tpu_zone,
+        gcp_project=values.gcp_project,
+        num_cpu_replicas=values.num_cpu_replicas,
+        dtype=values.dtype,
+        xla=values.xla,
+    )
+
+
+def checkpoint(
+    values: flags.FlagValues, name: str | None, vocabulary: list[str] | None = None, do_lower_case: bool | None = None
+) -> Checkpoint:
+    """The named model, or else a new one, completed from the flags. The other arguments stand in for absent flags."""
+    if values.vocab_file:
+        vocabulary = read_vocabulary(values.vocab_file)
+    if values.do_lower_case is not None:
+        do_lower_case = values.do_lower_case
+    found = finding.find(name) if name else Checkpoint("The new model")
+
+    config, size = None, "model_size" in values and values.model_size
+    if values.bert_config_file and size:
+        raise InputError("--bert_config_file and --model_size both give the model's shape. Drop one.")
+    if values.bert_config_file:
+        config = finding.read_config_file(values.bert_config_file)
+    elif size and found.config:
+        raise InputError(f"{found.name} has a shape of its own. Drop --model_size.")
+    elif size and not vocabulary:
+        raise InputError("--model_size needs to know the vocabulary. Give --vocab_file.")
+    elif size and vocabulary:
+        config = BertConfig.named(size, vocab_size=len(vocabulary))
+    elif not name:
+        raise InputError("Name a model to start from with --init_checkpoint, or a new one's shape with --model_size.")
+    return finding.complete(found, config, vocabulary, do_lower_case)
+
+
+def trained_model_name(values: flags.FlagValues, run: "RunFolder") -> str:
+    """What a command that does not train should use. The original's recipes expect the folder's own model."""
+    if run.has_model or (files.is_folder(run.path) and google.find_prefix(run.path)):
+        overruled = values.init_checkpoint and not files.is_within(values.init_checkpoint, run.path)
+        if overruled or not values.init_checkpoint:
+            log.info(f"Using the model trained in {run.path}{', not --init_checkpoint' if overruled else ''}.")
+            return run.path
+    if not values.init_checkpoint:
+        raise InputError(f"{run.path} holds no model. Add --do_train, or name a trained one with --init_checkpoint.")
+    return str(values.init_checkpoint)
