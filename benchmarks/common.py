@@ -1,0 +1,22 @@
+"""What the benchmarks share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+DATA = Path(os.environ.get("BERT_TF_SHARED", ROOT.parent / "shared")) / "data"
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+
+
+def bert_tf(command: str, **flags: object) -> None:
+    """Runs a command as a user would, in a process of its own."""
+    arguments = [command, *(f"--{name}={value}" for name, value in flags.items())]
+    print("bert-tf", *arguments, file=sys.stderr)
+    subprocess.run([sys.executable, "-m", "run_scripts.cli", *arguments], check=True, cwd=ROOT)
+
+
+def eval_results(run: Path) -> dict[str, float]:
+    lines = (run / "eval_results.txt").read_text().splitlines()
+    return {name: float(value) for name, value in (line.split(" = ") for line in lines)}
