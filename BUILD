@@ -1,0 +1,105 @@
+# New modules, tests, fixtures and benchmarks are picked up by the globs. A new command needs a line in SCRIPTS, and
+# a new top-level package a py_library. tests/test_project.py fails until it has one.
+
+load("@rules_python//python:defs.bzl", "py_binary", "py_library", "py_test")
+
+package(default_visibility = ["//visibility:public"])
+
+py_library(
+    name = "bert_tf",
+    srcs = glob(["bert_tf/**/*.py"]),
+)
+
+py_library(
+    name = "data_prep",
+    srcs = glob(["data_prep/**/*.py"]),
+    deps = [":bert_tf"],
+)
+
+py_library(
+    name = "run_scripts",
+    srcs = glob(["run_scripts/**/*.py"]),
+    deps = [":data_prep"],
+)
+
+py_library(
+    name = "benchmarks",
+    srcs = glob(["benchmarks/**/*.py"]),
+    deps = [":run_scripts"],
+)
+
+py_library(
+    name = "tools",
+    srcs = glob(["tools/*.py"]),
+    deps = [":run_scripts"],
+)
+
+SCRIPTS = {
+    "bert-tf": "run_scripts/cli.py",
+    "export": "run_scripts/export.py",
+    "predict": "run_scripts/predict.py",
+    "prepare": "data_prep/create_pretraining_data.py",
+    "pretrain": "run_scripts/run_pretraining.py",
+    "vocab": "data_prep/create_vocab.py",
+}
+
+[
+    py_binary(
+        name = name,
+        srcs = [script],
+        main = script,
+        deps = [":run_scripts"],
+    )
+    for name, script in SCRIPTS.items()
+]
+
+py_binary(
+    name = "demo",
+    srcs = ["tools/demo.py"],
+    main = "tools/demo.py",
+    deps = [":tools"],
+)
+
+[
+    py_binary(
+        name = "benchmark_" + script[len("benchmarks/"):-len(".py")],
+        srcs = [script],
+        main = script,
+        deps = [":benchmarks"],
+    )
+    for script in glob(
+        ["benchmarks/*.py"],
+        exclude = [
+            "benchmarks/__init__.py",
+            "benchmarks/common.py",
+        ],
+    )
+]
+
+# Test files are here too, since one may borrow another's helpers.
+py_library(
+    name = "tests",
+    testonly = True,
+    srcs = glob(["tests/**/*.py"]),
+    data = glob(["tests/fixtures/**"]) + [
+        "BUILD",
+        "pyproject.toml",
+        "requirements.txt",
+    ],
+    deps = [
+        ":benchmarks",
+        ":tools",
+    ],
+)
+
+[
+    py_test(
+        name = test[len("tests/"):-len(".py")],
+        timeout = "long",
+        srcs = ["tools/pytest_main.py"],
+        args = [test],
+        main = "tools/pytest_main.py",
+        deps = [":tests"],
+    )
+    for test in glob(["tests/**/test_*.py"])
+]

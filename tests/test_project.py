@@ -1,0 +1,275 @@
+"""The shape of the project: which way imports run, what loads TensorFlow, and files that must agree."""
+
+import ast
+import importlib.util
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from run_scripts.cli import COMMANDS
+from tests.conftest import ROOT
+
+# From low to high. A part imports from lower rows, and from its own only where that is allowed below.
+LAYERS = [
+    {"bert_tf.errors", "bert_tf.progress", "bert_tf.files"},
+    {"bert_tf.text", "bert_tf.modeling"},
+    {"bert_tf.tasks", "bert_tf.checkpoints"},
+    {"bert_tf.devices", "bert_tf.batching"},
+    {"bert_tf.model"},
+    {"bert_tf.training", "bert_tf.serving"},
+    {"bert_tf.api"},
+    {"data_prep"},
+    {"run_scripts"},
+    {"benchmarks", "tools"},
+    {"tests"},
+]
+ROWS_THAT_SHARE = ({"bert_tf.errors", "bert_tf.progress", "bert_tf.files"}, {"bert_tf.devices", "bert_tf.batching"})
+ROW = {part: row for row, parts in enumerate(LAYERS) for part in parts}
+
+
+def project_files(root):
+    """Paths from `root`, without environments, caches and what builds leave."""
+    found = set()
+    for folder, folders, names in os.walk(root):
+        here = Path(folder).relative_to(root)
+        generated = ("build", "dist", "demo_output") if not here.parts else ()
+        folders[:] = [
+            name
+            for name in folders
+            if not (name.startswith((".", "__")) or name in generated or Path(folder, name, "pyvenv.cfg").exists())
+        ]
+        found.update((here / name).as_posix() for name in names)
+    return found
+
+
+def sources(root, folder=""):
+    return sorted(path for path in project_files(root) if path.startswith(folder) and path.endswith(".py"))
+
+
+def nodes(root, path):
+    return ast.walk(ast.parse((root / path).read_bytes()))
+
+
+def imports(root, path):
+    """Full dotted names, those inside functions and relative ones included."""
+    for node in nodes(root, path):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), ".".join(path.split("/")[:-1]))
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def write_tree(root, contents):
+    for path, text in contents.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_text(text)
+
+
+# Imports
+
+
+def part_of(name):
+    words = name.split(".")
+    return ".".join(words[:2]) if words[0] == "bert_tf" else words[0]
+
+
+def import_faults(root):
+    for path in sources(root):
+        part = part_of(path.removesuffix(".py").replace("/", "."))
+        part = "bert_tf.api" if part == "bert_tf.__init__" else part
+        if part not in ROW:
+            yield f"{path} has no place in LAYERS"
+            continue
+        for name in imports(root, path):
+            other = part_of(name)
+            if other.startswith("bert_tf") and other not in ROW and other != "bert_tf.__version__":
+                other = "bert_tf.api"  # the public names
+            shared = other == part or any({part, other} <= row for row in ROWS_THAT_SHARE)
+            if ROW.get(other, -1) >= ROW[part] and not shared:
+                yield f"{path} imports {name}"
+
+
+def test_imports_run_one_way():
+    assert list(import_faults(ROOT)) == []
+
+
+@pytest.mark.parametrize(
+    ("path", "code", "fault"),
+    [
+        ("bert_tf/files.py", "import data_prep.command", "imports data_prep.command"),
+        ("data_prep/new.py", "def late():\n    from run_scripts import cli", "imports run_scripts.cli"),
+        ("bert_tf/tasks/new.py", "from ..checkpoints import hub", "imports bert_tf.checkpoints.hub"),
+        ("bert_tf/serving/new.py", "from bert_tf import training", "imports bert_tf.training"),
+        ("bert_tf/text/new.py", "from bert_tf import load", "imports bert_tf.load"),
+        ("bert_tf/utils.py", "", "has no place in LAYERS"),
+    ],
+)
+def test_an_import_the_wrong_way_is_noticed(tmp_path, path, code, fault):
+    write_tree(tmp_path, {path: code})
+    assert list(import_faults(tmp_path)) == [f"{path} {fault}"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "banned"), [("bert_tf/modeling/", "tensorflow"), ("bert_tf/", "absl.flags"), ("bert_tf/", "absl.app")]
+)
+def test_the_library_does_without(folder, banned):
+    paths = sources(ROOT, folder)
+    assert paths
+    assert [path for path in paths if any(name.startswith(banned) for name in imports(ROOT, path))] == []
+
+
+def test_the_library_does_not_print():
+    calls = [(path, node) for path in sources(ROOT, "bert_tf/") for node in nodes(ROOT, path)]
+    calls = [(path, node) for path, node in calls if isinstance(node, ast.Call)]
+    assert calls
+    assert [f"{path}:{call.lineno}" for path, call in calls if ast.unparse(call.func) == "print"] == []
+
+
+# Starting up
+
+
+def run_without_tensorflow(folder, *arguments):
+    """Runs Python in `folder` as if the project were not installed, and returns what it printed."""
+    # -S skips the .pth file of an editable install, so the packages that it also skips are named here.
+    packages = [entry for entry in sys.path if Path(entry).name in ("site-packages", "dist-packages")]
+    done = subprocess.run(
+        [sys.executable, "-S", "-X", "importtime", *arguments],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(packages)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr[-2000:]
+    loaded = set(re.findall(r"^import time:.*\| +(\w+)", done.stderr, re.MULTILINE))
+    assert "bert_tf" in loaded
+    assert not loaded & {"tensorflow", "keras"}
+    return done.stdout
+
+
+def test_the_tokenizer_loads_without_tensorflow():
+    assert run_without_tensorflow(ROOT, "-c", "import bert_tf; print(bert_tf.Tokenizer.__name__)") == "Tokenizer\n"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_command_gives_the_same_help_by_name_and_by_path_without_tensorflow(tmp_path, name):
+    by_name = run_without_tensorflow(ROOT, "-m", "run_scripts.cli", name, "--help")
+    assert f"bert-tf {name}" in by_name
+    assert run_without_tensorflow(tmp_path, ROOT / script_of(name), "--help") == by_name
+
+
+def script_of(command):
+    return COMMANDS[command][0].replace(".", "/") + ".py"
+
+
+# Requirements
+
+
+def test_the_pinned_versions_lie_in_the_ranges_of_pyproject():
+    lines = (line.partition("#")[0].strip() for line in (ROOT / "requirements.txt").read_text().splitlines())
+    pins = {canonicalize_name(name): version for name, version in (line.split("==") for line in lines if line)}
+    ranges = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    for wanted in map(Requirement, ranges):
+        assert canonicalize_name(wanted.name) in pins, f"requirements.txt lacks {wanted.name}"
+        assert pins[canonicalize_name(wanted.name)] in wanted.specifier, f"the pin is outside {wanted}"
+
+
+# BUILD
+
+
+def read_build(root):
+    """The targets by name. Starlark is a subset of Python, so stand-ins for the rules can run the file."""
+    targets, present = {}, project_files(root)
+
+    def glob(include, exclude=()):
+        def matches(path, patterns):
+            wildcards = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", ".": r"\."}
+            expressions = (re.sub(r"\*\*/|\*\*|\*|\.", lambda found: wildcards[found[0]], one) for one in patterns)
+            return any(re.fullmatch(expression, path) for expression in expressions)
+
+        return sorted(path for path in present if matches(path, include) and not matches(path, exclude))
+
+    def rule(kind):
+        defaults = {"kind": kind, "srcs": [], "data": [], "deps": [], "args": [], "main": None}
+        return lambda name, **attributes: targets.update({name: defaults | attributes})
+
+    names = {kind: rule(kind) for kind in ("py_library", "py_binary", "py_test")}
+    exec((root / "BUILD").read_text(), names | {"glob": glob, "load": lambda *_: None, "package": lambda **_: None})
+    return targets
+
+
+def build_faults(root):
+    targets, present = read_build(root), project_files(root)
+    listed = {path for target in targets.values() for path in target["srcs"] + target["data"]}
+    mains = {target["main"] for target in targets.values()}
+    tested = {argument for target in targets.values() if target["kind"] == "py_test" for argument in target["args"]}
+
+    for path in sorted(present):
+        is_python = path.endswith(".py")
+        if (is_python or path.startswith("tests/fixtures/")) and path not in listed:
+            yield f"{path} is in no target"
+        if is_python and Path(path).name.startswith("test_") and path not in tested:
+            yield f"{path} has no py_test"
+        is_script = is_python and re.search(rb'^if __name__ == "__main__"', (root / path).read_bytes(), re.MULTILINE)
+        if is_script and not path.startswith("tests/") and path not in mains:
+            yield f"{path} has no py_binary"
+
+    def reached(name):
+        target = targets.get(name, {"srcs": [], "deps": []})
+        return set(target["srcs"]).union(*(reached(label.lstrip(":")) for label in target["deps"]))
+
+    packages = {path.split("/")[0] for path in present if path.endswith("/__init__.py")}
+    for name, target in targets.items():
+        gone = [path for path in target["srcs"] + target["data"] if path not in present]
+        gone += [label for label in target["deps"] if label.lstrip(":") not in targets]
+        yield from (f":{name} names {missing}, which is gone" for missing in gone)
+        if target["kind"] == "py_library" and not target["srcs"]:
+            yield f":{name} is empty"
+        used = {module.split(".")[0] for path in present & set(target["srcs"]) for module in imports(root, path)}
+        for package in sorted(used & packages):
+            if f"{package}/__init__.py" not in reached(name):
+                yield f":{name} imports {package} without depending on it"
+
+
+def test_build_covers_the_files():
+    assert list(build_faults(ROOT)) == []
+
+
+def test_build_names_each_command_as_the_command_line_does():
+    mains = {name: target["main"] for name, target in read_build(ROOT).items() if name in COMMANDS}
+    assert mains == {name: script_of(name) for name in COMMANDS}
+
+
+@pytest.fixture
+def skeleton(tmp_path):
+    """The real BUILD, beside an empty copy of each of the project's files."""
+    write_tree(tmp_path, dict.fromkeys(project_files(ROOT), "") | {"BUILD": (ROOT / "BUILD").read_text()})
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("path", "code", "faults"),
+    [
+        ("bert_tf/new/module.py", "", []),
+        ("tests/new/test_new.py", "", []),
+        ("new/__init__.py", "", ["new/__init__.py is in no target"]),
+        ("run_scripts/new.py", 'if __name__ == "__main__":\n    pass', ["run_scripts/new.py has no py_binary"]),
+        ("data_prep/test_new.py", "", ["data_prep/test_new.py has no py_test"]),
+        ("benchmarks/common.py", "from tools import demo", [":benchmarks imports tools without depending on it"]),
+    ],
+)
+def test_a_new_file_is_covered_or_noticed(skeleton, path, code, faults):
+    write_tree(skeleton, {path: code})
+    assert list(build_faults(skeleton)) == faults
+
+
+def test_a_target_whose_file_is_gone_is_noticed(skeleton):
+    (skeleton / script_of("vocab")).unlink()
+    assert list(build_faults(skeleton)) == [f":vocab names {script_of('vocab')}, which is gone"]

@@ -1,0 +1,1 @@
+"""Support for working on the project. None of it is installed."""
