@@ -1,6 +1,7 @@
 """Where a model runs: the distribution strategy, and the precision and compiler that suit its devices."""
 
 import dataclasses
+import functools
 import json
 import os
 
@@ -52,11 +53,11 @@ def choose(
     if on_tpu:
         kind, strategy = "TPU", _tpu_strategy(tpu, tpu_zone, gcp_project)
     elif num_cpu_replicas > 1:
-        kind, strategy = "CPU", tf.distribute.MirroredStrategy(_logical_cpus(num_cpu_replicas))
+        kind, strategy = "CPU", _mirrored(*_logical_cpus(num_cpu_replicas))
     else:
         mirrored = distribution_strategy == "mirrored" or (distribution_strategy == "auto" and len(gpus) > 1)
         kind = "GPU" if gpus else "CPU"
-        strategy = tf.distribute.MirroredStrategy() if mirrored else tf.distribute.get_strategy()
+        strategy = _mirrored() if mirrored else tf.distribute.get_strategy()
 
     if dtype == "auto":
         dtype = {"CPU": "float32", "TPU": "bfloat16"}.get(kind) or _gpu_dtype(gpus)
@@ -80,6 +81,12 @@ def _gpu_dtype(gpus: list[tf.config.PhysicalDevice]) -> str:
     """Tensor cores came with compute capability 7, and bfloat16 with 8."""
     major = min(tf.config.experimental.get_device_details(gpu).get("compute_capability", (0, 0))[0] for gpu in gpus)
     return "bfloat16" if major >= 8 else "float16" if major == 7 else "float32"
+
+
+@functools.cache
+def _mirrored(*names: str) -> tf.distribute.Strategy:
+    """Once in a process: two strategies on the same devices give their collectives the same keys, and abort."""
+    return tf.distribute.MirroredStrategy(list(names) or None)
 
 
 def _logical_cpus(count: int) -> list[str]:

@@ -1,8 +1,12 @@
 """Fixtures that every test file may use."""
 
+import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -13,6 +17,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).resolve().parents[1]
+
+
+def pytest_collection_finish():
+    """Two logical CPUs for the mirrored tests, which can be had only before TensorFlow's first operation."""
+    if tf := sys.modules.get("tensorflow"):
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 
 
 def unavailable(reason):
@@ -27,3 +38,52 @@ def shared():
     if not (folder / "golden").is_dir():
         unavailable(f"no reference data in {folder}; set BERT_TF_SHARED")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """The hub name of BERT-Tiny, once it has downloaded."""
+    from bert_tf.checkpoints.finding import find
+
+    name = "google/bert_uncased_L-2_H-128_A-2"
+    try:
+        find(name).read_weights()
+    except ValueError as error:
+        unavailable(str(error))
+    return name
+
+
+@pytest.fixture(scope="session")
+def oracle(tmp_path_factory):
+    """Calls a function of oracle.py in the peers' environment. One process serves every test."""
+    python = Path(os.environ.get("BERT_TF_PEER_PYTHON", ROOT / ".venv-peers/bin/python"))
+    if not python.exists():
+        unavailable("transformers' environment is missing; run `make peers`")
+    script = Path(__file__).with_name("oracle.py")
+    with subprocess.Popen([python, "-I", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def call(function, **arguments):
+            plain = json.dumps(
+                [function, arguments], default=lambda v: v.tolist() if isinstance(v, np.ndarray) else str(v)
+            )
+            print(plain, file=process.stdin, flush=True)
+            reply = json.loads(process.stdout.readline())
+            assert "error" not in reply, reply["error"]
+            return reply["result"]
+
+        yield call
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs `bert-tf NAME --flag=value ...` in this process, checks its exit status, and returns what it printed."""
+    from run_scripts.cli import main
+
+    def run(name, *words, status=0, **flags):
+        capsys.readouterr()
+        code = main([name, *words, *(f"--{flag}={value}" for flag, value in flags.items())])
+        output = capsys.readouterr()
+        assert code == status, output.err
+        return output
+
+    return run

@@ -40,6 +40,7 @@ def distribute(strategy: tf.distribute.Strategy, dealt: Callable[[], tf.data.Dat
     Every host runs the same pipeline and keeps its own replicas' shares, so the data does not depend on topology.
     """
 
+    @tf.autograph.experimental.do_not_convert  # no pipeline has Python control flow on tensors, and converting is slow
     def shares(context: tf.distribute.InputContext) -> tf.data.Dataset:
         local = context.num_replicas_in_sync // context.num_input_pipelines
         first = context.input_pipeline_id * local

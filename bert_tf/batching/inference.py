@@ -58,7 +58,7 @@ class Inference:
         counts: dict[str, float] = collections.defaultdict(float)
         chunks, ids, done = collections.defaultdict(list), [], 0
         progress = Progress(label, source.size)
-        with explained_errors(), contextlib.suppress(tf.errors.OutOfRangeError):  # which marks the data's end
+        with explained_errors(source), contextlib.suppress(tf.errors.OutOfRangeError):  # which marks the data's end
             for readout, batch_sums, batch_counts, example_ids in itertools.chain.from_iterable(
                 self._next(iterator) for _ in itertools.count()
             ):
@@ -83,11 +83,8 @@ def _concatenate(arrays: list[np.ndarray]) -> np.ndarray:
     return np.concatenate([np.pad(a, [(0, 0), *((0, gap) for gap in shape - a.shape[1:])]) for a in arrays])
 
 
-BAD_DATA = "Bad data: "  # starts the message of a source's own checks, which TensorFlow wraps in its errors
-
-
 @contextlib.contextmanager
-def explained_errors() -> Iterator[None]:
+def explained_errors(source: Source | None = None) -> Iterator[None]:
     """Puts TensorFlow's errors into plain words, where the user can do something about them."""
     try:
         yield
@@ -96,10 +93,7 @@ def explained_errors() -> Iterator[None]:
             "The device ran out of memory. In training, raise --gradient_accumulation_steps, which keeps the result, "
             "or try --dtype=bfloat16 or --recompute. Otherwise lower --eval_batch_size or --predict_batch_size."
         ) from error
-    except tf.errors.DataLossError as error:
-        cause = error.message.partition("root error")[2] or error.message
-        raise InputError(f"A record file is damaged; copy or prepare it again. {cause.strip()[-300:]}") from error
-    except tf.errors.InvalidArgumentError as error:
-        if BAD_DATA not in error.message:
-            raise
-        raise InputError(error.message.rpartition(BAD_DATA)[2].partition("]\n")[0]) from error
+    except (tf.errors.DataLossError, tf.errors.InvalidArgumentError) as error:
+        if source and (fault := source.find_fault()):
+            raise InputError(fault) from error
+        raise

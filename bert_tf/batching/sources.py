@@ -23,6 +23,10 @@ class Source(abc.ABC):
     def fingerprint(self) -> str:
         """Changes when the data does, so that a run is not resumed on other data."""
 
+    def find_fault(self) -> str | None:
+        """After a pipeline has failed: what is wrong with the data and where, which TensorFlow's error does not say."""
+        return None
+
     def typical_rows(self, batch_size: int) -> int:
         """Enough rows for most batches, when shapes are static."""
         return batch_size

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, which some released weights use)
 import numpy as np
 import safetensors.numpy
 
@@ -96,6 +95,8 @@ def _foreign_settings(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_tensors(path: str) -> Weights:
+    import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, which some released weights use)
+
     try:
         with files.local_copy(path) as local:
             return safetensors.numpy.load_file(local)

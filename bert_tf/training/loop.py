@@ -83,7 +83,7 @@ def train(
     log.info(f"Training {parameters:,} parameters for {total:,} steps of {settings.train_batch_size} on {devices}.")
     started = time.monotonic()
     run.begin(model.step, total)
-    with explained_errors():
+    with explained_errors(source):
         _Loop(model, optimizer, source, settings, run, evaluate).run_to(total)
     run.finish(model)
     log.info(f"Trained in {format_duration(time.monotonic() - started)}. The model is in {run.model_path}.")

@@ -4,6 +4,7 @@ Keras's optimizers clip each replica's gradient before the sum, and cannot leave
 """
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
@@ -19,10 +20,12 @@ class Schedule:
     peak: float
     warmup_steps: int
     total_steps: int
-    original: bool  # its descent starts at step 0, so the rate drops when warm-up ends
+    # The original's descent starts at step 0, so its rate drops when warm-up ends. And its recorded runs read the
+    # step counter after the increment: the first update has the rate of step 1.
+    original: bool
 
     def __call__(self, step: tf.Tensor | int) -> tf.Tensor:
-        t = tf.cast(step, tf.float32)
+        t = tf.cast(step + self.original, tf.float32)
         descent = self.total_steps if self.original else max(1, self.total_steps - self.warmup_steps)
         rising, falling = t / max(1, self.warmup_steps), (self.total_steps - t) / descent
         return self.peak * tf.where(t < self.warmup_steps, rising, falling)
@@ -49,8 +52,7 @@ class Optimizer:
             for name, variable in variables.items()
             for moment in "mv"
         }
-        # Fused, an update is one pass over memory instead of a dozen. It compiles once for each shape.
-        self._update_one = tf.function(self._update, jit_compile=True, autograph=False) if fuse else self._update
+        self._update = functools.partial(_fused_update if fuse else _update, lamb=name == "lamb", guard=scale_loss)
 
     @property
     def state(self) -> dict[str, tf.Variable]:
@@ -68,6 +70,7 @@ class Optimizer:
             "finite": finite,
             "gradient_factor": MAX_NORM / tf.maximum(norm, MAX_NORM) / loss_scale,
             "rate": self.schedule(step),
+            "weight_decay": tf.constant(self._weight_decay, tf.float32),
             # The moments start at 0, so early on they are too small by these factors. The original ignores that.
             "m_bias": tf.constant(1.0) if self._name == "bert_adam" else 1 - BETA_1**t,
             "v_bias": tf.constant(1.0) if self._name == "bert_adam" else 1 - BETA_2**t,
@@ -81,7 +84,7 @@ class Optimizer:
         self, strategy: tf.distribute.Strategy, gradients: list[tf.Tensor], numbers: dict, loss_scale: tf.Tensor
     ) -> None:
         updates: list[tuple] = [
-            (variable, self._update_one, (self.moments[f"{name}.m"], self.moments[f"{name}.v"], gradient, numbers))
+            (variable, self._update, (self.moments[f"{name}.m"], self.moments[f"{name}.v"], gradient, numbers))
             for (name, variable), gradient in zip(self.variables.items(), gradients, strict=True)
         ]
         if self._scale_loss:
@@ -90,15 +93,22 @@ class Optimizer:
             # Each replica already holds the same values, and updates its own copy with its own.
             strategy.extended.update(variable, update, arguments, group=False)
 
-    def _update(self, weight: tf.Variable, m: tf.Variable, v: tf.Variable, gradient: tf.Tensor, numbers: dict) -> None:
-        gradient = gradient * numbers["gradient_factor"]
-        new_m = BETA_1 * m + (1 - BETA_1) * gradient
-        new_v = BETA_2 * v + (1 - BETA_2) * tf.square(gradient)
-        change = (new_m / numbers["m_bias"]) / (tf.sqrt(new_v / numbers["v_bias"]) + EPSILON)
-        if len(weight.shape) > 1:  # every vector is a bias or a norm's, and those do not decay
-            change += self._weight_decay * weight
-            if self._name == "lamb":  # You et al. 2020: a layer moves in proportion to its own size
-                weight_norm, change_norm = tf.norm(weight), tf.norm(change)
-                change *= tf.where((weight_norm > 0) & (change_norm > 0), weight_norm / change_norm, 1.0)
-        for variable, value in ((m, new_m), (v, new_v), (weight, weight - numbers["rate"] * change)):
-            variable.assign(tf.where(numbers["finite"], value, variable) if self._scale_loss else value)
+
+def _update(
+    weight: tf.Variable, m: tf.Variable, v: tf.Variable, gradient: tf.Tensor, numbers: dict, lamb: bool, guard: bool
+) -> None:
+    gradient = gradient * numbers["gradient_factor"]
+    new_m = BETA_1 * m + (1 - BETA_1) * gradient
+    new_v = BETA_2 * v + (1 - BETA_2) * tf.square(gradient)
+    change = (new_m / numbers["m_bias"]) / (tf.sqrt(new_v / numbers["v_bias"]) + EPSILON)
+    if len(weight.shape) > 1:  # every vector is a bias or a norm's, and those do not decay
+        change += numbers["weight_decay"] * weight
+        if lamb:  # You et al. 2020: a layer moves in proportion to its own size
+            weight_norm, change_norm = tf.norm(weight), tf.norm(change)
+            change *= tf.where((weight_norm > 0) & (change_norm > 0), weight_norm / change_norm, 1.0)
+    for variable, value in ((m, new_m), (v, new_v), (weight, weight - numbers["rate"] * change)):
+        variable.assign(tf.where(numbers["finite"], value, variable) if guard else value)
+
+
+# Fused, an update is one pass over memory instead of a dozen. It compiles once for each shape.
+_fused_update = tf.function(_update, jit_compile=True, autograph=False)

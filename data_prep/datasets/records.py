@@ -2,14 +2,15 @@
 
 import dataclasses
 import hashlib
+import re
 
 import tensorflow as tf
 
 from bert_tf import files
-from bert_tf.batching.inference import BAD_DATA
 from bert_tf.batching.sources import Source, epochs, permutation
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
+from bert_tf.progress import Progress
 from bert_tf.tasks.base import Tensors
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from bert_tf.text.vocabulary import fingerprint
@@ -44,7 +45,7 @@ class Records(Source):
         if not self._paths:
             raise InputError(f"{flag}: {patterns} holds no records. Make some with `bert-tf prepare`.")
         self._manifests = {path: manifest for path, manifest in manifests.items() if manifest}
-        self._flag, self._limit = flag, limit
+        self._limit = limit
         self._limits: dict[str, int] = {}
         counts = [manifest.num_records for manifest in self._manifests.values()]
         self.size = sum(counts) if len(counts) == len(paths) else None
@@ -119,6 +120,20 @@ class Records(Source):
             tf.data.TFRecordDataset(self._paths).take(self._limit or -1).enumerate().batch(batch_size).map(self._parse)
         )
 
+    def find_fault(self) -> str | None:
+        progress = Progress("looking for the faulty record file", len(self._paths))
+        for number, path in enumerate(self._paths):
+            progress.update(number)
+            try:
+                tf.data.TFRecordDataset(path).enumerate().batch(1024).map(self._parse).reduce(0, lambda *_: 0)
+            except tf.errors.DataLossError:
+                return f"{path} is damaged or cut short. Copy or prepare it again."
+            except tf.errors.InvalidArgumentError as error:
+                if found := re.search(r"\w+ beyond the model's \d+", error.message):
+                    return f"{path} holds {found[0]}. Use the config and vocabulary that the records were made for."
+                return f"{path} holds records of different lengths or kinds. Prepare it again, in one run."
+        return None
+
     def _parse(self, numbers: tf.Tensor, records: tf.Tensor) -> Tensors:
         shapes: dict[str, tuple[int, ...]] = dict.fromkeys(_PER_TOKEN, (self.layout.max_seq_length,))
         shapes |= dict.fromkeys(_PER_MASK, (1, self.layout.max_predictions_per_seq)) | {"next_sentence_labels": (1,)}
@@ -128,13 +143,7 @@ class Records(Source):
         )
         # On a GPU or TPU, a lookup out of range gives a wrong vector, not an error.
         checks = [
-            tf.Assert(
-                tf.reduce_all((batch[name] >= 0) & (batch[name] < limit)),
-                [
-                    f"{BAD_DATA}{self._flag} holds {name} beyond the model's {limit}. "
-                    "Use the config and vocabulary that the records were made for."
-                ],
-            )
+            tf.Assert(tf.reduce_all((batch[name] >= 0) & (batch[name] < limit)), [f"{name} beyond the model's {limit}"])
             for name, limit in self._limits.items()
         ]
         with tf.control_dependencies(checks):

@@ -1,0 +1,57 @@
+"""Independent answers, from transformers and scikit-learn. Runs in their environment: a JSON request a line."""
+
+import json
+import sys
+import traceback
+
+import torch
+import transformers
+
+
+def forward(model, architecture, inputs):
+    """The model's outputs, and the weights that transformers missed or did not expect."""
+    network, report = getattr(transformers, architecture).from_pretrained(model, output_loading_info=True)
+    names = {"input_ids": "input_ids", "input_mask": "attention_mask", "segment_ids": "token_type_ids"}
+    with torch.no_grad():
+        outputs = network.eval()(**{names[name]: torch.tensor(values) for name, values in inputs.items()})
+    problems = [str(item) for key in ("missing_keys", "unexpected_keys", "mismatched_keys") for item in report[key]]
+    return {name: value.tolist() for name, value in outputs.items()} | {"problems": problems}
+
+
+def tokenize(model, text, text_pair=None):
+    return transformers.AutoTokenizer.from_pretrained(model)(text, text_pair)["input_ids"]
+
+
+def save_again(model, architecture, folder, dtype="float32", **options):
+    """Writes the model as transformers itself does."""
+    network = getattr(transformers, architecture).from_pretrained(model)
+    network.to(getattr(torch, dtype)).save_pretrained(folder, **options)
+    transformers.AutoTokenizer.from_pretrained(model).save_pretrained(folder)
+
+
+def adamw(weights, gradients, rate, warmup, total):
+    """PyTorch's AdamW with clipping and transformers' schedule, decaying matrices alone."""
+    parameters = [torch.nn.Parameter(torch.tensor(weight)) for weight in weights]
+    groups = [{"params": [p], "weight_decay": 0.01 * (p.ndim > 1)} for p in parameters]
+    optimizer = torch.optim.AdamW(groups, lr=rate, eps=1e-6)
+    schedule = transformers.get_linear_schedule_with_warmup(optimizer, warmup, total)
+    for step in gradients:
+        for parameter, gradient in zip(parameters, step, strict=True):
+            parameter.grad = torch.tensor(gradient)
+        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+        optimizer.step()
+        schedule.step()
+    return [parameter.tolist() for parameter in parameters]
+
+
+if __name__ == "__main__":
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    replies, sys.stdout = sys.stdout, sys.stderr
+    for line in sys.stdin:
+        function, arguments = json.loads(line)
+        try:
+            reply = {"result": globals()[function](**arguments)}
+        except Exception:
+            reply = {"error": traceback.format_exc()}
+        print(json.dumps(reply), file=replies, flush=True)

@@ -1,0 +1,65 @@
+"""No test here reaches for a real TPU: every call that would is a mock."""
+
+from unittest import mock
+
+import pytest
+import tensorflow as tf
+
+from bert_tf import devices
+from bert_tf.errors import InputError
+from tests import toys
+
+
+@pytest.fixture(autouse=True)
+def tpu(monkeypatch):
+    calls = mock.Mock()
+    monkeypatch.delenv("TPU_NAME", raising=False)
+    monkeypatch.setattr(tf.distribute.cluster_resolver, "TPUClusterResolver", calls.resolver)
+    monkeypatch.setattr(tf.config, "experimental_connect_to_cluster", calls.connect)
+    monkeypatch.setattr(tf.tpu.experimental, "initialize_tpu_system", calls.initialize)
+    monkeypatch.setattr(tf.distribute, "TPUStrategy", calls.strategy)
+    return calls
+
+
+def test_a_tpu_is_resolved_connected_and_initialized_before_its_strategy(tpu):
+    chosen = devices.choose(tpu="node", tpu_zone="zone", gcp_project="project")
+    resolver = tpu.resolver.return_value
+    assert tpu.mock_calls == [
+        mock.call.resolver("node", zone="zone", project="project"),
+        mock.call.connect(resolver),
+        mock.call.initialize(resolver),
+        mock.call.strategy(resolver),
+    ]
+    assert (chosen.strategy, chosen.dtype, chosen.xla) == (tpu.strategy.return_value, "bfloat16", True)
+
+
+def test_the_originals_tpu_flags_train_with_a_tpus_defaults(tpu, cli, tmp_path):
+    tpu.strategy.return_value = devices.choose(num_cpu_replicas=2).strategy  # a stand-in with real replicas
+    flags = toys.write_model_files(tmp_path, num_hidden_layers=1)
+    flags |= {"input_file": toys.write_records(tmp_path / "train", toys.records(9)), "output_dir": tmp_path / "run"}
+    output = cli("pretrain", use_tpu=True, tpu_name="node", tpu_zone="zone", num_train_steps=2, **flags)
+    tpu.resolver.assert_called_once_with("node", zone="zone", project=None)
+    assert "2 TPUs, bfloat16, XLA" in output.err
+    assert len(toys.metrics(tmp_path / "run", "train")) == 2
+
+
+def test_no_tpu_is_an_error_and_never_the_cpu(tpu):
+    with pytest.raises(InputError, match="this machine has none"):
+        devices.choose(tpu="local")
+    tpu.initialize.side_effect = tf.errors.NotFoundError(None, None, "no TPUs in the cluster")
+    with pytest.raises(InputError, match="'node' could not be reached"):
+        devices.choose(tpu="node")
+
+
+@pytest.mark.parametrize(("capability", "dtype"), [((6, 1), "float32"), ((7, 5), "float16"), ((9, 0), "bfloat16")])
+def test_a_gpu_gets_xla_and_the_best_precision_that_it_has(monkeypatch, capability, dtype):
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["a GPU"])
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda gpu: {"compute_capability": capability})
+    chosen = devices.choose()
+    assert (chosen.kind, chosen.dtype, chosen.xla) == ("GPU", dtype, True)
+
+
+def test_legacy_keras_is_named(monkeypatch):
+    monkeypatch.setenv("TF_USE_LEGACY_KERAS", "1")
+    with pytest.raises(InputError, match="TF_USE_LEGACY_KERAS"):
+        devices.choose()

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+
+from bert_tf import devices
+from bert_tf.training.optimizer import Optimizer, Schedule
+
+CONSTANT = Schedule(0.1, warmup_steps=0, total_steps=10**9, original=False)
+
+
+def make(weights, name="adamw", schedule=CONSTANT, **options):
+    variables = {str(i): tf.Variable(weight, dtype=tf.float32) for i, weight in enumerate(weights)}
+    return Optimizer(variables, name, schedule, **options)
+
+
+def update(optimizer, gradients, step=0):
+    return optimizer.apply([tf.constant(gradient, tf.float32) for gradient in gradients], tf.constant(step))
+
+
+def test_schedules():
+    steps = [0, 1, 2, 6, 10]
+    assert_allclose([Schedule(1.0, 2, 10, original=True)(t - 1) for t in steps], [0, 0.5, 0.8, 0.4, 0], atol=1e-7)
+    assert_allclose([Schedule(1.0, 2, 10, original=False)(t) for t in steps], [0, 0.5, 1, 0.5, 0], atol=1e-7)
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_adamw_is_pytorchs(oracle, fuse):
+    random = np.random.default_rng(0)
+    weights = [random.normal(size=(3, 4)), random.normal(size=5)]
+    gradients = [[random.normal(size=w.shape) * scale for w in weights] for scale in (1, 0.01, 3, 0.1, 1)]
+    optimizer = make(weights, schedule=Schedule(0.1, 2, 6, original=False), fuse=fuse)
+    for step, step_gradients in enumerate(gradients):
+        update(optimizer, step_gradients, step)
+    expected = oracle("adamw", weights=weights, gradients=gradients, rate=0.1, warmup=2, total=6)
+    for variable, weight in zip(optimizer.variables.values(), expected, strict=True):
+        assert_allclose(variable, weight, atol=1e-5)
+
+
+def test_lamb_moves_a_matrix_by_the_rate_times_its_own_norm():
+    # Adam's first step is the gradient's sign: [1, -1] plus decay [0.03, 0.04]. The matrix's norm is 5.
+    optimizer = make([[[3.0, 4.0]], [2.0]], "lamb")
+    update(optimizer, [[[0.3, -0.1]], [0.2]])
+    direction = np.array([1.03, -0.96]) / np.hypot(1.03, 0.96)
+    assert_allclose(optimizer.variables["0"], [np.array([3, 4]) - 0.1 * 5 * direction], atol=1e-4)
+    assert_allclose(optimizer.variables["1"], [1.9], atol=1e-4)  # a bias has neither decay nor trust ratio
+
+
+def test_gradient_3_on_each_of_two_replicas_is_clipped_to_1_after_the_sum():
+    strategy = devices.choose(num_cpu_replicas=2).strategy
+    with strategy.scope():
+        optimizer = make([[0.0]])
+    tf.function(lambda: strategy.run(lambda: update(optimizer, [[3.0]])))()
+    for copy in strategy.experimental_local_results(optimizer.moments["0.m"]):
+        assert_allclose(copy.numpy() / 0.1, [1.0], rtol=1e-6)  # the first moment is a tenth of the gradient
+
+
+def test_a_float16_overflow_skips_the_update_and_halves_the_scale():
+    optimizer = make([[1.0]], scale_loss=True)
+    assert update(optimizer, [[np.inf]])
+    assert (optimizer.variables["0"].numpy(), optimizer.loss_scale.numpy()) == (1.0, 2**14)
+    update(optimizer, [[0.5 * 2**14]], step=999)
+    assert_allclose(optimizer.moments["0.m"], [0.05])
+    assert optimizer.loss_scale.numpy() == 2**15

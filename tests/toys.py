@@ -1,0 +1,105 @@
+"""A toy model and toy data, small enough to train in a test. No two dimensions are equal."""
+
+import dataclasses
+import json
+import string
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf import devices
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.finding import find
+from bert_tf.model import Model
+from bert_tf.modeling.config import BertConfig
+from bert_tf.tasks.pretraining import Pretraining
+from bert_tf.text.tokenizer import WordPieceTokenizer
+
+VOCABULARY = [
+    *("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"),
+    *string.ascii_lowercase,
+    *(f"##{letter}" for letter in string.ascii_lowercase),
+    *(".", "?", "good", "bad", "the", "film", "好", "差", "南", "京"),
+]
+CONFIG = BertConfig(
+    vocab_size=len(VOCABULARY),
+    hidden_size=12,
+    num_hidden_layers=2,
+    num_attention_heads=3,
+    intermediate_size=20,
+    max_position_embeddings=40,
+    initializer_range=0.2,  # large, so that a wrong mask or position changes the outputs a great deal
+)
+LENGTH, PREDICTIONS = 14, 5
+PRETRAINING = Pretraining(max_seq_length=LENGTH)
+
+
+def start(**changes):
+    return Checkpoint("toy", dataclasses.replace(CONFIG, **changes), WordPieceTokenizer(VOCABULARY))
+
+
+def model(task=PRETRAINING, **changes):
+    """Every weight is random, biases and norms too, so that swapping two of them shows."""
+    made, random = Model(task, start(**changes), devices.choose("off")), np.random.default_rng(0)
+    for variable in made.variables.values():
+        variable.assign_add(random.normal(0, 0.1, variable.shape).astype("float32"))
+    return made
+
+
+def inputs(lengths=(9, 4, 7), vocab_size=CONFIG.vocab_size):
+    lengths, positions = np.array(lengths)[:, None], np.arange(max(lengths))
+    mask = (positions < lengths).astype("int32")
+    ids = np.random.default_rng(1).integers(5, vocab_size, mask.shape, dtype="int32")
+    return {"input_ids": ids * mask, "input_mask": mask, "segment_ids": (positions >= lengths // 2) * mask}
+
+
+def records(count, seed=0, length=LENGTH):
+    """Pretraining features, with unequal lengths and unequal numbers of masks."""
+    random = np.random.default_rng(seed)
+    for _ in range(count):
+        real, masks = random.integers(7, length + 1), random.integers(1, PREDICTIONS + 1)
+        mask, used = np.arange(length) < real, np.arange(PREDICTIONS) < masks
+        yield {
+            "input_ids": np.r_[2, random.integers(5, len(VOCABULARY), length - 1)] * mask,
+            "input_mask": mask * 1,
+            "segment_ids": (np.arange(length) > 3) * mask * 1,
+            "masked_lm_positions": (1 + random.permutation(real - 1)[:PREDICTIONS]) * used,
+            "masked_lm_ids": random.integers(5, 9, PREDICTIONS) * used,
+            "masked_lm_weights": used * 1.0,
+            "next_sentence_labels": [random.integers(2)],
+        }
+
+
+def write_records(path, rows):
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for row in rows:
+            example = tf.train.Example()
+            for name, values in row.items():
+                feature = example.features.feature[name]
+                (feature.float_list if name == "masked_lm_weights" else feature.int64_list).value.extend(values)
+            writer.write(example.SerializeToString())
+    return str(path)
+
+
+def write_model_files(folder, **changes):
+    """The flags for a new toy model."""
+    (folder / "bert_config.json").write_text(json.dumps(dataclasses.asdict(CONFIG) | changes))
+    (folder / "vocab.txt").write_text("\n".join(VOCABULARY) + "\n", encoding="utf-8")
+    return {"bert_config_file": folder / "bert_config.json", "vocab_file": folder / "vocab.txt"}
+
+
+def largest_difference(one, other):
+    """Between the weights of two stored models."""
+    one, other = find(one).weights, find(other).weights
+    assert one.keys() == other.keys()
+    return max(np.abs(one[name] - other[name]).max() for name in one)
+
+
+def metrics(run, split):
+    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [row for row in rows if row["split"] == split]
+
+
+def eval_results(run):
+    lines = (run / "eval_results.txt").read_text().splitlines()
+    return {name: float(value) for name, value in (line.split(" = ") for line in lines)}
