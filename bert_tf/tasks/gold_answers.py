@@ -1,0 +1,66 @@
+"""A question's right answers: the shapes that they come in, and where they lie in the passage."""
+
+import numbers
+import re
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+import numpy as np
+
+from bert_tf.errors import InputError
+from bert_tf.tasks.examples import Row
+
+_NEAR = 3  # characters by which an offset may miss and still single out one of several occurrences
+
+
+class Gold(TypedDict):
+    text: str
+    answer_start: int | None
+
+
+def gold_answers(row: Row, where: str) -> list[Gold] | None:
+    """In SQuAD's shape. Empty if the passage holds no answer, and None if the row does not say."""
+    if row.get("is_impossible") in (True, "true", "True"):
+        return []
+    if "answers" not in row and "answer" not in row:
+        return None
+    answers = row["answers"] if "answers" in row else [{"text": row["answer"], "answer_start": row.get("start")}]
+    if isinstance(answers, Mapping) and _is_list(answers.get("text")):  # Hugging Face's and TFDS's two lists
+        texts = answers["text"]
+        starts = answers.get("answer_start", [None] * len(texts))
+        if _is_list(starts) and len(starts) == len(texts):
+            answers = [{"text": text, "answer_start": start} for text, start in zip(texts, starts, strict=True)]
+    if not _is_list(answers) or not all(isinstance(answer, Mapping) and "text" in answer for answer in answers):
+        raise InputError(
+            f'{where}: "answers" is {answers!r:.80}. Write a list such as [{{"text": "Oslo", "answer_start": 17}}], '
+            "or [] if the passage holds no answer."
+        )
+    golds = [_gold(answer["text"], answer.get("answer_start"), where) for answer in answers]
+    return [gold for gold in golds if gold["text"].strip()]
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | np.ndarray)
+
+
+def _gold(text: Any, start: Any, where: str) -> Gold:
+    is_number = isinstance(text, numbers.Real) and not isinstance(text, bool)  # as some of CMRC 2018's answers are
+    if not (isinstance(text, str | None) or is_number):
+        raise InputError(f"{where}: the answer {text!r:.80} is not text. Write it as it stands in the passage.")
+    if start not in (None, "") and not re.fullmatch(r"-?\d+(\.0)?", str(start)):
+        raise InputError(f"{where}: the answer's start is {start!r:.80}. Give a count of characters, or leave it out.")
+    return {
+        "text": "" if text is None else str(text),
+        "answer_start": None if start in (None, "") else int(float(start)),
+    }
+
+
+def locate(gold: Gold, context: str) -> int | None:
+    """Where the answer starts: at its offset, at the one occurrence near that, or at the passage's only one."""
+    text, start = gold["text"], gold["answer_start"]
+    if start is not None and start >= 0 and context.startswith(text, start):
+        return start
+    found = [match.start() for match in re.finditer(f"(?={re.escape(text)})", context)]  # overlapping ones too
+    if len(found) > 1 and start is not None and start >= 0:  # -1 is a common way to write "unknown"
+        found = [place for place in found if abs(place - start) <= _NEAR]
+    return found[0] if len(found) == 1 else None

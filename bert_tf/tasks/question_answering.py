@@ -1,0 +1,244 @@
+"""Extractive question answering, as in SQuAD: point at the first and the last token of the answer in a passage.
+
+An example is `[CLS] question [SEP] window [SEP]`, and a long passage gives several. With targets, a batch has:
+
+    answer_positions   [R, S, 2]   the answer's first and last token; both 0, at [CLS], if the window lacks it
+    answer_weights     [R, S]      0 where a dev question's answer could not be found in its passage
+"""
+
+import dataclasses
+import functools
+import itertools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from keras import ops
+
+from bert_tf.errors import InputError
+from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.heads import LinearHead, Network
+from bert_tf.modeling.layers import Part, Seed, gather_positions
+from bert_tf.progress import log
+from bert_tf.tasks import squad_metrics
+from bert_tf.tasks.base import Arrays, SupervisedTask, Tensors, cross_entropy, encoder_inputs, text_field
+from bert_tf.tasks.examples import Examples, Row
+from bert_tf.tasks.gold_answers import Gold, gold_answers, locate
+from bert_tf.tasks.span_decoding import Passage, Ranking, Window, rank
+from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.text.windows import best_windows, sliding_windows
+
+DECODING_SETTINGS = ("max_answer_length", "n_best_size", "version_2_with_negative", "null_score_diff_threshold")
+_LISTED_ROWS = 20
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class QuestionAnswering(SupervisedTask):
+    name = "question_answering"
+    fields: ClassVar[tuple[str, ...]] = ("question", "context")
+
+    max_seq_length: int = 384
+    doc_stride: int = 128  # the step between windows
+    max_query_length: int = 64
+    max_answer_length: int = 30
+    n_best_size: int = 20
+    version_2_with_negative: bool = False  # whether "no answer" is a choice
+    null_score_diff_threshold: float = 0.0  # by how much it must beat the best span
+
+    def __post_init__(self) -> None:
+        lowest = {"max_seq_length": 8, "doc_stride": 1, "max_query_length": 1, "max_answer_length": 1, "n_best_size": 1}
+        for name, limit in lowest.items():
+            if getattr(self, name) < limit:
+                raise InputError(f"--{name} is {getattr(self, name)}. It must be at least {limit}.")
+        if not math.isfinite(self.null_score_diff_threshold):
+            raise InputError(f"--null_score_diff_threshold is {self.null_score_diff_threshold}. Give a finite number.")
+
+    # The model.
+
+    def heads(self, config: BertConfig, dtype: str | None) -> dict[str, Part]:
+        return {"span": LinearHead(config, 2)}
+
+    def transformers_config(self) -> dict[str, Any]:
+        return {"architectures": ["BertForQuestionAnswering"]}
+
+    @classmethod
+    def recognize(cls, settings: Mapping[str, Any], weights: Arrays, max_length: int) -> Self | None:
+        return cls(max_seq_length=min(cls.max_seq_length, max_length)) if "span.kernel" in weights else None
+
+    def lasting_settings(self) -> dict[str, Any]:
+        return {name: value for name, value in self.settings().items() if name not in DECODING_SETTINGS}
+
+    # On the device.
+
+    def forward(self, network: Network, batch: Tensors, seed: Seed = None) -> Tensors:
+        logits = network.span(network.encoder(encoder_inputs(batch), seed=seed)["sequence_output"])  # [R, T, 2]
+        # Each example gets its own tokens' logits, from its [CLS] on. Neighbours and padding then cannot compete.
+        rows, width = ops.shape(logits)[:2]
+        own = ops.arange(width) < ops.expand_dims(batch["lengths"], 2)  # [R, S, T]
+        positions = ops.where(own, ops.expand_dims(batch["starts"], 2) + ops.arange(width), 0)
+        logits = ops.reshape(gather_positions(logits, ops.reshape(positions, (rows, -1))), (*ops.shape(positions), 2))
+        return {"logits": ops.where(ops.expand_dims(own, 3), logits, -1e9)}  # [R, S, T, 2]
+
+    def loss_weights(self, batch: Tensors) -> Tensors:
+        return {self.name: batch["answer_weights"]} if "answer_weights" in batch else {}
+
+    def loss_terms(self, batch: Tensors, outputs: Tensors) -> Tensors:
+        ends = cross_entropy(batch["answer_positions"], ops.swapaxes(outputs["logits"], 2, 3))  # [R, S, 2]
+        return {self.name: ops.mean(ends, axis=2)}
+
+    def serve(self, network: Network, inputs: Tensors) -> Tensors:
+        logits = network.span(network.encoder(inputs)["sequence_output"])
+        return {"start_logits": logits[:, :, 0], "end_logits": logits[:, :, 1]}
+
+    # From rows to examples.
+
+    def featurize(self, rows: Sequence[Row], tokenizer: WordPieceTokenizer) -> Examples:
+        return _examples(tokenizer, list(zip(*self._split(rows, tokenizer), strict=True)), {})
+
+    def _split(self, rows: Sequence[Row], tokenizer: WordPieceTokenizer) -> tuple[list[list[int]], list[list[Window]]]:
+        """Each row's question, as ids, and the windows over its passage."""
+
+        @functools.cache  # a passage has several questions
+        def tokenize(text: str) -> Passage:
+            ids, offsets = tokenizer.ids_and_offsets(text)
+            return Passage(text, ids, np.array(offsets, np.int32).reshape(-1, 2))
+
+        limit = min(self.max_query_length, self.max_seq_length // 2)  # a question never crowds out the passage
+        questions = tokenizer.batch_ids(text_field(row, "question", number) for number, row in enumerate(rows, 1))
+        windows = []
+        for index, (row, question) in enumerate(zip(rows, questions, strict=True)):
+            passage, cut = tokenize(text_field(row, "context", index + 1)), len(question) > limit
+            first = min(len(question), limit) + 2
+            ranges = sliding_windows(len(passage.ids), self.max_seq_length - first - 1, self.doc_stride)
+            best = best_windows(ranges)
+            windows.append(
+                [Window(index, passage, r, first, best[r.start : r.stop] == i, cut) for i, r in enumerate(ranges)]
+            )
+        return [question[:limit] for question in questions], windows
+
+    def featurize_labelled(self, rows: Sequence[Row], tokenizer: WordPieceTokenizer, training: bool) -> Examples:
+        golds = self._golds(rows)
+        kept, positions, weights, lost, repaired, unseen = [], [], [], [], 0, 0
+        for index, (question, windows) in enumerate(zip(*self._split(rows, tokenizer), strict=True)):
+            answer, moved = _answer_tokens(golds[index], windows[0].passage)
+            missing = bool(golds[index]) and not answer
+            if missing:
+                lost.append(str(rows[index].get("id", f"row {index + 1}")))
+            if missing and training:
+                continue
+            targets = [_target(answer, window) for window in windows]
+            kept.append((question, windows))
+            positions += targets
+            weights += [not missing] * len(windows)
+            repaired += moved
+            unseen += bool(answer) and not any(map(any, targets))
+
+        if training:
+            _report(repaired, lost, unseen)
+        elif 2 * sum(bool(re.search("[\u4e00-\u9fff]", gold[0]["text"])) for gold in golds if gold) > sum(
+            map(bool, golds)
+        ):
+            log.warning("Most answers are Chinese, but F1 counts words between spaces, so it is close to exact match.")
+        fields = {"answer_positions": np.array(positions, np.int32), "answer_weights": np.array(weights, np.float32)}
+        return _examples(tokenizer, kept, fields)
+
+    def _golds(self, rows: Sequence[Row]) -> list[list[Gold]]:
+        golds = []
+        for number, row in enumerate(rows, 1):
+            where = f"Question {row['id']!r}" if "id" in row else f"Row {number}"
+            answers = gold_answers(row, where)
+            if answers is None:
+                raise InputError(f"{where} needs 'answers' or 'answer', but it has {', '.join(map(repr, row))}.")
+            if not answers and not self.version_2_with_negative:
+                raise InputError(f"{where} has no answer. To allow that, set version_2_with_negative.")
+            golds.append(answers)
+        return golds
+
+    # From logits to answers.
+
+    def rankings(self, examples: Examples, readout: Arrays) -> list[Ranking]:
+        """Each row's candidates, which do not depend on the threshold."""
+        rankings, done = [], 0
+        for _, group in itertools.groupby(examples.notes, lambda window: window.row):
+            windows = list(group)
+            logits, done = readout["logits"][done : done + len(windows)], done + len(windows)
+            rankings.append(
+                rank(windows, logits, self.n_best_size, self.max_answer_length, self.version_2_with_negative)
+            )
+        return rankings
+
+    def decode(self, examples: Examples, readout: Arrays, tokenizer: WordPieceTokenizer) -> list[Row]:
+        def answer(ranking: Ranking) -> Row:
+            best = ranking.choose(self.null_score_diff_threshold)
+            row = {"answer": best.text, "start": best.start, "end": best.end, "score": ranking.probabilities()[best]}
+            return row | ({"truncated": True} if ranking.question_cut else {})
+
+        return [answer(ranking) for ranking in self.rankings(examples, readout)]
+
+    @property
+    def main_metric(self) -> str:
+        return "eval_f1"
+
+    def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
+        rankings, golds = self.rankings(examples, readout), self._gold_texts(rows)
+
+        def at(threshold: float) -> dict[str, float]:
+            texts = [ranking.choose(threshold).text for ranking in rankings]
+            return squad_metrics.summarize(texts, golds, self.version_2_with_negative)
+
+        metrics = at(self.null_score_diff_threshold)
+        if self.version_2_with_negative:  # a threshold flatters the data that it was tuned on
+            metrics["f1_at_threshold_0"] = (at(0.0) if self.null_score_diff_threshold else metrics)["f1"]
+        return metrics
+
+    def tuned(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Self:
+        golds = self._gold_texts(rows) if self.version_2_with_negative else []
+        if all(golds) or not any(golds):  # questions of one kind alone would teach it to answer always, or never
+            return self
+        rankings = self.rankings(examples, readout)
+        open_cases = [(r.spans[0].text, r.null_odds, gold) for r, gold in zip(rankings, golds, strict=True) if r.spans]
+        threshold = squad_metrics.best_threshold(*zip(*open_cases, strict=True)) if open_cases else 0.0
+        return dataclasses.replace(self, null_score_diff_threshold=threshold)
+
+    def _gold_texts(self, rows: Sequence[Row]) -> list[list[str]]:
+        return [[gold["text"] for gold in golds] for golds in self._golds(rows)]
+
+
+def _examples(tokenizer: WordPieceTokenizer, rows: list[tuple[list[int], list[Window]]], fields: Arrays) -> Examples:
+    notes = [window for _, windows in rows for window in windows]
+    texts = [(question, w.passage.ids[w.tokens.start : w.tokens.stop]) for question, windows in rows for w in windows]
+    return Examples.from_ids(tokenizer, texts, fields, notes, sum(windows[0].question_cut for _, windows in rows))
+
+
+def _answer_tokens(golds: list[Gold], passage: Passage) -> tuple[range, bool]:
+    """The tokens of the first answer that can be found, if any, and whether its offset had to be repaired."""
+    for gold in golds:
+        if (start := locate(gold, passage.text)) is not None:
+            starts, ends = passage.offsets.T
+            if tokens := range(ends.searchsorted(start, "right"), starts.searchsorted(start + len(gold["text"]))):
+                return tokens, gold["answer_start"] not in (None, start)
+    return range(0), False
+
+
+def _target(answer: range, window: Window) -> tuple[int, int]:
+    if not (answer and answer[0] in window.tokens and answer[-1] in window.tokens):
+        return 0, 0
+    shift = window.first - window.tokens.start
+    return answer[0] + shift, answer[-1] + shift
+
+
+def _report(repaired: int, lost: list[str], unseen: int) -> None:
+    if repaired:
+        log.info(f"Repaired the offsets of {repaired:,} answers.")
+    if lost:
+        more = f" and {len(lost) - _LISTED_ROWS:,} more (--verbose_logging)" if len(lost) > _LISTED_ROWS else ""
+        log.warning(
+            f"Left {len(lost):,} questions out of training, since the answer is not at its offset and the passage has "
+            f"it several times or never. Correct answer_start in: {', '.join(lost[:_LISTED_ROWS])}{more}."
+        )
+        if more:
+            log.debug(f"The others: {', '.join(lost[_LISTED_ROWS:])}.")
+    if unseen:
+        log.warning(f"{unseen:,} answers lie whole in no window. Lower --doc_stride, or raise --max_seq_length.")

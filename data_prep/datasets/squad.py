@@ -1,0 +1,96 @@
+"""Questions from SQuAD's JSON, from JSON Lines or from TFDS, as rows of id, question, context and perhaps answers."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from bert_tf import files
+from bert_tf.errors import InputError
+from bert_tf.tasks.examples import Row
+from bert_tf.tasks.gold_answers import gold_answers
+
+Found = tuple[str, Any]  # where a question stands, and the question as it was written
+_NOT_BLANK = re.compile(r"\S")
+
+
+def read_file(path: files.PathLike, encoding: str | None = None) -> list[Row]:
+    questions = (question for where, value in _json_values(path, encoding) for question in _questions(where, value))
+    return _rows(str(path), questions)
+
+
+def read_tfds(name: str, split: str, data_dir: str | None) -> list[Row]:
+    from data_prep.datasets.tfds import read_split
+
+    source = f"{name}, split {split}"
+    return _rows(source, ((source, row) for row in read_split(name, split, data_dir)))
+
+
+def in_training_order(rows: Iterable[Row]) -> list[Row]:
+    """TFDS shuffles its rows. Sorted, the same questions train the same model wherever they came from."""
+    return sorted(rows, key=lambda row: row["id"])
+
+
+def has_answers(rows: list[Row]) -> bool:
+    return bool(rows) and "answers" in rows[0]  # all have them, or none
+
+
+def _json_values(path: files.PathLike, encoding: str | None) -> Iterator[Found]:
+    """The file's one JSON value, or its values one after another."""
+    text, decoder = "".join(files.read_lines(path, encoding)), json.JSONDecoder()
+    line, start, end = 1, 0, 0
+    while following := _NOT_BLANK.search(text, end):
+        line, start = line + text.count("\n", start, following.start()), following.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Give SQuAD's JSON, or JSON Lines."
+            ) from error
+        alone = line == 1 and not _NOT_BLANK.search(text, end)
+        yield str(path) if alone else f"{path}, line {line}", value
+
+
+def _questions(where: str, value: Any) -> Iterator[Found]:
+    """Descends through as many of SQuAD's levels as there are: data, then paragraphs, then qas."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _questions(where, item)
+    elif isinstance(value, dict) and "qas" in value:
+        passage = {"context": value["context"]} if "context" in value else {}
+        for _, question in _questions(where, value["qas"]):
+            yield where, passage | question if isinstance(question, dict) else question
+    elif isinstance(value, dict) and "question" not in value and value.keys() & {"data", "paragraphs"}:
+        yield from _questions(where, value.get("data", value.get("paragraphs")))
+    else:
+        yield where, value
+
+
+def _rows(source: str, questions: Iterable[Found]) -> list[Row]:
+    rows: dict[str, Row] = {}
+    unlabelled, labelled = [], False
+    for number, (place, question) in enumerate(questions, 1):
+        if not isinstance(question, dict):
+            raise InputError(f"{place}: question {number} is {question!r:.60}. It must be a JSON object, {{...}}.")
+        name = str(number if question.get("id") is None else question["id"])
+        where = f"{place}, question {name!r}"
+        if name in rows:
+            raise InputError(f"{where}: an earlier question has the same id. Give each its own.")
+        for field in ("question", "context"):
+            if not isinstance(question.get(field), str):
+                found = f"it is {question[field]!r:.60}" if field in question else f"it has {list(question)}"
+                raise InputError(f"{where} needs the text field {field!r}, but {found}.")
+        answers = gold_answers(question, where)
+        rows[name] = {"id": name, "question": question["question"], "context": question["context"], "answers": answers}
+        labelled |= bool(answers) or (answers is not None and bool(question.get("is_impossible")))
+        if answers is None:
+            unlabelled.append(where)
+
+    if not rows:
+        raise InputError(f"{source} holds no questions. Check that it is the right one.")
+    if not labelled:  # test sets often have "answers": [] throughout, which does not mean that none exists
+        for row in rows.values():
+            del row["answers"]
+    elif unlabelled:
+        raise InputError(f'{unlabelled[0]} lacks "answers", which others have. Write [] if the passage holds none.')
+    return list(rows.values())
