@@ -1,0 +1,120 @@
+"""Which column of a user's table is the text, which the label: from flags, or from the obvious names."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bert_tf.errors import InputError
+
+# Names as `key` spells them.
+PAIR_NAMES = {
+    "text": ("textpair",),
+    "texta": ("textb",),
+    "text1": ("text2",),
+    "sentence1": ("sentence2",),
+    "sentencea": ("sentenceb",),
+    "question1": ("question2",),
+    "1string": ("2string",),
+    "premise": ("hypothesis", "hypo"),
+    "question": ("sentence", "context", "passage", "answer"),
+    "query": ("passage", "document"),
+    "reference": ("candidate",),
+    "句子1": ("句子2",),
+    "文本1": ("文本2",),
+    "前提": ("假设",),
+}
+TEXT_NAMES = (
+    *("text", "texta", "sentence", "review", "reviewtext", "comment", "commenttext", "content", "body", "message"),
+    *("tweet", "document", "utterance", "question", "query", "文本", "句子", "评论", "内容", "正文"),
+)
+LABEL_NAMES = (
+    *("label", "labels", "goldlabel", "class", "category", "categories", "score", "target", "sentiment", "rating"),
+    *("tags", "intent", "topic", "isduplicate", "标签", "类别", "分类", "情感", "评分", "分数"),
+)
+ID_NAMES = ("id", "idx", "index", "编号", "序号")
+_KNOWN = {*TEXT_NAMES, *LABEL_NAMES, *ID_NAMES, *PAIR_NAMES, *(name for names in PAIR_NAMES.values() for name in names)}
+_UNNAMED = re.compile(r"(column|unnamed)\d+")  # a blank header cell, as we and pandas name it
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Each is a name, a number from 1, or None for the obvious column. An empty `text_pair` means no pair."""
+
+    text: str | None = None
+    text_pair: str | None = None
+    label: str | None = None
+
+    def all_numbers(self) -> bool:
+        given = [part for name in (self.text, self.text_pair, self.label) if name for part in name.split(",")]
+        return bool(given) and all(part.strip().isdecimal() for part in given)
+
+
+def key(name: str) -> str:
+    """A name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold()) or name
+
+
+def is_known(name: str) -> bool:
+    return key(name) in _KNOWN
+
+
+class Chooser:
+    """Hands out a table's columns, each at most once."""
+
+    def __init__(self, source: str, names: Sequence[str], header_is_certain: bool) -> None:
+        self._source, self._names = source, list(names)
+        self._free = list(names)
+        self._header_is_certain = header_is_certain or any(map(is_known, names))
+
+    def find(self, wanted: str) -> str | None:
+        """The column of that name or number, if there is one."""
+        wanted = wanted.strip()
+        if wanted.isdecimal():  # never a name: in a file with no header, "1" may be the first row's label
+            return self._names[int(wanted) - 1] if 0 < int(wanted) <= len(self._names) else None
+        alike = [name for name in self._names if key(name) == key(wanted)]
+        return wanted if wanted in alike else alike[0] if len(alike) == 1 else None
+
+    def named(self, wanted: str, flag: str) -> str:
+        if (name := self.find(wanted)) is None:
+            raise self._error(f"has no column {wanted!r}", flag)
+        if name not in self._free:
+            raise self._error(f"would use the column {name!r} twice", flag)
+        self._header_is_certain |= not wanted.strip().isdecimal()
+        return self._take(name)
+
+    def known(self, names: Sequence[str]) -> str | None:
+        """The free column with the first of these names, or else the only one with any of them."""
+        found = [name for name in self._free if key(name) in names]
+        found = [name for name in found if key(name) == names[0]] or found
+        return self._take(found[0]) if len(found) == 1 else None
+
+    def only(self, role: str, flag: str) -> str:
+        """The one column left, not counting row numbers. Without a sure header, that could cost the first row."""
+        left = [name for name in self._free if key(name) not in ID_NAMES and not _UNNAMED.fullmatch(key(name))]
+        if len(left) != 1 or not self._header_is_certain:
+            raise self._error(f"has no obvious {role} column", flag)
+        return self._take(left[0])
+
+    def texts(self, columns: Columns) -> tuple[str | None, str | None]:
+        """The text and its pair, as far as flags and well-known names tell."""
+        text = self.named(columns.text, "--text_column") if columns.text else None
+        pair = self.named(columns.text_pair, "--text_pair_column") if columns.text_pair else None
+        for first in [text] if text else self._free.copy():
+            seconds = PAIR_NAMES.get(key(first), ())
+            if pair is None and columns.text_pair is None and seconds:
+                pair = self.known(seconds)
+            if pair and key(pair) in seconds:
+                return text or self._take(first), pair
+        return text or self.known(TEXT_NAMES), pair
+
+    def id(self) -> str | None:
+        return next(filter(None, (self.known([name]) for name in ID_NAMES)), None)
+
+    def _take(self, name: str) -> str:
+        self._free.remove(name)
+        return name
+
+    def _error(self, fault: str, flag: str) -> InputError:
+        names = ", ".join(repr(name if len(name) <= 30 else name[:27] + "...") for name in self._names[:30])
+        hint = "" if self._header_is_certain else " If the file has no header, give every column by number, from 1."
+        return InputError(f"{self._source} {fault}. Its columns are {names}. Choose one with {flag}.{hint}")

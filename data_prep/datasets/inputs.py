@@ -1,0 +1,97 @@
+"""The rows that `predict` runs on, streamed from text lines, a table or JSON Lines."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from bert_tf import files
+from bert_tf.errors import InputError
+from bert_tf.progress import log
+from data_prep.datasets import tables
+from data_prep.datasets.columns import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Chooser, Columns, key
+from data_prep.datasets.tables import Row
+
+INPUT_FORMATS = ("lines", "table")
+PAIR_SEPARATOR = " ||| "
+_TABLE_SUFFIXES = (".csv", ".tsv", *tables.JSON_SUFFIXES)
+
+
+def read_inputs(
+    path: files.PathLike,
+    fields: Sequence[str],
+    columns: Columns,
+    encoding: str | None = None,
+    input_format: str | None = None,
+) -> Iterator[Row]:
+    """Rows with these one or two fields, and `id` if the file has one. `columns.text` names the first field."""
+    if input_format not in (None, *INPUT_FORMATS):
+        raise InputError(f"--input_format={input_format} is unknown. Choose from {', '.join(INPUT_FORMATS)}.")
+    path = os.fspath(path)
+    first, lines = tables.peek(tables.text_lines(path, encoding))
+    if input_format == "table" or (input_format is None and _is_table(path, first, columns)):
+        return _table_rows(tables.parse_table(path, lines), fields, columns)
+    return _line_rows(path, lines, fields)
+
+
+def _is_table(path: str, first_line: str, columns: Columns) -> bool:
+    """Only on good evidence, since a table's first line is lost as its header."""
+    if tables.suffix(path) in _TABLE_SUFFIXES or columns.text or columns.text_pair or _is_json(first_line):
+        return True
+    if _is_header(first_line.split("\t")):
+        return True
+    # Prose has a space after its commas, and a header has none.
+    if re.search(r"[,;] ", first_line) or not _is_header(re.split("[,;]", first_line)):
+        return False
+    if tables.suffix(path) == ".txt":
+        log.warning("%s is read as a text a line. If line 1 is a header, give --input_format=table.", path)
+        return False
+    return True
+
+
+def _is_header(cells: list[str]) -> bool:
+    return len(cells) > 1 and any(key(cell) in (*TEXT_NAMES, *PAIR_NAMES) and cell.isascii() for cell in cells)
+
+
+def _is_json(line: str) -> bool:
+    try:
+        return line.strip() == "[" or line.lstrip().startswith("[{") or isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return line.lstrip().startswith('{"')  # a broken row is better reported than classified
+
+
+def _line_rows(path: str, lines: Iterator[str], fields: Sequence[str]) -> Iterator[Row]:
+    for number, line in enumerate(lines, 1):
+        text = line.removesuffix("\n")
+        parts = [text] * len(fields) if len(fields) == 1 or not text.strip() else text.split(PAIR_SEPARATOR)
+        if len(parts) != len(fields):
+            raise InputError(
+                f"{path}, line {number}: this model takes two texts, but the line has {len(parts)}. Write "
+                f"`{PAIR_SEPARATOR.join(fields)}`, or give a table with those columns and --input_format=table."
+            )
+        yield dict(zip(fields, parts, strict=True))
+
+
+def _table_rows(table: tables.Table, fields: Sequence[str], columns: Columns) -> Iterator[Row]:
+    chooser = table.chooser(Columns(columns.text, columns.text_pair))
+    sources = dict(zip(fields, _choose(chooser, fields, columns), strict=True))
+    id_column = chooser.id()
+    for number, source in table:
+        row: Row = {field: tables.text_cell(source, name, table.where(number)) for field, name in sources.items()}
+        if id_column in source:
+            row["id"] = source[id_column]
+        yield row
+
+
+def _choose(chooser: Chooser, fields: Sequence[str], columns: Columns) -> list[str]:
+    if len(fields) == 1 and columns.text_pair:
+        raise InputError("--text_pair_column is given, but this model takes one text. Leave the flag out.")
+    if fields[0] == "question":  # never by elimination: the other column may be the answer
+        return [
+            chooser.named(columns.text or fields[0], "--text_column"),
+            chooser.named(columns.text_pair or fields[1], "--text_pair_column"),
+        ]
+    text, pair = chooser.texts(Columns(columns.text, columns.text_pair if len(fields) == 2 else ""))
+    chooser.known(LABEL_NAMES)  # so that it is not taken for a text
+    text = text or chooser.only("text", "--text_column")
+    return [text] if len(fields) == 1 else [text, pair or chooser.only("second text", "--text_pair_column")]

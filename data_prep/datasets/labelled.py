@@ -1,0 +1,119 @@
+"""A user's own labelled table, or any TFDS text data set, as rows for a classifier."""
+
+import contextlib
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+from bert_tf import files
+from bert_tf.errors import InputError
+from bert_tf.progress import log
+from data_prep.datasets import labels, tfds
+from data_prep.datasets.columns import LABEL_NAMES, Chooser, Columns
+from data_prep.datasets.tables import Row, Table, read_table, text_cell
+
+__all__ = ["Columns", "Labelled", "read_labelled", "read_labelled_tfds"]
+
+
+@dataclass(frozen=True)
+class Labelled:
+    rows: list[Row]
+    problem: str
+    columns: Columns  # as resolved, to read the dev and test files by
+
+
+def read_labelled(
+    path: files.PathLike, columns: Columns, problem: str | None, encoding: str | None = None, need_labels: bool = True
+) -> Labelled:
+    """With no `problem`, the labels decide it. Unless labels are needed, rows have them only if all are sound."""
+    return _read(read_table(path, encoding), columns, problem, need_labels)
+
+
+def read_labelled_tfds(
+    name: str, split: str, data_dir: str | None, columns: Columns, problem: str | None, need_labels: bool = True
+) -> Labelled:
+    examples = tfds.read_split(name, split, data_dir)
+    head = list(itertools.islice(examples, 1))
+    names = [feature for example in head for feature in example]
+    table = _Examples(f"{name} ({split})", names, enumerate(itertools.chain(head, examples), 1))
+    return _read(table, columns, problem, need_labels)
+
+
+class _Examples(Table):
+    def where(self, number: int) -> str:
+        return f"{self.path}, example {number}"
+
+
+def _read(table: Table, columns: Columns, problem: str | None, need_labels: bool) -> Labelled:
+    if problem not in (None, *labels.PROBLEMS):
+        raise InputError(f"--problem={problem} is unknown. Choose from {', '.join(labels.PROBLEMS)}.")
+    chooser = table.chooser(columns)
+    label_columns = _named_labels(chooser, columns.label, need_labels)
+    text, pair = chooser.texts(columns)
+    if not label_columns and (known := chooser.known(LABEL_NAMES)) and not columns.label:
+        label_columns = [known]
+    text = text or chooser.only("text", "--text_column")
+    if not label_columns and need_labels:
+        label_columns = [chooser.only("label", "--label_column")]
+    id_column = chooser.id()
+
+    rows, cells = [], []
+    for number, source in table:
+        where = table.where(number)
+        row: Row = {"text": _text(source, text, where)}
+        if pair:
+            row["text_pair"] = _text(source, pair, where)
+        if id_column in source:
+            row["id"] = source[id_column]
+        rows.append(row)
+        cells.append((where, {name: source.get(name) for name in label_columns}))
+    if not rows:
+        raise InputError(f"{table.path} has a header but no rows. Add a row for each example.")
+
+    chosen = problem or "classification"
+    if label_columns:
+        with contextlib.suppress(*(() if need_labels else (InputError,))):  # a test file may hold placeholders
+            chosen, values = _labels(cells, problem)
+            rows = [row | {"label": value} for row, value in zip(rows, values, strict=True)]
+    if need_labels and chosen != "regression":
+        found = [row["label"] for row in rows]
+        every = found if chosen == "classification" else itertools.chain.from_iterable(found)
+        labels.check_classes(table.path, every, len(rows), problem is not None or chosen == "multi_label")
+
+    label = ",".join(label_columns) or None
+    roles = {"text": text, "pair": pair, "label": label if "label" in rows[0] else None}
+    described = ", ".join(f"{role} from {name!r}" for role, name in roles.items() if name)
+    log.info("%s: %s rows, %s; %s%s.", table.path, f"{len(rows):,}", described, chosen, "" if problem else _GUESSED)
+    return Labelled(rows, chosen, Columns(text, pair or "", label))
+
+
+_GUESSED = " (--problem changes that)"
+
+
+def _named_labels(chooser: Chooser, wanted: str | None, need_labels: bool) -> list[str]:
+    if not wanted:
+        return []
+    # "1,2" is two columns, while a name may hold a comma.
+    names = [wanted] if "," not in wanted or chooser.find(wanted) == wanted else wanted.split(",")
+    if not need_labels and not all(map(chooser.find, names)):
+        return []
+    return [chooser.named(name, "--label_column") for name in names]
+
+
+def _text(row: Row, column: str, where: str) -> str:
+    if not (text := text_cell(row, column, where)).strip():
+        raise InputError(f"{where}: {column!r} is empty. Give the row a text, or remove it.")
+    return text
+
+
+def _labels(rows: list[tuple[str, Row]], problem: str | None) -> tuple[str, list[Any]]:
+    """The problem, and a label for each row of label cells."""
+    if len(rows[0][1]) > 1:
+        if problem not in (None, "multi_label"):
+            raise InputError(f"--label_column names several columns, but --problem={problem} takes one.")
+        return "multi_label", [labels.ticked(where, cells) for where, cells in rows]
+    cells = [(where, value) for where, row in rows for value in row.values()]
+    problem = problem or labels.decide_problem(cells)
+    if problem == "regression":
+        return problem, labels.numbers(cells)
+    return problem, labels.class_lists(cells) if problem == "multi_label" else labels.classes(cells)
