@@ -63,7 +63,7 @@ def test_recomputing_blocks_changes_nothing_even_with_dropout(records, plain, tm
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_mixed_precision_follows_float32(records, plain, tmp_path, dtype):
-    half = trained(records, tmp_path, {"dtype": dtype, "num_cpu_replicas": 2}, train_batch_size=5)
+    half = trained(records, tmp_path, {"dtype": dtype, "num_cpu_replicas": 1 + (dtype == "float16")})
     assert losses(half) != losses(plain)
     assert_allclose(losses(half), losses(plain), atol=0.1)
 

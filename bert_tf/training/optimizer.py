@@ -4,7 +4,6 @@ Keras's optimizers clip each replica's gradient before the sum, and cannot leave
 """
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
@@ -44,7 +43,7 @@ class Optimizer:
         fuse: bool = False,
     ) -> None:
         self.variables, self.schedule = dict(variables), schedule
-        self._name, self._weight_decay, self._scale_loss = name, weight_decay, scale_loss
+        self._name, self._weight_decay, self._scale_loss, self._fuse = name, weight_decay, scale_loss, fuse
         # float16 cannot hold small gradients, so its backward pass runs on a multiple of the loss.
         self.loss_scale = tf.Variable(_FIRST_LOSS_SCALE if scale_loss else 1.0, trainable=False)
         self.moments = {
@@ -52,14 +51,16 @@ class Optimizer:
             for name, variable in variables.items()
             for moment in "mv"
         }
-        self._update = functools.partial(_fused_update if fuse else _update, lamb=name == "lamb", guard=scale_loss)
 
     @property
     def state(self) -> dict[str, tf.Variable]:
         return self.moments | ({"loss_scale": self.loss_scale} if self._scale_loss else {})
 
     def apply(self, gradients: Sequence[tf.Tensor], step: tf.Tensor) -> tf.Tensor:
-        """On a replica: sums the gradients of all replicas, clips once and updates. Returns False on divergence."""
+        """On a replica: sums all replicas' gradients, clips once, and updates its own copy of the weights.
+
+        Returns False on divergence.
+        """
         context = tf.distribute.get_replica_context()
         gradients = context.all_reduce(tf.distribute.ReduceOp.SUM, list(gradients))
         loss_scale = self.loss_scale.read_value()
@@ -75,23 +76,18 @@ class Optimizer:
             "m_bias": tf.constant(1.0) if self._name == "bert_adam" else 1 - BETA_1**t,
             "v_bias": tf.constant(1.0) if self._name == "bert_adam" else 1 - BETA_2**t,
         }
-        grown = tf.where((step + 1) % _LOSS_SCALE_GROWTH_STEPS == 0, 2 * loss_scale, loss_scale)
-        context.merge_call(self._update_all, (gradients, numbers, tf.where(finite, grown, loss_scale / 2)))
+        for (name, weight), gradient in zip(self.variables.items(), gradients, strict=True):
+            variables = weight, self.moments[f"{name}.m"], self.moments[f"{name}.v"]
+            options = {"lamb": self._name == "lamb", "guard": self._scale_loss}
+            if self._fuse:
+                _fused_update(*map(_own_copy, variables), gradient, numbers, **options)
+            else:
+                _update(*variables, gradient, numbers, **options)
+        if self._scale_loss:
+            grown = tf.where((step + 1) % _LOSS_SCALE_GROWTH_STEPS == 0, 2 * loss_scale, loss_scale)
+            self.loss_scale.assign(tf.where(finite, grown, loss_scale / 2))
         # An overflow in float16 only skips the update and halves the scale, while there is a scale to halve.
         return finite | (loss_scale > 1)
-
-    def _update_all(
-        self, strategy: tf.distribute.Strategy, gradients: list[tf.Tensor], numbers: dict, loss_scale: tf.Tensor
-    ) -> None:
-        updates: list[tuple] = [
-            (variable, self._update, (self.moments[f"{name}.m"], self.moments[f"{name}.v"], gradient, numbers))
-            for (name, variable), gradient in zip(self.variables.items(), gradients, strict=True)
-        ]
-        if self._scale_loss:
-            updates.append((self.loss_scale, lambda variable, value: variable.assign(value), (loss_scale,)))
-        for variable, update, arguments in updates:
-            # Each replica already holds the same values, and updates its own copy with its own.
-            strategy.extended.update(variable, update, arguments, group=False)
 
 
 def _update(
@@ -112,3 +108,10 @@ def _update(
 
 # Fused, an update is one pass over memory instead of a dozen. It compiles once for each shape.
 _fused_update = tf.function(_update, jit_compile=True, autograph=False)
+
+
+def _own_copy(variable: tf.Variable) -> tf.Variable:
+    """A traced function keeps the first mirrored variable that it is given, whatever later calls pass."""
+    context = tf.distribute.get_replica_context()
+    copies = context.strategy.experimental_local_results(variable)
+    return copies[int(tf.get_static_value(context.replica_id_in_sync_group)) % len(copies)]

@@ -129,7 +129,7 @@ class Records(Source):
             except tf.errors.DataLossError:
                 return f"{path} is damaged or cut short. Copy or prepare it again."
             except tf.errors.InvalidArgumentError as error:
-                if found := re.search(r"\w+ beyond the model's \d+", error.message):
+                if found := re.search(r"\w+ beyond the limit of \d+", error.message):
                     return f"{path} holds {found[0]}. Use the config and vocabulary that the records were made for."
                 return f"{path} holds records of different lengths or kinds. Prepare it again, in one run."
         return None
@@ -143,7 +143,7 @@ class Records(Source):
         )
         # On a GPU or TPU, a lookup out of range gives a wrong vector, not an error.
         checks = [
-            tf.Assert(tf.reduce_all((batch[name] >= 0) & (batch[name] < limit)), [f"{name} beyond the model's {limit}"])
+            tf.Assert(tf.reduce_all((batch[name] >= 0) & (batch[name] < limit)), [f"{name} beyond the limit of {limit}"])
             for name, limit in self._limits.items()
         ]
         with tf.control_dependencies(checks):
