@@ -36,10 +36,12 @@ py_library(
 
 SCRIPTS = {
     "bert-tf": "run_scripts/cli.py",
+    "classify": "run_scripts/run_classifier.py",
     "export": "run_scripts/export.py",
     "predict": "run_scripts/predict.py",
     "prepare": "data_prep/create_pretraining_data.py",
     "pretrain": "run_scripts/run_pretraining.py",
+    "squad": "run_scripts/run_squad.py",
     "vocab": "data_prep/create_vocab.py",
 }
 

@@ -18,6 +18,7 @@ class Devices:
     dtype: str = "float32"  # of activations; weights are always float32
     xla: bool = False  # compile the model, which needs static shapes
     fuse_update: bool = False  # compile the optimizer's update by itself
+    pack: bool = True  # let short examples share a row
 
     @property
     def replicas(self) -> int:
@@ -40,6 +41,7 @@ def choose(
     num_cpu_replicas: int = 1,
     dtype: str = "auto",
     xla: bool | None = None,
+    pack: bool | None = None,
 ) -> Devices:
     """Call it before any other TensorFlow work, which would fix the set of devices."""
     _check_environment()
@@ -64,7 +66,13 @@ def choose(
     if on_tpu and dtype == "float16":
         raise InputError("TPUs have no float16. Use --dtype=bfloat16.")
     # On a CPU, compiling the model costs seconds for each shape and wins nothing, but the update does gain.
-    return Devices(strategy, kind, dtype, kind != "CPU" if xla is None else xla, xla is not False and not on_tpu)
+    compile_model, fuse_update = kind != "CPU" if xla is None else xla, xla is not False and not on_tpu
+    return Devices(strategy, kind, dtype, compile_model, fuse_update, not on_tpu if pack is None else pack)
+
+
+def for_serving() -> Devices:
+    """One device in float32, with no compiling: the same answers everywhere, and the first of them at once."""
+    return choose("off", dtype="float32", xla=False)
 
 
 def _check_environment() -> None:

@@ -297,22 +297,22 @@ def writing(path: PathLike) -> Iterator[IO[bytes]]:
 
 def write_text(path: PathLike, text: str) -> None:
     with writing(path) as stream:
-        stream.write(_encode(text))
+        stream.write(encode(text))
 
 
 def append_text(path: PathLike, text: str) -> None:
     if is_remote(path):
         with _gfile() as gfile, gfile.GFile(path, "ab") as stream:
-            stream.write(_encode(text))
+            stream.write(encode(text))
     else:
         with open(path, "ab") as stream:
-            stream.write(_encode(text))
+            stream.write(encode(text))
 
 
 def write_json(path: PathLike, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
-def _encode(text: str) -> bytes:
+def encode(text: str) -> bytes:
     # JSON input can hold half of a surrogate pair, which UTF-8 cannot. This writes the same \uXXXX escape back.
     return text.encode(errors="backslashreplace")

@@ -8,13 +8,15 @@ from typing import Self
 import numpy as np
 
 from bert_tf import files
-from bert_tf.batching.inference import Inference, explained_errors
+from bert_tf.batching.inference import Inference, Results, explained_errors
+from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints import model_folder
 from bert_tf.checkpoints.checkpoint import Checkpoint, restore
 from bert_tf.devices import Devices
 from bert_tf.errors import InputError
 from bert_tf.modeling.layers import named_weights
 from bert_tf.tasks.base import Task
+from bert_tf.tasks.examples import Examples
 from bert_tf.tasks.registry import stored_task
 from bert_tf.text.tokenizer import WordPieceTokenizer
 
@@ -24,7 +26,7 @@ class Model:
         """With the checkpoint's shape and tokenizer, and with random weights until `restore`."""
         assert start.config is not None
         self.task, self.devices, self.config = task, devices, start.config
-        self.name, self._tokenizer = start.name, start.tokenizer
+        self._origin = Checkpoint(start.name, start.config, start.tokenizer)  # without its copy of the weights
         self.step = 0
         with devices.strategy.scope(), _seeded(seed), explained_errors():
             self.network = task.build(start.config, devices.policy, recompute)
@@ -40,9 +42,10 @@ class Model:
 
     @property
     def tokenizer(self) -> WordPieceTokenizer:
-        if self._tokenizer is None:
-            raise InputError(f"{self.name} has no vocab.txt. Put one beside it, or give --vocab_file.")
-        return self._tokenizer
+        return self._origin.require_tokenizer()
+
+    def run(self, examples: Examples, batch_size: int, label: str = "predicting") -> Results:
+        return self.inference.run(Packer(examples, self.devices.pack), batch_size, label)
 
     def restore(self, checkpoint: Checkpoint, allow_new: bool = False, ignore: Iterable[str] = ()) -> None:
         restore(self.variables, checkpoint, allow_new, ignore)
@@ -54,7 +57,7 @@ class Model:
             raise InputError(f"{broken[0]} is not finite at step {self.step}. Lower --learning_rate.")
         settings = self.task.settings() | {"global_step": self.step}
         model_folder.write(
-            str(folder), self.config, weights, self._tokenizer, settings, self.task.transformers_config()
+            str(folder), self.config, weights, self._origin.tokenizer, settings, self.task.transformers_config()
         )
 
 

@@ -1,7 +1,9 @@
 """How the library speaks: through the `bert_tf` logger, never by printing."""
 
+import contextlib
 import logging
 import time
+from collections.abc import Iterator
 from typing import TextIO
 
 log = logging.getLogger("bert_tf")
@@ -23,7 +25,7 @@ class Progress:
 
     def update(self, done: float, detail: str = "") -> None:
         now = time.monotonic()
-        if now - self._logged < 1:
+        if now - self._logged < 1 or (self._total and done >= self._total):
             return
         self._logged = now
         parts = [self._label, f"{min(done / self._total, 1):.0%}" if self._total else f"{done:,}", detail]
@@ -62,3 +64,19 @@ class ConsoleHandler(logging.Handler):
             self._stream.write("\r\x1b[K")
             self._line_open = False
         super().close()
+
+
+@contextlib.contextmanager
+def showing(stream: TextIO) -> Iterator[None]:
+    """Shows the log on a stream for the length of the block."""
+    handler, before = ConsoleHandler(stream), (log.level, log.propagate)
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False  # absl gives the root logger a handler, which would repeat each line
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        handler.close()
+        log.setLevel(before[0])
+        log.propagate = before[1]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from absl import flags
 
 from bert_tf.errors import InputError
-from bert_tf.progress import ConsoleHandler, log
+from bert_tf.progress import log, showing
 
 DefineFlags = Callable[[flags.FlagValues], None]
 Main = Callable[[flags.FlagValues], None]
@@ -28,10 +28,11 @@ def run(usage: str | None, define_flags: DefineFlags, main: Main, argv: Sequence
         return 0
 
     _quieten_tensorflow()
-    handler = ConsoleHandler(sys.stderr)
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    log.propagate = False  # absl gives the root logger a handler, which would repeat each line
+    with showing(sys.stderr):
+        return _exit_status(main, values, arguments)
+
+
+def _exit_status(main: Main, values: flags.FlagValues, arguments: list[str]) -> int:
     try:
         _parse(values, arguments)
         main(values)
@@ -47,10 +48,6 @@ def run(usage: str | None, define_flags: DefineFlags, main: Main, argv: Sequence
     except KeyboardInterrupt:
         log.error("Interrupted.")
         return 130
-    finally:
-        log.removeHandler(handler)
-        log.propagate = True
-        handler.close()
     return 0
 
 

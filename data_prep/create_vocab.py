@@ -1,8 +1,7 @@
-"""Learns a WordPiece vocabulary from text, for pretraining a model from scratch.
+"""Learns a WordPiece vocabulary for a new model, or adds a domain's words to a trained one.
 
-    bert-tf vocab --input_file='corpus/*.txt' --output_file=vocab.txt --vocab_size=30000
-
-To go on from a released model, use that model's vocabulary instead.
+bert-tf vocab --input_file='corpus/*.txt' --output_file=vocab.txt --vocab_size=30000
+bert-tf vocab --model=google-bert/bert-base-uncased --words=mrna,cytokine --output_dir=bert-bio
 """
 
 import sys
@@ -17,9 +16,10 @@ from collections.abc import Iterator
 from absl import flags
 
 from bert_tf import files
+from bert_tf.checkpoints import finding, growing
 from bert_tf.errors import InputError
 from bert_tf.progress import Progress, log
-from bert_tf.text import learning
+from bert_tf.text import extending, learning
 from bert_tf.text.normalizer import Normalizer
 from bert_tf.text.tokenizer import WordPieceTokenizer, warn_of_unknowns
 from bert_tf.text.vocabulary import UNK, looks_cased, write_vocabulary
@@ -30,7 +30,13 @@ from data_prep.corpus.documents import INPUT_FORMATS, read_documents
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("input_file", None, "The text: files, folders or patterns, separated by commas.", values)
     flags.DEFINE_string("output_file", None, "Where to write the vocabulary, as in vocab.txt.", values)
-    flags.DEFINE_integer("vocab_size", 30000, "How many entries, special tokens included.", flag_values=values)
+    flags.DEFINE_integer(
+        "vocab_size", 30000, "Entries in all. With --model, by default its own + 1000.", 1, None, values
+    )
+    flags.DEFINE_string("model", None, "A trained model to add words to, from --words and --input_file.", values)
+    flags.DEFINE_alias("init_checkpoint", "model", values)
+    flags.DEFINE_list("words", None, "With --model: the words to add, separated by commas.", values)
+    flags.DEFINE_string("output_dir", None, "With --model: where to write the model with its new words.", values)
     flags.DEFINE_bool("do_lower_case", True, "Lower-case the text and strip its accents.", values)
     flags.DEFINE_enum("input_format", None, list(INPUT_FORMATS), "By default, detected for each file.", values)
     flags.DEFINE_string("text_field", "text", "The key that holds the text in JSON Lines.", values)
@@ -38,14 +44,53 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> None:
+    paths = files.expand(values.input_file, "--input_file") if values.input_file else []
+    if values.output_file and files.is_folder(values.output_file):
+        raise InputError(f"--output_file: {values.output_file} is a folder. Name a file in it, such as vocab.txt.")
+    if values.output_file and any(files.is_within(values.output_file, path) for path in paths):
+        raise InputError(f"--output_file: {values.output_file} is also an input. Write the vocabulary elsewhere.")
+    if values.model:
+        _extend(paths, values)
+    elif values.words or values.output_dir:
+        raise InputError("--words and --output_dir add to a trained model. Name it with --model.")
+    else:
+        _learn(paths, values)
+
+
+def _extend(paths: list[str], values: flags.FlagValues) -> None:
+    if not (paths or values.words) or not (values.output_dir or values.output_file):
+        raise InputError("With --model, give --words or --input_file, and --output_dir or --output_file.")
+    if values.output_dir and files.list_folder(values.output_dir):
+        raise InputError(f"--output_dir: {values.output_dir} is not empty. Name a new folder.")
+    checkpoint = finding.complete(finding.find(values.model))
+    tokenizer = checkpoint.require_tokenizer()
+    if values.output_file and files.is_within(values.output_file, checkpoint.name):
+        raise InputError(f"--output_file: {values.output_file} is inside the model. Write the vocabulary elsewhere.")
+    room = values.vocab_size - len(tokenizer.vocabulary) if command.given(values, "vocab_size") else 1000
+    if room < 1:
+        raise InputError(f"--vocab_size counts all entries, and the model has {len(tokenizer.vocabulary):,}. Raise it.")
+
+    named = extending.named_words(tokenizer, values.words or [])
+    found = extending.useful_words(
+        tokenizer, learning.count_words(_read_sentences(paths, values), tokenizer.normalizer)
+    )
+    words = list(dict.fromkeys(named + found))[: max(room, len(named))]
+    if not words:
+        raise InputError(f"{checkpoint.name} has an entry for each of these words already. There is nothing to add.")
+    grown = growing.with_words(checkpoint, words)
+    if values.output_file:
+        write_vocabulary(values.output_file, tokenizer.vocabulary + words)
+    if values.output_dir:
+        from bert_tf.devices import for_serving
+        from bert_tf.model import Model
+
+        Model.trained(grown, for_serving()).save(values.output_dir)
+    log.info(f"Wrote {values.output_dir or values.output_file}. The new words begin: {' '.join(words[:10])}")
+
+
+def _learn(paths: list[str], values: flags.FlagValues) -> None:
     command.require(values, "input_file", "output_file")
     learning.check_vocab_size(values.vocab_size)
-    paths = files.expand(values.input_file, "--input_file")
-    if files.is_folder(values.output_file):
-        raise InputError(f"--output_file: {values.output_file} is a folder. Name a file in it, such as vocab.txt.")
-    if any(files.is_within(values.output_file, path) for path in paths):
-        raise InputError(f"--output_file: {values.output_file} is also an input. Write the vocabulary elsewhere.")
-
     counts = learning.count_words(_read_sentences(paths, values), Normalizer(values.do_lower_case))
     vocabulary = learning.learn_vocabulary(counts, values.vocab_size)
     write_vocabulary(values.output_file, vocabulary)

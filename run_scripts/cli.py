@@ -8,9 +8,11 @@ from bert_tf import __version__
 from data_prep import command
 
 COMMANDS = {
-    "vocab": ("data_prep.create_vocab", "learn a WordPiece vocabulary"),
+    "vocab": ("data_prep.create_vocab", "learn a WordPiece vocabulary, or add words to a model"),
     "prepare": ("data_prep.create_pretraining_data", "turn text into pretraining records"),
     "pretrain": ("run_scripts.run_pretraining", "train on masked words and next sentences"),
+    "classify": ("run_scripts.run_classifier", "fine-tune on GLUE or on your own table"),
+    "squad": ("run_scripts.run_squad", "fine-tune to answer questions"),
     "predict": ("run_scripts.predict", "run a trained model on text"),
     "export": ("run_scripts.export", "write a model for serving"),
 }

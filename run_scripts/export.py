@@ -27,11 +27,11 @@ def main(values: flags.FlagValues) -> None:
     command.require(values, "model", "output_dir")
     checkpoint = shared_flags.checkpoint(values, values.model)
 
-    from bert_tf.devices import choose
+    from bert_tf.devices import for_serving
     from bert_tf.model import Model
     from bert_tf.serving.export import export
 
-    export(Model.trained(checkpoint, choose("off", dtype="float32", xla=False)), values.output_dir, values.overwrite)
+    export(Model.trained(checkpoint, for_serving()), values.output_dir, values.overwrite)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""Runs a trained model on text, and prints a line of JSON for each input.
+"""Runs a trained model, and writes a line of JSON for each row of the input, in order.
 
-bert-tf predict --model=run "The capital of France is [MASK]."
+bert-tf predict --model=run --input_file=reviews.csv --output_file=labels.jsonl
+bert-tf predict --model=google-bert/bert-base-uncased "The capital of France is [MASK]."
 """
 
 import sys
@@ -9,30 +10,74 @@ from pathlib import Path
 if not __package__:  # run by path: make the checkout importable
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
+import contextlib
+import dataclasses
 import json
 
 from absl import flags
 
+from bert_tf import files
+from bert_tf.errors import InputError
+from bert_tf.progress import Progress, log
 from data_prep import command
+from data_prep.datasets.inputs import _line_rows, read_inputs
+from data_prep.datasets.labelled import Columns
 from run_scripts import shared_flags
 
 
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("model", None, shared_flags.MODEL_HELP, values)
-    flags.DEFINE_multi_string("text", None, "A text to run on. Arguments that are not flags count too.", values)
+    flags.DEFINE_multi_string(
+        "text", None, "A text; arguments that are not flags count too. ' ||| ' splits a pair.", values
+    )
+    flags.DEFINE_string("input_file", None, "Lines of text, a table or JSON Lines.", values)
+    flags.DEFINE_enum("input_format", None, ["lines", "table"], "By default, told from the file.", values)
+    flags.DEFINE_string("output_file", None, "By default, standard output.", values)
+    flags.DEFINE_integer("predict_batch_size", 32, "Examples in a step.", 1, None, values)
+    flags.DEFINE_integer("max_seq_length", None, "By default, as in training.", 4, None, values)
+    flags.DEFINE_float("null_score_diff_threshold", None, "For no answer. By default, the model's.", flag_values=values)
+    shared_flags.define_columns(values)
     shared_flags.define_model_parts(values)
+    command.define_encoding(values)
 
 
 def main(values: flags.FlagValues) -> None:
-    command.require(values, "model", "text")
+    command.require(values, "model")
+    if bool(values.input_file) == bool(values.text):
+        raise InputError("Give either --input_file or texts as arguments.")
+    if values.input_file and not files.exists(values.input_file):
+        raise InputError(f"--input_file: {values.input_file} does not exist. Check the path.")
+    if values.input_file and values.output_file and files.is_within(values.output_file, values.input_file):
+        raise InputError(f"--output_file: {values.output_file} is the input. Write the answers elsewhere.")
     checkpoint = shared_flags.checkpoint(values, values.model)
 
-    from bert_tf.devices import choose
-    from bert_tf.model import Model
-    from bert_tf.serving.predictor import Predictor
+    from bert_tf.devices import for_serving
+    from bert_tf.model import Model, task_of
+    from bert_tf.serving.predictor import predictions
 
-    for answer in Predictor(Model.trained(checkpoint, choose("off", dtype="float32", xla=False))).predict(values.text):
-        print(json.dumps(answer, ensure_ascii=False))
+    task, changes = (
+        task_of(checkpoint),
+        shared_flags.given_values(values, "max_seq_length", "null_score_diff_threshold"),
+    )
+    if unknown := changes.keys() - task.settings().keys():
+        raise InputError(f"--{unknown.pop()} does not apply to this model's task, {task.name}. Drop it.")
+    model = Model.trained(checkpoint, for_serving(), dataclasses.replace(task, **changes))
+    rows = _line_rows("The arguments", iter(values.text or []), task.fields)
+    if values.input_file:
+        columns = Columns(values.text_column, values.text_pair_column)
+        rows = read_inputs(values.input_file, task.fields, columns, values.encoding, values.input_format)
+
+    progress, count, truncated = Progress("predicted", None), 0, 0
+    with files.writing(values.output_file) if values.output_file else contextlib.nullcontext(sys.stdout.buffer) as out:
+        for count, answer in enumerate(predictions(model, rows, values.predict_batch_size), 1):
+            out.write(files.encode(json.dumps(answer, ensure_ascii=False) + "\n"))
+            truncated += "truncated" in answer
+            progress.update(count, "rows")
+        out.flush()
+    if values.output_file or truncated:
+        log.info(
+            f"Wrote {count:,} rows to {values.output_file or 'standard output'}; {truncated:,} were cut to length."
+        )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from bert_tf.modeling.config import SIZES, BertConfig
 from bert_tf.progress import log
 from bert_tf.text.vocabulary import read_vocabulary
 from bert_tf.training.settings import OPTIMIZERS, Settings
-from data_prep.command import given
+from data_prep.command import define_encoding, given
 
 if TYPE_CHECKING:
     from bert_tf.devices import Devices
@@ -36,6 +36,7 @@ def define_devices(values: flags.FlagValues) -> None:
     dtypes = ["auto", "float32", "bfloat16", "float16"]
     flags.DEFINE_enum("dtype", "auto", dtypes, "Of activations. auto is the fastest that the device has.", values)
     flags.DEFINE_bool("xla", None, "Compile the model. By default, on GPU and TPU.", values)
+    flags.DEFINE_bool("pack", None, "Let short examples share a row. By default, off TPU. Not for records.", values)
 
     flags.DEFINE_bool("use_tpu", False, "The original's way to ask for the TPU in --tpu_name or --master.", values)
     flags.DEFINE_string("tpu_name", None, "With --use_tpu, the same as --tpu.", values)
@@ -66,9 +67,40 @@ def define_training(values: flags.FlagValues) -> None:
     integer("save_checkpoints_steps", "Steps between checkpoints.")
     integer("iterations_per_loop", "The most steps in one call of the compiled loop.")
     integer("eval_steps", "Steps between evaluations. By default, each checkpoint or, in fine-tuning, each epoch.")
-    flags.DEFINE_string("best_metric", None, "Keep the model that evaluates best on this, not the last one.", values)
+    flags.DEFINE_bool("keep_best", False, "Keep the model that evaluates best, not the last one.", values)
+    flags.DEFINE_string("best_metric", None, "What best means, as in eval_loss. By default, the task's metric.", values)
     integer("early_stopping_patience", "Stop after this many evaluations that do not beat the best.")
     define_devices(values)
+
+
+def define_fine_tuning(values: flags.FlagValues, max_seq_length: int) -> None:
+    def integer(name: str, default: int | None, text: str, lowest: int = 1) -> None:
+        flags.DEFINE_integer(name, default, text, lowest, flag_values=values)
+
+    define_training(values)
+    flags.DEFINE_string("tfds_name", None, "A TensorFlow Datasets name, in place of files.", values)
+    flags.DEFINE_string("tfds_data_dir", None, "Where TensorFlow Datasets keeps its data.", values)
+    flags.DEFINE_bool("do_eval", False, "Score the model on the dev data.", values)
+    flags.DEFINE_bool("do_predict", False, "Write the model's answers.", values)
+    flags.DEFINE_float("num_train_epochs", Settings.num_train_epochs, "Passes over the data.", flag_values=values)
+    flags.DEFINE_float("warmup_proportion", Settings.warmup_proportion, "Of all steps.", flag_values=values)
+    integer("num_train_steps", None, "Updates in all, in place of --num_train_epochs.")
+    integer("max_seq_length", max_seq_length, "Tokens in an example. A trained model keeps its own by default.", 4)
+    integer("eval_batch_size", 32, "Examples in an evaluation step.")
+    integer("predict_batch_size", 32, "Examples in a prediction step.")
+    define_encoding(values)
+
+
+def define_columns(values: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "text_column", None, "A table's text: a name, or a number from 1. By default, the obvious one.", values
+    )
+    flags.DEFINE_string("text_pair_column", None, "A table's second text. Empty for none.", values)
+
+
+def given_values(values: flags.FlagValues, *names: str) -> dict[str, Any]:
+    """Those of the flags that the user typed, for replacing a stored model's settings."""
+    return {name: values[name].value for name in names if given(values, name)}
 
 
 def actions(values: flags.FlagValues, **possible: Any) -> list[bool]:
@@ -101,6 +133,7 @@ def devices(values: flags.FlagValues) -> "Devices":
         num_cpu_replicas=values.num_cpu_replicas,
         dtype=values.dtype,
         xla=values.xla,
+        pack=values.pack,
     )
 
 

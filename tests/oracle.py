@@ -44,6 +44,28 @@ def adamw(weights, gradients, rate, warmup, total):
     return [parameter.tolist() for parameter in parameters]
 
 
+def scikit_learn(function, true, predicted, **options):
+    import sklearn.metrics
+
+    return float(getattr(sklearn.metrics, function)(true, predicted, **options))
+
+
+def correlations(one, other):
+    import scipy.stats
+
+    return {
+        "pearson": scipy.stats.pearsonr(one, other).statistic,
+        "spearman": scipy.stats.spearmanr(one, other).statistic,
+    }
+
+
+def torch_loss(kind, logits, targets, weight):
+    logits, targets, weight = map(torch.tensor, (logits, targets, weight))
+    if kind == "multi_label":
+        return torch.nn.functional.binary_cross_entropy_with_logits(logits, targets, pos_weight=weight).item()
+    return torch.nn.functional.cross_entropy(logits, targets, weight=weight).item()
+
+
 if __name__ == "__main__":
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

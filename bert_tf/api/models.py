@@ -1,12 +1,86 @@
-"""`bert_tf.load`."""
+"""`bert_tf.load` and `bert_tf.fine_tune`."""
+
+import contextlib
+import dataclasses
+import logging
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from bert_tf import devices, files
 from bert_tf.checkpoints import finding
-from bert_tf.model import Model
-from bert_tf.serving.predictor import Predictor
+from bert_tf.errors import InputError
+from bert_tf.model import Model, task_of
+from bert_tf.progress import log, showing
+from bert_tf.serving.predictor import Predictor, as_rows
+from bert_tf.tasks.base import SupervisedTask
+from bert_tf.tasks.classification import Classification, MultiLabel
+from bert_tf.tasks.examples import Row
+from bert_tf.tasks.question_answering import QuestionAnswering
+from bert_tf.tasks.regression import Regression
+from bert_tf.training import fine_tuning
+from bert_tf.training.run_folder import RunFolder
+from bert_tf.training.settings import Settings
+
+_TRAINABLE: dict[str, Any] = {task.name: task for task in (Classification, MultiLabel, Regression, QuestionAnswering)}
+_DEVICE_OPTIONS = ("distribution_strategy", "tpu", "num_cpu_replicas", "dtype", "xla", "pack")
 
 
-def load(name: files.PathLike) -> Predictor:
+def load(name: files.PathLike, *, max_seq_length: int | None = None, batch_size: int = 32) -> Predictor:
     """A trained model, from a hub name, a model folder, a run folder or a Google checkpoint."""
     checkpoint = finding.complete(finding.find(name))
-    return Predictor(Model.trained(checkpoint, devices.choose("off", dtype="float32", xla=False)))
+    task = task_of(checkpoint)
+    if max_seq_length is not None:
+        task = dataclasses.replace(task, max_seq_length=max_seq_length)
+    return Predictor(Model.trained(checkpoint, devices.for_serving(), task), batch_size)
+
+
+def fine_tune(
+    name: files.PathLike,
+    task: str = "classification",
+    *,
+    train: Iterable[Mapping[str, Any]],
+    dev: Iterable[Mapping[str, Any]] | None = None,
+    output_dir: files.PathLike | None = None,
+    overwrite: bool = False,
+    eval_batch_size: int = 32,
+    verbose: bool = True,
+    **options: Any,
+) -> Predictor:
+    """Fine-tunes a pretrained model on rows such as {"text": ..., "label": ...}, and returns it.
+
+    Args:
+        task: "classification", "multi_label", "regression" or "question_answering".
+        output_dir: The run folder. Without one, nothing is kept but what `save` writes.
+        verbose: Show progress on standard error, unless logging is set up to show it.
+        options: Named as the commands' flags, such as learning_rate, num_train_epochs or max_seq_length.
+    """
+    if task not in _TRAINABLE:
+        raise InputError(f"There is no task {task!r}. Choose one of {', '.join(_TRAINABLE)}.")
+
+    def take(names: Iterable[str]) -> dict[str, Any]:
+        return {name: options.pop(name) for name in names if name in options}
+
+    settings = Settings(**take(field.name for field in dataclasses.fields(Settings)))
+    task_options, device_options = (
+        take(field.name for field in dataclasses.fields(_TRAINABLE[task])),
+        take(_DEVICE_OPTIONS),
+    )
+    if options:
+        raise TypeError(f"fine_tune() has no option {next(iter(options))!r} for {task}.")
+
+    with contextlib.ExitStack() as stack:
+        if verbose and not log.isEnabledFor(logging.INFO):
+            stack.enter_context(showing(sys.stderr))
+        run = RunFolder(output_dir or stack.enter_context(tempfile.TemporaryDirectory()))
+        chosen, start = devices.choose(**device_options), finding.complete(finding.find(name))
+        rows: list[Row] = list(as_rows(train))
+        job: SupervisedTask = _TRAINABLE[task].from_rows(rows, **task_options)
+        dev_set = None
+        if dev is not None:
+            dev_set = fine_tuning.DevSet(job, list(as_rows(dev)), start.require_tokenizer(), eval_batch_size)
+        model = fine_tuning.fine_tune(job, start, rows, dev_set, settings, chosen, run, overwrite)
+        if dev_set:
+            fine_tuning.write_results(model, {"": dev_set}, run)
+        return load(run.model_path)  # as anyone else would get it: in float32, and free of the training devices

@@ -4,7 +4,6 @@ from typing import Self
 
 from bert_tf import files
 from bert_tf.checkpoints import finding
-from bert_tf.errors import InputError
 from bert_tf.text.tokenizer import WordPieceTokenizer
 
 
@@ -14,7 +13,5 @@ class Tokenizer(WordPieceTokenizer):
     @classmethod
     def from_pretrained(cls, name: files.PathLike) -> Self:
         """The tokenizer of a hub model, a model folder, a run folder or a Google checkpoint."""
-        own = finding.find(name).tokenizer
-        if own is None:
-            raise InputError(f"{name} has no vocab.txt. Put one beside it, or call Tokenizer(vocab_file).")
+        own = finding.find(name).require_tokenizer()
         return cls(own.vocabulary, own.do_lower_case, strip_accents=own.strip_accents, split_chinese=own.split_chinese)

@@ -37,6 +37,11 @@ class Checkpoint:
         """Under our names where we have one, and otherwise under the format's."""
         return self.read_weights()
 
+    def require_tokenizer(self) -> WordPieceTokenizer:
+        if self.tokenizer is None:
+            raise InputError(f"{self.name} has no vocab.txt. Put one beside it, or give --vocab_file.")
+        return self.tokenizer
+
     def with_dropout(self, rate: float) -> "Checkpoint":
         assert self.config is not None
         config = dataclasses.replace(self.config, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)

@@ -5,7 +5,7 @@ import os
 import re
 
 from bert_tf import files
-from bert_tf.checkpoints import google, hub, model_folder
+from bert_tf.checkpoints import google, growing, hub, model_folder
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
@@ -80,6 +80,8 @@ def complete(
     do_lower_case: bool | None = None,
 ) -> Checkpoint:
     """Adds what the user gave to what the checkpoint has, and refuses where the two disagree."""
+    if vocabulary and checkpoint.tokenizer:
+        checkpoint = _with_vocabulary(checkpoint, vocabulary, may_grow=config is None and bool(checkpoint.config))
     own = checkpoint.config
     if config and own and config.num_attention_heads != own.num_attention_heads:  # no tensor's shape would show it
         raise InputError(
@@ -99,15 +101,28 @@ def complete(
     return dataclasses.replace(checkpoint, config=config, tokenizer=tokenizer)
 
 
+def _with_vocabulary(checkpoint: Checkpoint, vocabulary: list[str], may_grow: bool) -> Checkpoint:
+    """The model's own may have new words in place of [unused7] and the like, or after its last entry."""
+    tokenizer = checkpoint.require_tokenizer()
+    own = tokenizer.vocabulary
+    if vocabulary == own:
+        return checkpoint
+    if len(vocabulary) < len(own) or any(
+        old != new and not re.fullmatch(r"\[unused\d+\]", old) for old, new in zip(own, vocabulary, strict=False)
+    ):
+        raise InputError(
+            f"The vocabulary ({len(vocabulary)} entries) is not the one that {checkpoint.name} was trained with "
+            f"({len(own)} entries), so its ids would mean other words. Use the model's own vocab.txt."
+        )
+    if may_grow and len(vocabulary) > len(own):
+        checkpoint = growing.with_words(checkpoint, vocabulary[len(own) :])
+    return dataclasses.replace(checkpoint, tokenizer=tokenizer.with_vocabulary(vocabulary))
+
+
 def _tokenizer(checkpoint: Checkpoint, vocabulary: list[str] | None, lower: bool | None) -> WordPieceTokenizer | None:
     own = checkpoint.tokenizer
     if own is None:
         return WordPieceTokenizer(vocabulary, lower) if vocabulary else None
-    if vocabulary and vocabulary != own.vocabulary:
-        raise InputError(
-            f"The vocabulary ({len(vocabulary)} entries) is not the one that {checkpoint.name} was trained with "
-            f"({len(own.vocabulary)} entries), so its ids would mean other words. Use the model's own vocab.txt."
-        )
     if lower in (None, own.do_lower_case):
         return own
     changed = WordPieceTokenizer(own.vocabulary, lower, split_chinese=own.split_chinese)

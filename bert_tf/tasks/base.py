@@ -13,8 +13,8 @@ Filler rows and empty slots are all zeros.
 
 import abc
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from keras import ops
@@ -37,6 +37,10 @@ class Task(abc.ABC):
 
     name: ClassVar[str]
     max_seq_length: int = 128
+
+    def __post_init__(self) -> None:
+        if self.max_seq_length < 4:
+            raise InputError(f"max_seq_length is {self.max_seq_length}, which leaves no room for text. Raise it.")
 
     # The model.
 
@@ -62,6 +66,11 @@ class Task(abc.ABC):
 
     def settings(self) -> dict[str, Any]:
         return {"task": self.name, **dataclasses.asdict(self)}
+
+    @classmethod
+    def recognize(cls, settings: Mapping[str, Any], weights: Arrays, max_length: int) -> Self | None:
+        """The task, if a model from elsewhere has this task's head. `settings` are those of its config.json."""
+        return None
 
     def lasting_settings(self) -> dict[str, Any]:
         """Those that training depends on, and that therefore cannot change within a run."""
@@ -110,12 +119,44 @@ class Task(abc.ABC):
 
     # On the host.
 
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The texts that a row needs."""
+        return ("text",)
+
+    @property
+    def main_metric(self) -> str:
+        """The metric, as evaluation reports it, that picks the best model unless the user names another."""
+        return "loss"
+
     @abc.abstractmethod
     def featurize(self, rows: Sequence[Row], tokenizer: WordPieceTokenizer) -> Examples: ...
 
     @abc.abstractmethod
     def decode(self, examples: Examples, readout: Arrays, tokenizer: WordPieceTokenizer) -> list[Row]:
         """An answer for each of the rows that `examples` came from."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SupervisedTask(Task):
+    """A task that is fine-tuned on a user's labelled rows."""
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Row], **settings: Any) -> Self:
+        """The task that these training rows call for."""
+        return cls(**settings)
+
+    @abc.abstractmethod
+    def featurize_labelled(self, rows: Sequence[Row], tokenizer: WordPieceTokenizer, training: bool) -> Examples:
+        """With targets. Only in `training` may a row be left out, and then never in silence."""
+
+    @abc.abstractmethod
+    def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
+        """As fractions of 1, under names such as "accuracy"."""
+
+    def tuned(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Self:
+        """The task with any threshold that it has set to suit these dev rows."""
+        return self
 
 
 def encoder_inputs(batch: Tensors, output_positions: Tensor | None = None) -> Tensors:

@@ -9,8 +9,8 @@ Besides the usual fields, a batch has, for up to P masked tokens in each example
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 from keras import ops
@@ -31,6 +31,11 @@ GUESSES_PER_MASK = 5
 class Pretraining(Task):
     name = "pretraining"
     next_sentence: bool = True
+
+    @classmethod
+    def recognize(cls, settings: Mapping[str, Any], weights: Arrays, max_length: int) -> Self | None:
+        next_sentence = {"next_sentence.bias", "encoder.pooler.dense.bias"} <= weights.keys()
+        return cls(max_seq_length=max_length, next_sentence=next_sentence) if "masked_lm.bias" in weights else None
 
     @property
     def uses_pooler(self) -> bool:

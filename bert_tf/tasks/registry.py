@@ -4,20 +4,27 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from bert_tf.errors import InputError
-from bert_tf.tasks.base import Task
+from bert_tf.tasks.base import Arrays, Task
+from bert_tf.tasks.classification import Classification, MultiLabel
+from bert_tf.tasks.embedding import Embedding
 from bert_tf.tasks.pretraining import Pretraining
+from bert_tf.tasks.question_answering import QuestionAnswering
+from bert_tf.tasks.regression import Regression
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Pretraining,)}
+# A model from elsewhere may still carry its pretraining heads, so those come after the fine-tuned ones.
+_TASKS: tuple[type[Task], ...] = (Classification, MultiLabel, Regression, QuestionAnswering, Pretraining, Embedding)
 
 
-def stored_task(settings: Mapping[str, Any], weights: Mapping[str, np.ndarray], max_length: int) -> Task:
+def stored_task(settings: Mapping[str, Any], weights: Arrays, max_length: int) -> Task:
     """From bert_tf.json or, for a model from elsewhere, from the heads among its weights."""
     if "task" not in settings:
-        return Pretraining(max_seq_length=max_length, next_sentence="next_sentence.kernel" in weights)
-    if settings["task"] not in TASKS:
-        raise InputError(f"This release does not know the task {settings['task']!r}. Upgrade bert-tf.")
-    task = TASKS[settings["task"]]
-    return task(**{field.name: settings[field.name] for field in dataclasses.fields(task) if field.name in settings})
+        recognized = (task.recognize(settings, weights, max_length) for task in _TASKS)
+        bare = Embedding(max_seq_length=max_length, has_pooler="encoder.pooler.dense.bias" in weights)
+        return next(filter(None, recognized), bare)
+    for task in _TASKS:
+        if task.name == settings["task"]:
+            stored = {field.name: settings[field.name] for field in dataclasses.fields(task) if field.name in settings}
+            fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
+            return task(**fields)
+    raise InputError(f"This release does not know the task {settings['task']!r}. Upgrade bert-tf.")

@@ -57,8 +57,8 @@ class WordPieceTokenizer:
                 "Leave --do_lower_case out, or set it to False."
             )
         self.do_lower_case = not cased if do_lower_case is None else do_lower_case
-        self._normalizer = Normalizer(self.do_lower_case, strip_accents, split_chinese)
-        self.strip_accents, self.split_chinese = self._normalizer.strip_accents, split_chinese
+        self.normalizer = Normalizer(self.do_lower_case, strip_accents, split_chinese)
+        self.strip_accents, self.split_chinese = self.normalizer.strip_accents, split_chinese
 
         self._id_of = {token: index for index, token in enumerate(self.vocabulary)}  # of duplicates, the last wins
         self.unk_id, self.cls_id, self.sep_id = self._id_of[UNK], self._id_of[CLS], self._id_of[SEP]
@@ -72,6 +72,10 @@ class WordPieceTokenizer:
             raise InputError(f"{self._name} has no {MASK} entry, which masking needs. Use a vocabulary that has one.")
         return self._id_of[MASK]
 
+    def with_vocabulary(self, vocabulary: list[str]) -> "WordPieceTokenizer":
+        options = {"strip_accents": self.strip_accents, "split_chinese": self.split_chinese}
+        return WordPieceTokenizer(vocabulary, self.do_lower_case, **options)
+
     def encode(self, text: str, text_pair: str | None = None) -> Encoding:
         ids, segment_ids, offsets = [self.cls_id], [0], [(0, 0)]
         for segment, part in enumerate([text] if text_pair is None else [text, text_pair]):
@@ -83,10 +87,10 @@ class WordPieceTokenizer:
 
     def ids(self, text: str) -> list[int]:
         """Without [CLS] and [SEP], as in all the methods below."""
-        return self._wordpiece.encode(self._normalizer.normalize(text)).ids
+        return self._wordpiece.encode(self.normalizer.normalize(text)).ids
 
     def batch_ids(self, texts: Iterable[str]) -> list[list[int]]:
-        normalized = [self._normalizer.normalize(text) for text in texts]
+        normalized = [self.normalizer.normalize(text) for text in texts]
         return [encoding.ids for encoding in self._wordpiece.encode_batch(normalized)]
 
     def ids_and_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
@@ -100,12 +104,12 @@ class WordPieceTokenizer:
             word_of_piece = self._starts_word[indices].cumsum() - 1
             lengths = np.where(indices == self.unk_id, word_lengths[word_of_piece], lengths)
         stops = lengths.cumsum()
-        starts, ends = self._normalizer.sources(text)
+        starts, ends = self.normalizer.sources(text)
         return ids, list(zip(starts[stops - lengths].tolist(), ends[stops - 1].tolist(), strict=True))
 
     def words(self, text: str) -> list[str]:
         """The normalised words and punctuation marks that WordPiece splits further."""
-        return self._normalizer.words(text)
+        return self.normalizer.words(text)
 
     def unknown_words(self, texts: Iterable[str]) -> Counter[str]:
         """The words that become [UNK], with how often they occur."""

@@ -42,6 +42,8 @@ def train(
     total, warmup = settings.steps(source.size)
     if settings.dropout is not None:
         start = start.with_dropout(settings.dropout)
+    if settings.chooses_best and not settings.best_metric:
+        settings = dataclasses.replace(settings, best_metric=task.main_metric)
     if settings.best_metric and not evaluate:
         raise InputError("Keeping the best model and stopping early need data to evaluate on. Give some.")
     if start.weights and files.is_within(start.name, run.path) and run.record:

@@ -30,16 +30,17 @@ class Settings:
     iterations_per_loop: int = 1000
     eval_steps: int | None = None
 
-    # With a `best_metric`, the result is the model that scored best on it, not the last one.
+    # With any of these, the result is the model that scored best, not the last one.
+    keep_best: bool = False
     best_metric: str | None = None
     early_stopping_patience: int | None = None
 
     def __post_init__(self) -> None:
-        may_be_zero = ("num_warmup_steps", "warmup_proportion", "weight_decay", "dropout", "seed", "recompute")
+        may_be_zero = ("num_warmup_steps", "warmup_proportion", "weight_decay", "dropout", "seed")
         limits = {"warmup_proportion": 1.000001, "dropout": 1, "seed": 2**31}
         for name, value in dataclasses.asdict(self).items():
             limit = limits.get(name, float("inf"))
-            if isinstance(value, int | float) and not (0 < value < limit or (value == 0 and name in may_be_zero)):
+            if type(value) in (int, float) and not (0 < value < limit or (value == 0 and name in may_be_zero)):
                 lowest = "at least 0" if name in may_be_zero else "above 0"
                 highest = f" and below {int(limit)}" if name in limits else ""
                 raise InputError(f"--{name} is {value}. It must be {lowest}{highest}.")
@@ -50,6 +51,10 @@ class Settings:
                 f"--gradient_accumulation_steps={self.gradient_accumulation_steps} splits a batch of only "
                 f"{self.train_batch_size} examples. --train_batch_size counts the whole update: raise it."
             )
+
+    @property
+    def chooses_best(self) -> bool:
+        return bool(self.keep_best or self.best_metric or self.early_stopping_patience)
 
     def steps(self, num_examples: int | None) -> tuple[int, int]:
         """The total and the warm-up, rounded down as in the original."""

@@ -1,0 +1,51 @@
+"""`bert_tf.BertEncoder`."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+import keras
+
+from bert_tf import files
+from bert_tf.checkpoints import finding
+from bert_tf.checkpoints.checkpoint import restore
+from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.encoder import Encoder
+from bert_tf.modeling.layers import named_weights
+from bert_tf.progress import log
+
+
+@keras.saving.register_keras_serializable("bert_tf")
+class BertEncoder(Encoder):
+    __doc__ = Encoder.__doc__
+
+    @classmethod
+    def from_pretrained(cls, name: files.PathLike, **options: Any) -> Self:
+        """From a hub name, a model folder, a run folder or a Google checkpoint. `options` go to the constructor.
+
+        It has a pooler if the stored model has one, unless `pooler=` says otherwise.
+        """
+        checkpoint = finding.complete(finding.find(name))
+        assert checkpoint.config is not None
+        stored_pooler = "encoder.pooler.dense.bias" in checkpoint.weights
+        encoder = cls(checkpoint.config, **{"pooler": stored_pooler} | options)
+        restore(named_weights(encoder, "encoder."), checkpoint, allow_new=True)
+        if not stored_pooler:
+            outcome = "is random until you train it" if encoder.pooler else "is left out; pooler=True adds a new one"
+            log.warning(f"{name} has no pooler, so pooled_output {outcome}.")
+        return encoder
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "config": dataclasses.asdict(self.config),
+            "pooler": self.pooler is not None,
+            "recompute": self.recompute,
+            "name": self.name,
+            "trainable": self.trainable,
+            "dtype": self.dtype_policy.name,
+        }
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> Self:
+        options = dict(config)
+        return cls(BertConfig(**options.pop("config")), **options)

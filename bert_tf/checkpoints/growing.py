@@ -1,0 +1,33 @@
+"""Adds words to a trained model. Old ids and their rows stay as they are."""
+
+import dataclasses
+
+import numpy as np
+
+from bert_tf.checkpoints.checkpoint import Checkpoint, Weights
+from bert_tf.progress import log
+from bert_tf.text.vocabulary import CONTINUATION
+
+
+def with_words(checkpoint: Checkpoint, words: list[str]) -> Checkpoint:
+    """A new word starts as the mean of the pieces that spelled it, in the word table and the output bias alike."""
+    assert checkpoint.config is not None
+    old = checkpoint.require_tokenizer()
+    known, rows = len(old.vocabulary), checkpoint.config.vocab_size  # a table may have spare rows
+    pieces = [ids or [old.unk_id] for ids in old.batch_ids(word.removeprefix(CONTINUATION) for word in words)]
+
+    def grow(table: np.ndarray) -> np.ndarray:
+        table = table.astype(np.float32)
+        return np.concatenate([table[:known], [table[ids].mean(0) for ids in pieces], table[known + len(words) :]])
+
+    def read_weights() -> Weights:
+        by_word = ("encoder.embeddings.words", "masked_lm.bias")
+        return {name: grow(value) if name in by_word else value for name, value in checkpoint.weights.items()}
+
+    log.info(f"Adding {len(words):,} words to the {known:,} of {checkpoint.name}.")
+    return dataclasses.replace(
+        checkpoint,
+        config=dataclasses.replace(checkpoint.config, vocab_size=max(rows, known + len(words))),
+        tokenizer=old.with_vocabulary(old.vocabulary + words),
+        read_weights=read_weights,
+    )

@@ -1,0 +1,40 @@
+"""Scores for classification and regression. An undefined correlation or ratio counts as 0."""
+
+import numpy as np
+
+
+def confusion(true: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """Counts, [true, predicted]."""
+    return np.bincount(true * classes + predicted, minlength=classes**2).reshape(classes, classes)
+
+
+def precision_recall_f1(hits: np.ndarray, predicted: np.ndarray, true: np.ndarray) -> tuple[np.ndarray, ...]:
+    """From counts, for each class."""
+    return hits / np.maximum(1, predicted), hits / np.maximum(1, true), 2 * hits / np.maximum(1, predicted + true)
+
+
+def macro_f1(hits: np.ndarray, predicted: np.ndarray, true: np.ndarray) -> float:
+    """Over the classes that occur among the true or the predicted labels."""
+    scores = precision_recall_f1(hits, predicted, true)[2][predicted + true > 0]
+    return float(scores.mean()) if len(scores) else 0.0
+
+
+def matthews(counts: np.ndarray) -> float:
+    """The correlation of true and predicted classes, for any number of them (Gorodkin 2004)."""
+    total, true, predicted = float(counts.sum()), counts.sum(1, dtype=float), counts.sum(0, dtype=float)
+    spread = (total**2 - true @ true) * (total**2 - predicted @ predicted)
+    return float((total * counts.trace() - true @ predicted) / np.sqrt(spread)) if spread else 0.0
+
+
+def pearson(one: np.ndarray, other: np.ndarray) -> float:
+    return float(np.corrcoef(one, other)[0, 1]) if np.ptp(one) and np.ptp(other) else 0.0
+
+
+def spearman(one: np.ndarray, other: np.ndarray) -> float:
+    return pearson(_ranks(one), _ranks(other))
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Ties share the mean of their ranks."""
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - (counts - 1) / 2)[which]

@@ -1,0 +1,122 @@
+"""What classification and regression share: one answer for a whole text or pair, read from [CLS]."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from bert_tf.errors import InputError
+from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.heads import LinearHead, Network
+from bert_tf.modeling.layers import Part, Seed, dropout, fork
+from bert_tf.tasks.base import Arrays, SupervisedTask, Tensors, encoder_inputs, text_field
+from bert_tf.tasks.examples import Examples, Row
+from bert_tf.text.tokenizer import WordPieceTokenizer
+
+
+def encode_texts(rows: Sequence[Row], tokenizer: WordPieceTokenizer, max_length: int, pairs: bool | None) -> Examples:
+    """Its notes say which rows were cut. With `pairs` None, a row is a pair if it has a `text_pair`."""
+    sizes = []
+    for number, row in enumerate(rows, 1):
+        if pairs is False and row.get("text_pair"):
+            raise InputError(f"Row {number} has a text_pair, but the model was trained on single texts. Drop it.")
+        sizes.append(2 if pairs or (pairs is None and row.get("text_pair") is not None) else 1)
+    ids = iter(
+        tokenizer.batch_ids(
+            text_field(row, name, number)
+            for number, (row, size) in enumerate(zip(rows, sizes, strict=True), 1)
+            for name in ("text", "text_pair")[:size]
+        )
+    )
+    whole = [[next(ids) for _ in range(size)] for size in sizes]
+    kept = [truncate(parts, max_length - 1 - len(parts)) for parts in whole]
+    cut = [parts != original for parts, original in zip(kept, whole, strict=True)]
+    return Examples.from_ids(tokenizer, kept, {}, notes=cut, num_truncated=sum(cut))
+
+
+def truncate(parts: list[list[int]], room: int) -> list[list[int]]:
+    """The same as taking a token off the end of the longer text, the second if they tie, until both fit."""
+    if len(parts) == 1:
+        return [parts[0][:room]]
+    first = parts[0][: max(room - len(parts[1]), (room + 1) // 2)]
+    return [first, parts[1][: room - len(first)]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WholeTextTask(SupervisedTask):
+    pairs: bool | None = None  # None: a model from elsewhere, which did not say
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Row], **settings: Any) -> Self:
+        return cls(**{"pairs": any(row.get("text_pair") is not None for row in rows)} | settings)
+
+    @property
+    @abc.abstractmethod
+    def outputs(self) -> tuple[str, ...]:
+        """A name for each logit."""
+
+    @abc.abstractmethod
+    def targets(self, rows: Sequence[Row]) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def answers(self, logits: np.ndarray) -> list[Row]: ...
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return ("text", "text_pair") if self.pairs else ("text",)
+
+    @property
+    def uses_pooler(self) -> bool:
+        return True
+
+    def heads(self, config: BertConfig, dtype: str | None) -> dict[str, Part]:
+        if self.pairs and config.type_vocab_size < 2:
+            raise InputError("This model has one segment embedding, so it cannot take pairs. Use another model.")
+        return {"classifier": LinearHead(config, len(self.outputs))}
+
+    def transformers_config(self) -> dict[str, Any]:
+        return {
+            "architectures": ["BertForSequenceClassification"],
+            "id2label": dict(enumerate(self.outputs)),
+            "label2id": {label: index for index, label in enumerate(self.outputs)},
+        }
+
+    def unusable_heads(self, settings: dict[str, Any], weights: Arrays) -> list[str]:
+        same_size = "classifier.bias" in weights and len(weights["classifier.bias"]) == len(self.outputs)
+        same_labels = tuple(stored_labels(settings) or self.outputs) == self.outputs
+        same_task = settings.get("task", self.name) == self.name and has_whole_text_head(settings, weights)
+        return [] if same_size and same_labels and same_task else ["classifier"]
+
+    def forward(self, network: Network, batch: Tensors, seed: Seed = None) -> Tensors:
+        encoder, (encoder_seed, head_seed) = network.encoder, fork(seed, 2)
+        states = encoder(encoder_inputs(batch, batch["starts"]), seed=encoder_seed)["sequence_output"]  # [R, S, H]
+        pooled = dropout(encoder.pooler(states), encoder.config.hidden_dropout_prob, head_seed)
+        return {"logits": network.classifier(pooled)}
+
+    def serve(self, network: Network, inputs: Tensors) -> Tensors:
+        only_cls = {"output_positions": inputs["input_ids"][:, :1] * 0}
+        return {"logits": network.classifier(network.encoder(inputs | only_cls)["pooled_output"])}
+
+    def featurize(self, rows: Sequence[Row], tokenizer: WordPieceTokenizer) -> Examples:
+        return encode_texts(rows, tokenizer, self.max_seq_length, self.pairs)
+
+    def featurize_labelled(self, rows: Sequence[Row], tokenizer: WordPieceTokenizer, training: bool) -> Examples:
+        return dataclasses.replace(self.featurize(rows, tokenizer), fields={"targets": self.targets(rows)})
+
+    def decode(self, examples: Examples, readout: Arrays, tokenizer: WordPieceTokenizer) -> list[Row]:
+        answers = self.answers(readout["logits"].astype(float))
+        return [row | {"truncated": True} if cut else row for row, cut in zip(answers, examples.notes, strict=True)]
+
+
+def has_whole_text_head(settings: Mapping[str, Any], weights: Arrays) -> bool:
+    """transformers calls the heads for tagging and for multiple choice "classifier" too."""
+    architecture = settings.get("architecture") or "ForSequenceClassification"
+    return "classifier.bias" in weights and architecture.endswith("ForSequenceClassification")
+
+
+def stored_labels(settings: Mapping[str, Any]) -> list[str]:
+    """None if the model's maker named none: transformers then writes LABEL_0, LABEL_1..."""
+    labels = list(settings.get("labels") or [])
+    return [] if "task" not in settings and labels == [f"LABEL_{i}" for i in range(len(labels))] else labels

@@ -1,0 +1,105 @@
+"""Fine-tuning: the one loop, fed from a user's labelled rows."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+
+from bert_tf.batching.inference import Results
+from bert_tf.batching.packing import Packer
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.devices import Devices
+from bert_tf.errors import InputError
+from bert_tf.model import Model
+from bert_tf.progress import log
+from bert_tf.tasks.base import SupervisedTask, Task
+from bert_tf.tasks.classification import Classification
+from bert_tf.tasks.examples import Examples, Row
+from bert_tf.text.tokenizer import WordPieceTokenizer, warn_of_unknowns
+from bert_tf.training import pictures, reports
+from bert_tf.training.loop import train
+from bert_tf.training.run_folder import RunFolder
+from bert_tf.training.settings import Settings
+
+
+class DevSet:
+    """Labelled rows to score a model on. They are tokenized once, and run once for each step of a model."""
+
+    def __init__(
+        self,
+        task: SupervisedTask,
+        rows: Sequence[Row],
+        tokenizer: WordPieceTokenizer,
+        batch_size: int,
+        name: str = "dev",
+    ) -> None:
+        self.rows, self._batch_size = rows, batch_size
+        self.examples = task.featurize_labelled(rows, tokenizer, training=False)
+        describe(name, rows, self.examples, task, tokenizer)
+        self._last: tuple[Model, int, Results] | None = None
+
+    def results(self, model: Model) -> Results:
+        if self._last is None or self._last[:2] != (model, model.step):
+            self._last = model, model.step, model.run(self.examples, self._batch_size, "evaluating")
+        return self._last[2]
+
+    def evaluate(self, model: Model) -> dict[str, float]:
+        assert isinstance(model.task, SupervisedTask)
+        results = self.results(model)
+        metrics = {"loss": sum(results.losses.values())} | model.task.metrics(self.rows, self.examples, results.readout)
+        return {f"eval_{name}": value for name, value in metrics.items()}
+
+
+def fine_tune(
+    task: SupervisedTask,
+    start: Checkpoint,
+    rows: Sequence[Row],
+    dev: DevSet | None,
+    settings: Settings,
+    devices: Devices,
+    run: RunFolder,
+    overwrite: bool = False,
+) -> Model:
+    tokenizer = start.require_tokenizer()
+    examples = task.featurize_labelled(rows, tokenizer, training=True)
+    describe("train", rows, examples, task, tokenizer)
+    if not start.weights:
+        log.warning("Training from random weights. To fine-tune a pretrained model, give --init_checkpoint.")
+    if settings.eval_steps is None:  # after each epoch, but not so often that a tiny set does little else
+        total, _ = settings.steps(len(examples))
+        epoch = math.ceil(len(examples) / settings.train_batch_size)
+        settings = dataclasses.replace(settings, eval_steps=epoch * math.ceil(total / epoch / 50))
+
+    source = Packer(examples, devices.pack)
+    model = train(task, start, source, settings, devices, run, dev.evaluate if dev else None, overwrite)
+    assert isinstance(model.task, SupervisedTask)
+    if dev and (tuned := model.task.tuned(dev.rows, dev.examples, dev.results(model).readout)) != model.task:
+        model.task = tuned
+        model.save(run.model_path)
+    pictures.learning_curves(
+        run.history, settings.best_metric or task.main_metric, run.result_file("learning_curves.png")
+    )
+    return model
+
+
+def write_results(model: Model, dev_sets: Mapping[str, DevSet], run: RunFolder, **extra: float) -> None:
+    """eval_results.txt and, for classes, the reports. A dev set's key is the suffix of its metrics and files."""
+    results = extra | {"global_step": model.step}
+    for suffix, dev in dev_sets.items():
+        results |= {name + suffix: value for name, value in dev.evaluate(model).items()}
+        if isinstance(model.task, Classification):
+            reports.write(model.task, dev.examples, dev.results(model).readout, run, suffix)
+    run.write_eval_results(results | {"loss": results["eval_loss"]})  # the original writes it under both names
+
+
+def describe(name: str, rows: Sequence[Row], examples: Examples, task: Task, tokenizer: WordPieceTokenizer) -> None:
+    """Logs a set's size, and what of it the model will not see."""
+    if not len(examples):
+        raise InputError(f"The {name} data has no usable rows. Check the file.")
+    windows = f" in {len(examples):,} windows" if len(examples) != len(rows) else ""
+    log.info(
+        f"{name}: {len(rows):,} rows{windows}, {examples.lengths.mean():.0f} tokens on average; "
+        f"{examples.num_truncated:,} cut to length (max_seq_length={task.max_seq_length})."
+    )
+    ids = examples.tokens["input_ids"]
+    texts = (row[field] for row in rows for field in ("text", "text_pair", "question", "context") if row.get(field))
+    warn_of_unknowns(int((ids == tokenizer.unk_id).sum()), len(ids), lambda: tokenizer.unknown_words(texts))

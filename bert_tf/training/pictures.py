@@ -1,0 +1,74 @@
+"""The pictures in a run folder."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import font_manager, ft2font
+from matplotlib.figure import Figure
+
+from bert_tf import files
+
+_MOST_CLASSES = 40  # that a confusion matrix can show legibly
+
+
+def learning_curves(history: Sequence[dict[str, Any]], metric: str, path: str) -> None:
+    def plot(axes: Any, split: str, name: str, **style: Any) -> None:
+        rows = [row for row in history if row["split"] == split and name in row]
+        if rows:
+            axes.plot([row["step"] for row in rows], [row[name] for row in rows], **style)
+
+    has_metric = any(metric in row for row in history)
+    figure = Figure(figsize=(5 + 4 * has_metric, 3.5), layout="constrained")
+    losses, *others = figure.subplots(1, 1 + has_metric, squeeze=False, sharex=True)[0]
+    plot(losses, "train", "loss", label="train")
+    plot(losses, "eval", "eval_loss", label="dev", marker="o", color="C1")
+    losses.set(xlabel="step", ylabel="loss")
+    losses.legend()
+    for axes in others:
+        plot(axes, "eval", metric, marker="o", color="C1")
+        axes.set(xlabel="step", ylabel=f"dev {metric.removeprefix('eval_')}")
+    _save(figure, path)
+
+
+def confusion_matrix(counts: np.ndarray, labels: Sequence[str], path: str) -> None:
+    """`counts` is [true, predicted]. Shades are shares of a row, so that a rare class shows as well as a common one."""
+    shown = np.sort(np.argsort(-counts.sum(1), kind="stable")[:_MOST_CLASSES])
+    shares = (counts / np.maximum(1, counts.sum(1, keepdims=True)))[np.ix_(shown, shown)]
+    figure = Figure(figsize=(3.5 + 0.45 * len(shown),) * 2, layout="constrained")
+    axes = figure.subplots()
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    for (row, column), share in np.ndenumerate(shares):
+        count = counts[shown[row], shown[column]]
+        axes.text(column, row, count or "", ha="center", va="center", color="white" if share > 0.6 else "black")
+
+    names = [labels[index][:24] for index in shown]
+    font, title = _font_for("".join(names)), []
+    if font is None:  # numbers say more than empty boxes
+        names = [f"#{index + 1}" for index in shown]
+        title.append("numbered as in the class report")
+    if len(shown) < len(labels):
+        title.append(f"the {len(shown)} commonest of {len(labels)} classes")
+    style = {"fontproperties": font_manager.FontProperties(fname=font), "parse_math": False}
+    axes.set_xticks(range(len(shown)), names, rotation=45, ha="right", **style)
+    axes.set_yticks(range(len(shown)), names, **style)
+    axes.set(xlabel="predicted", ylabel="true", title="\n".join(title))
+    _save(figure, path)
+
+
+def _font_for(text: str) -> str | None:
+    """A font that has all these characters. Matplotlib's own has no Chinese."""
+    for path in [font_manager.findfont("DejaVu Sans"), *sorted(font_manager.findSystemFonts())]:
+        try:
+            font = ft2font.FT2Font(path)
+        except (RuntimeError, OSError):
+            continue
+        if all(font.get_char_index(ord(character)) for character in text if character.isprintable()):
+            return str(path)
+    return None
+
+
+def _save(figure: Figure, path: str) -> None:
+    with files.writing(path) as stream, warnings.catch_warnings(action="ignore"):
+        figure.savefig(stream, format="png", dpi=110)

@@ -1,0 +1,81 @@
+"""The data of a `classify` run, whether it comes from GLUE's folders, a user's tables or TFDS."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+from bert_tf import files
+from bert_tf.errors import InputError
+from bert_tf.tasks.examples import Row
+from data_prep.datasets import glue, labelled, tfds
+
+KINDS = ("train", "dev", "test")
+_TFDS_SPLITS = {"train": ("train",), "dev": ("validation", "dev"), "test": ("test",)}
+
+
+@dataclasses.dataclass
+class ClassifierData:
+    """The fields are the flags. Reading a user's table settles `columns` and `problem` for the tables that follow."""
+
+    paths: dict[str, str | None]  # by kind
+    task: glue.GlueTask | None
+    data_dir: str | None
+    tfds_name: str | None
+    tfds_data_dir: str | None
+    columns: labelled.Columns
+    problem: str | None
+    encoding: str | None
+
+    def __post_init__(self) -> None:
+        if self.task:
+            self.problem = "classification" if self.task.labels else "regression"
+        if self.data_dir and not files.is_folder(self.data_dir):
+            raise InputError(f"--data_dir: {self.data_dir} is not a folder. Check the path.")
+        if self.data_dir and not self.task and not self.tfds_name:  # a user's own train.tsv, dev.csv...
+            found = {name.partition(".")[0].lower(): name for name in files.list_folder(self.data_dir)}
+            for kind in found.keys() & KINDS:
+                self.paths[kind] = self.paths[kind] or files.join(self.data_dir, found[kind])
+
+    def has(self, kind: str) -> bool:
+        if self.task and not self.paths[kind]:
+            name, splits = self.tfds_name, self.task.splits(kind)
+            if name:
+                return any(split.exists_in_tfds(name, self.tfds_data_dir) for split in splits)
+            return any(self.data_dir and split.exists(self.data_dir) for split in splits)
+        return bool(self._readers(kind))
+
+    def read(self, kind: str) -> dict[str, list[Row]]:
+        """The rows of each set of this kind, by the suffix of its results. Only MNLI has more than one."""
+        if not (readers := self._readers(kind)):
+            raise InputError(
+                f"There is no {kind} data. Give --{kind}_file, --task_name and --data_dir, or --tfds_name."
+            )
+        return {suffix: read() for suffix, read in readers.items()}
+
+    def _readers(self, kind: str) -> dict[str, Callable[[], list[Row]]]:
+        path, splits = self.paths[kind], self.task.splits(kind) if self.task else []
+        if path and splits:
+            return {"": lambda: splits[0].read_file(path, self.encoding)}
+        if path:
+            return {
+                "": lambda: self._keep(
+                    labelled.read_labelled(path, self.columns, self.problem, self.encoding, kind != "test")
+                )
+            }
+        if self.task and self.tfds_name:
+            return {s.suffix: functools.partial(s.read_tfds, self.tfds_name, self.tfds_data_dir) for s in splits}
+        if self.task and self.data_dir:
+            return {s.suffix: functools.partial(s.read, self.data_dir, self.encoding) for s in splits}
+        if self.tfds_name:
+            name, folder = self.tfds_name, self.tfds_data_dir
+            for split in set(_TFDS_SPLITS[kind]) & set(tfds.split_names(name, folder)):
+                return {
+                    "": lambda: self._keep(
+                        labelled.read_labelled_tfds(name, split, folder, self.columns, self.problem, kind != "test")
+                    )
+                }
+        return {}
+
+    def _keep(self, table: labelled.Labelled) -> list[Row]:
+        self.columns, self.problem = table.columns, self.problem or table.problem
+        return table.rows

@@ -1,0 +1,170 @@
+"""Fine-tunes a model to classify texts or pairs, or to give them a number: GLUE, or a table of your own.
+
+bert-tf classify --init_checkpoint=google-bert/bert-base-uncased --train_file=train.csv --output_dir=run
+bert-tf classify --init_checkpoint=... --task_name=MRPC --data_dir=glue/MRPC --output_dir=run
+"""
+
+import sys
+from pathlib import Path
+
+if not __package__:  # run by path: make the checkout importable
+    sys.path[0] = str(Path(__file__).resolve().parents[1])
+
+import dataclasses
+import json
+from typing import TYPE_CHECKING, Any
+
+from absl import flags
+
+from bert_tf import files
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.errors import InputError
+from bert_tf.progress import log
+from bert_tf.tasks.examples import Row
+from data_prep import command
+from data_prep.datasets import glue
+from data_prep.datasets.classifier_data import KINDS, ClassifierData
+from data_prep.datasets.labelled import Columns
+from run_scripts import shared_flags
+
+if TYPE_CHECKING:
+    from bert_tf.tasks.whole_text import WholeTextTask
+    from bert_tf.training.run_folder import RunFolder
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("train_file", None, "A CSV, TSV or JSON Lines table to train on.", values)
+    flags.DEFINE_string("dev_file", None, "A table to evaluate on.", values)
+    flags.DEFINE_string("test_file", None, "A table to predict for. It needs no labels.", values)
+    shared_flags.define_columns(values)
+    flags.DEFINE_string("label_column", None, "A table's label, or several 0/1 columns with commas between.", values)
+    problems = ["classification", "regression", "multi_label"]
+    flags.DEFINE_enum("problem", None, problems, "By default, told from the labels.", values)
+    flags.DEFINE_list("labels", None, "The labels in order. By default, those of the training data, sorted.", values)
+    flags.DEFINE_string("class_weights", None, "`balanced`, or weights by label, as in spam=5,other=1.", values)
+    flags.DEFINE_string("task_name", None, "A GLUE task, AX or XNLI. Not needed for your own tables.", values)
+    flags.DEFINE_string("data_dir", None, "The task's folder.", values)
+    flags.DEFINE_string("language", "zh", "For XNLI.", values)
+    shared_flags.define_fine_tuning(values, max_seq_length=128)
+
+
+def main(values: flags.FlagValues) -> None:
+    command.require(values, "output_dir")
+    settings, devices = shared_flags.settings(values), shared_flags.devices(values)
+
+    from bert_tf.model import Model
+    from bert_tf.serving.predictor import predictions
+    from bert_tf.training.fine_tuning import DevSet, fine_tune, write_results
+    from bert_tf.training.run_folder import RunFolder
+
+    data = _data(values)
+    possible = {"do_train": data.has("train"), "do_eval": data.has("dev"), "do_predict": data.has("test")}
+    do_train, do_eval, do_predict = shared_flags.actions(values, **possible)
+    run = RunFolder(values.output_dir)
+    name = values.init_checkpoint if do_train else shared_flags.trained_model_name(values, run)
+    start = shared_flags.checkpoint(values, name)
+
+    # Every file is read before training starts, so that a fault in the last one does not waste the run.
+    train_rows = data.read("train")[""] if do_train else []
+    task = _new_task(values, data, train_rows) if do_train else _trained_task(values, data, start)
+    wants_dev = do_eval or (do_train and (values.dev_file or values.eval_steps or settings.chooses_best))
+    dev_sets = {
+        suffix: DevSet(task, rows, start.require_tokenizer(), values.eval_batch_size, f"dev{suffix}")
+        for suffix, rows in (data.read("dev") if wants_dev else {}).items()
+    }
+    test_sets = data.read("test") if do_predict else {}
+
+    if do_train:
+        if data.task and settings.chooses_best and not settings.best_metric:
+            settings = dataclasses.replace(settings, best_metric=f"eval_{data.task.main_metric}")
+        model = fine_tune(task, start, train_rows, dev_sets.get(""), settings, devices, run, values.overwrite)
+    else:
+        model = Model.trained(start, devices, task)
+    if dev_sets:
+        write_results(model, dev_sets, run)
+    for suffix, rows in test_sets.items():
+        _write_answers(rows, list(predictions(model, rows, values.predict_batch_size)), data.task, run, suffix)
+
+
+def _data(values: flags.FlagValues) -> ClassifierData:
+    task = glue.find_task(values.task_name, language=values.language) if values.task_name else None
+    return ClassifierData(
+        paths={kind: getattr(values, f"{kind}_file") for kind in KINDS},
+        task=task or (glue.task_of_tfds(values.tfds_name, values.language) if values.tfds_name else None),
+        data_dir=values.data_dir,
+        tfds_name=values.tfds_name,
+        tfds_data_dir=values.tfds_data_dir or values.data_dir,
+        columns=Columns(values.text_column, values.text_pair_column, values.label_column),
+        problem=values.problem,
+        encoding=values.encoding,
+    )
+
+
+def _new_task(values: flags.FlagValues, data: ClassifierData, rows: list[Row]) -> "WholeTextTask":
+    from bert_tf.tasks.classification import Classification, MultiLabel
+    from bert_tf.tasks.regression import Regression
+
+    if data.problem == "regression":
+        if values.class_weights or values.labels:
+            raise InputError("A regression has no --labels or --class_weights. Drop them, or set --problem.")
+        return Regression.from_rows(rows, max_seq_length=values.max_seq_length)
+    weights: Any = values.class_weights
+    if weights not in (None, "balanced"):
+        try:
+            weights = {k.strip(): float(v) for k, v in (item.rsplit("=", 1) for item in weights.split(","))}
+        except ValueError as error:
+            raise InputError(f"--class_weights is {weights!r}. Write balanced, or as in spam=5,other=1.") from error
+    kind = MultiLabel if data.problem == "multi_label" else Classification
+    labels = values.labels or (data.task.labels if data.task else ())
+    return kind.from_rows(rows, labels, weights, max_seq_length=values.max_seq_length)
+
+
+def _trained_task(values: flags.FlagValues, data: ClassifierData, start: Checkpoint) -> "WholeTextTask":
+    from bert_tf.model import task_of
+    from bert_tf.tasks.classification import Classification
+    from bert_tf.tasks.whole_text import WholeTextTask, stored_labels
+
+    task = task_of(start)
+    if not isinstance(task, WholeTextTask):
+        raise InputError(f"{start.name} has no trained classifier, so its answers would be random. Add --do_train.")
+    if data.problem not in (None, task.name):
+        raise InputError(f"{start.name} was trained for {task.name}, not {data.problem}. Name another model.")
+    data.problem = task.name
+    if task.pairs is False and not data.task:
+        data.columns = dataclasses.replace(data.columns, text_pair=data.columns.text_pair or "")
+    changes = shared_flags.given_values(values, "max_seq_length")
+    if "task" not in start.settings:  # from elsewhere, so it records no length
+        changes["max_seq_length"] = min(values.max_seq_length, task.max_seq_length)
+    labels = tuple(values.labels or (data.task.labels if data.task else ()))
+    if labels and isinstance(task, Classification):
+        if len(labels) == len(task.labels) and not stored_labels(start.settings):
+            log.info(f"{start.name} does not name its labels. Taking them to be {', '.join(labels)}, in that order.")
+            changes["labels"] = labels
+        elif set(labels) != set(task.labels):
+            raise InputError(
+                f"{start.name} has the labels {list(task.labels)}, not {list(labels)}. Name another model."
+            )
+    return dataclasses.replace(task, **changes)
+
+
+def _write_answers(
+    rows: list[Row], answers: list[Row], task: glue.GlueTask | None, run: "RunFolder", suffix: str
+) -> None:
+    def numbers(answer: Row) -> list[float]:
+        if "value" in answer:
+            return [answer["value"]]
+        return [answer["scores"][label] for label in (task.labels if task else answer["scores"])]
+
+    path = run.result_file(f"test_results{suffix}.tsv")
+    files.write_text(path, "".join("\t".join(f"{x:.8g}" for x in numbers(answer)) + "\n" for answer in answers))
+    lines = "".join(json.dumps(answer, ensure_ascii=False) + "\n" for answer in answers)
+    files.write_text(run.result_file(f"test_predictions{suffix}.jsonl"), lines)
+    for split in task.splits("test") if task else []:
+        if split.suffix == suffix and split.submission_name:
+            chosen = [answer.get("label", answer.get("value")) for answer in answers]
+            glue.write_submission(run.result_file("submission", split.submission_name), rows, chosen)
+    log.info(f"Wrote {path}: {len(rows):,} rows; {sum('truncated' in answer for answer in answers):,} cut to length.")
+
+
+if __name__ == "__main__":
+    sys.exit(command.run(__doc__, define_flags, main))
