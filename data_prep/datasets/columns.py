@@ -58,6 +58,15 @@ def is_known(name: str) -> bool:
     return key(name) in _KNOWN
 
 
+def is_header(cells: list[str], numbers: Columns) -> bool:
+    """Whether a first row names the columns chosen by number. Each by its role, since a class may be "question"."""
+    if len(cells) > 1 and cells == list(map(str, range(len(cells)))):  # as pandas heads a table without names
+        return True
+    find = Chooser("", cells, header_is_certain=True).find
+    text, label = (key(find(number or "0") or "") for number in (numbers.text, numbers.label))
+    return text in (*TEXT_NAMES, *PAIR_NAMES) or label in LABEL_NAMES or key(cells[0]) in ID_NAMES
+
+
 class Chooser:
     """Hands out a table's columns, each at most once."""
 

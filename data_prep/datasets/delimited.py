@@ -81,14 +81,14 @@ def _separator(head: list[str]) -> str:
     if key(next(filter(str.strip, head), "").strip()) in TEXT_NAMES and not set(head[0]) & set(SEPARATORS):
         return "\t"
 
-    def agreeing_rows(separator: str) -> int:
-        widths = [len(cells) for _, cells in _sample(head, separator)]
-        if separator == "\t" and widths and widths[0] > 1:  # prose has commas on every line, but never tabs
-            return len(head)
+    def fit(separator: str) -> tuple[bool, int]:
+        widths = [len(cells) for _, cells in _sample(head, separator)] or [0]
         count = max(Counter(width for width in widths if width > 1).values(), default=0)
-        return count if count and (widths[0] > 1 or 2 * count > len(widths)) else 0
+        # Prose may have a comma on every line, but a tab in the first row is no accident.
+        sure = widths[0] > 1 and (separator == "\t" or count == len(widths))
+        return sure, len(head) if sure else count if widths[0] > 1 or 2 * count > len(widths) else 0
 
-    return max(SEPARATORS, key=agreeing_rows)
+    return max(SEPARATORS, key=fit)
 
 
 def _header(sample: list[Record]) -> Record:

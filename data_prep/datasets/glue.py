@@ -233,11 +233,10 @@ def _mended(path: str, records: Iterator[Record], width: int) -> Iterator[Record
             skipped, numbers, start = skipped + numbers, [], []
         numbers.append(number)
         start = [*start[:-1], f"{start[-1]} {cells[0]}", *cells[1:]] if start else cells
-        if len(start) >= width:
-            if len(start) == width and start[0].isdecimal():
-                yield numbers[0], start
-            else:
-                skipped += numbers
+        if len(start) > width or not start[0].isdecimal():  # every row begins with its id
+            skipped, numbers, start = skipped + numbers, [], []
+        elif len(start) == width:
+            yield numbers[0], start
             numbers, start = [], []
     if skipped := skipped + numbers:
         shown = ", ".join(map(str, skipped[:20])) + (", ..." if len(skipped) > 20 else "")

@@ -50,7 +50,7 @@ def _is_table(path: str, first_line: str, columns: Columns) -> bool:
 
 
 def _is_header(cells: list[str]) -> bool:
-    return len(cells) > 1 and any(key(cell) in (*TEXT_NAMES, *PAIR_NAMES) and cell.isascii() for cell in cells)
+    return len(cells) > 1 and any(key(cell) in (*TEXT_NAMES, *PAIR_NAMES) for cell in cells)
 
 
 def _is_json(line: str) -> bool:

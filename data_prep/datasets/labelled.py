@@ -50,7 +50,7 @@ def _read(table: Table, columns: Columns, problem: str | None, need_labels: bool
     chooser = table.chooser(columns)
     label_columns = _named_labels(chooser, columns.label, need_labels)
     text, pair = chooser.texts(columns)
-    if not label_columns and (known := chooser.known(LABEL_NAMES)) and not columns.label:
+    if not columns.label and (known := chooser.known(LABEL_NAMES)):
         label_columns = [known]
     text = text or chooser.only("text", "--text_column")
     if not label_columns and need_labels:
@@ -79,15 +79,19 @@ def _read(table: Table, columns: Columns, problem: str | None, need_labels: bool
         found = [row["label"] for row in rows]
         every = found if chosen == "classification" else itertools.chain.from_iterable(found)
         labels.check_classes(table.path, every, len(rows), problem is not None or chosen == "multi_label")
+        if label_columns[0] in found and not columns.all_numbers():
+            log.warning(
+                "%s: %r is both a column's name and a label. If the file has no header, give the columns by number.",
+                table.path,
+                label_columns[0],
+            )
 
     label = ",".join(label_columns) or None
     roles = {"text": text, "pair": pair, "label": label if "label" in rows[0] else None}
     described = ", ".join(f"{role} from {name!r}" for role, name in roles.items() if name)
-    log.info("%s: %s rows, %s; %s%s.", table.path, f"{len(rows):,}", described, chosen, "" if problem else _GUESSED)
+    hint = "" if problem else " (--problem changes that)"
+    log.info("%s: %s rows, %s; %s%s.", table.path, f"{len(rows):,}", described, chosen, hint)
     return Labelled(rows, chosen, Columns(text, pair or "", label))
-
-
-_GUESSED = " (--problem changes that)"
 
 
 def _named_labels(chooser: Chooser, wanted: str | None, need_labels: bool) -> list[str]:

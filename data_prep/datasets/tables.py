@@ -12,7 +12,7 @@ from typing import Any
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import log
-from data_prep.datasets.columns import Chooser, Columns, is_known
+from data_prep.datasets.columns import Chooser, Columns, is_header, is_known
 from data_prep.datasets.delimited import Record, filled, read_records
 
 Row = dict[str, Any]
@@ -58,8 +58,7 @@ class DelimitedTable(Table):
 
     def chooser(self, columns: Columns) -> Chooser:
         """Columns given by number mean that there is no header, unless the first row clearly is one."""
-        numbered_by_pandas = len(self.columns) > 1 and self.columns == list(map(str, range(len(self.columns))))
-        if columns.all_numbers() and not numbered_by_pandas and not any(map(is_known, self.columns)):
+        if columns.all_numbers() and not is_header(self.columns, columns):
             log.info("%s: no header, so line %d is the first row.", self.path, self._first[0])
             self.has_no_header()
         return Chooser(self.path, self.columns, header_is_certain=False)
@@ -71,9 +70,11 @@ class DelimitedTable(Table):
                 fix = "Add the missing cells, and quote a text that holds a line break."
                 if len(cells) > width:
                     fix = "Put quotes round a text that holds the separator, or name the extra column."
-                raise InputError(
-                    f"{self.where(number)}: this row has {len(cells)} cells, but line {self._first[0]} has {width}. {fix}"
-                )
+                fault = f"this row has {len(cells)} cells, but line {self._first[0]} has {width}"
+                raise InputError(f"{self.where(number)}: {fault}. {fix}")
+            if cells == self._first[1] and width > 1 and any(map(is_known, self.columns)):  # files were joined
+                log.info("%s: skipped a repeat of the header.", self.where(number))
+                continue
             yield number, dict(zip(self.columns, cells, strict=False))
 
 
@@ -107,17 +108,13 @@ def peek(lines: Iterator[str]) -> tuple[str, Iterator[str]]:
 
 def parse_table(path: str, lines: Iterator[str]) -> Table:
     first, lines = peek(lines)
-    if not (_JSON_START.match(first) or (suffix(path) in JSON_SUFFIXES and first.lstrip().startswith(("{", "[")))):
+    if suffix(path) not in JSON_SUFFIXES and not _JSON_START.match(first):
         return DelimitedTable(path, read_records(path, lines))
-    rows = _json_array(path, "".join(lines)) if _is_array(first) else _json_lines(path, lines)
+    rows = _json_array(path, "".join(lines)) if first.lstrip().startswith("[") else _json_lines(path, lines)
     head = list(itertools.islice(rows, _JSON_SAMPLE_ROWS))
     if not head:
         raise InputError(f"{path} is empty. It should have an object for each example.")
     return Table(path, list(dict.fromkeys(name for _, row in head for name in row)), itertools.chain(head, rows))
-
-
-def _is_array(first_line: str) -> bool:
-    return first_line.lstrip().startswith("[")
 
 
 def _json_lines(path: str, lines: Iterator[str]) -> Iterator[tuple[int, Row]]:
