@@ -85,13 +85,13 @@ def main(values: flags.FlagValues) -> None:
             f"{start.name} has no trained span weights, so its answers would be random. Add --do_train and "
             "--train_file, or name a model that was trained to answer questions."
         )
-    assert isinstance(model.task, QuestionAnswering)
-    threshold = model.task.null_score_diff_threshold if do_train else getattr(stored, "null_score_diff_threshold", 0.0)
-    model.task = task = dataclasses.replace(model.task, **chosen)  # for this command alone: nothing saves it again
+    own = model.task if do_train else stored
+    assert isinstance(own, QuestionAnswering)
+    model.task = task = dataclasses.replace(own, **chosen)  # for this command alone: nothing saves it again
     if task.version_2_with_negative:
-        origin = (
-            f"as given; the model keeps {threshold:g}" if "null_score_diff_threshold" in chosen else "the model's own"
-        )
+        origin = "as stored with the model"
+        if "null_score_diff_threshold" in chosen:
+            origin = f"as given; the model keeps {own.null_score_diff_threshold:g}"
         log.info(f"The no-answer threshold is {task.null_score_diff_threshold:g}, {origin}.")
 
     if do_predict:

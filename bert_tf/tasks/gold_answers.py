@@ -44,23 +44,24 @@ def _is_list(value: Any) -> bool:
 
 
 def _gold(text: Any, start: Any, where: str) -> Gold:
-    is_number = isinstance(text, numbers.Real) and not isinstance(text, bool)  # as some of CMRC 2018's answers are
-    if not (isinstance(text, str | None) or is_number):
+    text, start = ("" if _is_absent(value) else value for value in (text, start))
+    if isinstance(text, bool) or not isinstance(text, str | numbers.Real):  # some of CMRC 2018's answers are numbers
         raise InputError(f"{where}: the answer {text!r:.80} is not text. Write it as it stands in the passage.")
-    if start not in (None, "") and not re.fullmatch(r"-?\d+(\.0)?", str(start)):
+    if not re.fullmatch(r"(-?\d+(\.0)?)?", str(start)):
         raise InputError(f"{where}: the answer's start is {start!r:.80}. Give a count of characters, or leave it out.")
-    return {
-        "text": "" if text is None else str(text),
-        "answer_start": None if start in (None, "") else int(float(start)),
-    }
+    return {"text": str(text), "answer_start": None if start == "" else int(float(start))}
+
+
+def _is_absent(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and np.isnan(value))  # which is pandas's empty cell
 
 
 def locate(gold: Gold, context: str) -> int | None:
-    """Where the answer starts: at its offset, at the one occurrence near that, or at the passage's only one."""
+    """Where the stripped answer starts: at its offset, at the one occurrence near that, or at the only one."""
     text, start = gold["text"], gold["answer_start"]
     if start is not None and start >= 0 and context.startswith(text, start):
-        return start
-    found = [match.start() for match in re.finditer(f"(?={re.escape(text)})", context)]  # overlapping ones too
+        return start + len(text) - len(text.lstrip())
+    found = [match.start() for match in re.finditer(f"(?={re.escape(text.strip())})", context)]  # overlapping ones too
     if len(found) > 1 and start is not None and start >= 0:  # -1 is a common way to write "unknown"
         found = [place for place in found if abs(place - start) <= _NEAR]
     return found[0] if len(found) == 1 else None

@@ -217,7 +217,8 @@ def _answer_tokens(golds: list[Gold], passage: Passage) -> tuple[range, bool]:
     for gold in golds:
         if (start := locate(gold, passage.text)) is not None:
             starts, ends = passage.offsets.T
-            if tokens := range(ends.searchsorted(start, "right"), starts.searchsorted(start + len(gold["text"]))):
+            end = start + len(gold["text"].strip())
+            if tokens := range(ends.searchsorted(start, "right"), starts.searchsorted(end)):
                 return tokens, gold["answer_start"] not in (None, start)
     return range(0), False
 
