@@ -7,6 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("BERT_TF_SHARED", ROOT.parent / "shared")) / "data"
+PEER_PYTHON = Path(os.environ.get("BERT_TF_PEER_PYTHON", ROOT / ".venv-peers/bin/python"))
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 
 

@@ -20,7 +20,7 @@ from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import Progress, log
 from data_prep import command
-from data_prep.datasets.inputs import _line_rows, read_inputs
+from data_prep.datasets.inputs import line_rows, read_inputs
 from data_prep.datasets.labelled import Columns
 from run_scripts import shared_flags
 
@@ -62,7 +62,7 @@ def main(values: flags.FlagValues) -> None:
     if unknown := changes.keys() - task.settings().keys():
         raise InputError(f"--{unknown.pop()} does not apply to this model's task, {task.name}. Drop it.")
     model = Model.trained(checkpoint, for_serving(), dataclasses.replace(task, **changes))
-    rows = _line_rows("The arguments", iter(values.text or []), task.fields)
+    rows = line_rows("The arguments", iter(values.text or []), task.fields)
     if values.input_file:
         columns = Columns(values.text_column, values.text_pair_column)
         rows = read_inputs(values.input_file, task.fields, columns, values.encoding, values.input_format)

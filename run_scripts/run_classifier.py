@@ -161,7 +161,7 @@ def _write_answers(
     files.write_text(run.result_file(f"test_predictions{suffix}.jsonl"), lines)
     for split in task.splits("test") if task else []:
         if split.suffix == suffix and split.submission_name:
-            chosen = [answer.get("label", answer.get("value")) for answer in answers]
+            chosen = [answer["label" if task and task.labels else "value"] for answer in answers]
             glue.write_submission(run.result_file("submission", split.submission_name), rows, chosen)
     log.info(f"Wrote {path}: {len(rows):,} rows; {sum('truncated' in answer for answer in answers):,} cut to length.")
 

@@ -62,7 +62,7 @@ def oracle(tmp_path_factory):
     script = Path(__file__).with_name("oracle.py")
     with subprocess.Popen([python, "-I", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
-        def call(function, **arguments):
+        def call(function, /, **arguments):
             plain = json.dumps(
                 [function, arguments], default=lambda v: v.tolist() if isinstance(v, np.ndarray) else str(v)
             )

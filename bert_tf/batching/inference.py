@@ -39,7 +39,9 @@ class Inference:
         self._next = tf.function(self._run_next, autograph=False)
 
     def _run_next(self, iterator: tf.data.Iterator) -> tuple:
-        return self._strategy.experimental_local_results(self._strategy.run(self._on_replica, (next(iterator),)))
+        # In a lambda, or MirroredStrategy would compile all the replicas as one program on one device.
+        results = self._strategy.run(lambda batch: self._on_replica(batch), (next(iterator),))
+        return self._strategy.experimental_local_results(results)
 
     def run(self, source: Source, batch_size: int, label: str = "predicting") -> Results:
         replicas = self._strategy.num_replicas_in_sync

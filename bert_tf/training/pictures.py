@@ -41,7 +41,7 @@ def confusion_matrix(counts: np.ndarray, labels: Sequence[str], path: str) -> No
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), share in np.ndenumerate(shares):
         count = counts[shown[row], shown[column]]
-        axes.text(column, row, count or "", ha="center", va="center", color="white" if share > 0.6 else "black")
+        axes.text(column, row, str(count or ""), ha="center", va="center", color="white" if share > 0.6 else "black")
 
     names = [labels[index][:24] for index in shown]
     font, title = _font_for("".join(names)), []
@@ -50,7 +50,7 @@ def confusion_matrix(counts: np.ndarray, labels: Sequence[str], path: str) -> No
         title.append("numbered as in the class report")
     if len(shown) < len(labels):
         title.append(f"the {len(shown)} commonest of {len(labels)} classes")
-    style = {"fontproperties": font_manager.FontProperties(fname=font), "parse_math": False}
+    style: dict[str, Any] = {"fontproperties": font_manager.FontProperties(fname=font), "parse_math": False}
     axes.set_xticks(range(len(shown)), names, rotation=45, ha="right", **style)
     axes.set_yticks(range(len(shown)), names, **style)
     axes.set(xlabel="predicted", ylabel="true", title="\n".join(title))

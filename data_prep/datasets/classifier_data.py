@@ -1,8 +1,8 @@
 """The data of a `classify` run, whether it comes from GLUE's folders, a user's tables or TFDS."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
+from functools import partial
 
 from bert_tf import files
 from bert_tf.errors import InputError
@@ -54,28 +54,20 @@ class ClassifierData:
 
     def _readers(self, kind: str) -> dict[str, Callable[[], list[Row]]]:
         path, splits = self.paths[kind], self.task.splits(kind) if self.task else []
+        name, folder = self.tfds_name, self.tfds_data_dir
         if path and splits:
-            return {"": lambda: splits[0].read_file(path, self.encoding)}
+            return {"": partial(splits[0].read_file, path, self.encoding)}
         if path:
-            return {
-                "": lambda: self._keep(
-                    labelled.read_labelled(path, self.columns, self.problem, self.encoding, kind != "test")
-                )
-            }
-        if self.task and self.tfds_name:
-            return {s.suffix: functools.partial(s.read_tfds, self.tfds_name, self.tfds_data_dir) for s in splits}
+            return {"": partial(self._table, kind, partial(labelled.read_labelled, path, encoding=self.encoding))}
+        if self.task and name:
+            return {split.suffix: partial(split.read_tfds, name, folder) for split in splits}
         if self.task and self.data_dir:
-            return {s.suffix: functools.partial(s.read, self.data_dir, self.encoding) for s in splits}
-        if self.tfds_name:
-            name, folder = self.tfds_name, self.tfds_data_dir
-            for split in set(_TFDS_SPLITS[kind]) & set(tfds.split_names(name, folder)):
-                return {
-                    "": lambda: self._keep(
-                        labelled.read_labelled_tfds(name, split, folder, self.columns, self.problem, kind != "test")
-                    )
-                }
+            return {split.suffix: partial(split.read, self.data_dir, self.encoding) for split in splits}
+        if name and (found := [split for split in tfds.split_names(name, folder) if split in _TFDS_SPLITS[kind]]):
+            return {"": partial(self._table, kind, partial(labelled.read_labelled_tfds, name, found[0], folder))}
         return {}
 
-    def _keep(self, table: labelled.Labelled) -> list[Row]:
+    def _table(self, kind: str, read: Callable[..., labelled.Labelled]) -> list[Row]:
+        table = read(columns=self.columns, problem=self.problem, need_labels=kind != "test")
         self.columns, self.problem = table.columns, self.problem or table.problem
         return table.rows

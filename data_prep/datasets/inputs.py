@@ -31,7 +31,7 @@ def read_inputs(
     first, lines = tables.peek(tables.text_lines(path, encoding))
     if input_format == "table" or (input_format is None and _is_table(path, first, columns)):
         return _table_rows(tables.parse_table(path, lines), fields, columns)
-    return _line_rows(path, lines, fields)
+    return line_rows(path, lines, fields)
 
 
 def _is_table(path: str, first_line: str, columns: Columns) -> bool:
@@ -60,7 +60,7 @@ def _is_json(line: str) -> bool:
         return line.lstrip().startswith('{"')  # a broken row is better reported than classified
 
 
-def _line_rows(path: str, lines: Iterator[str], fields: Sequence[str]) -> Iterator[Row]:
+def line_rows(path: str, lines: Iterator[str], fields: Sequence[str]) -> Iterator[Row]:
     for number, line in enumerate(lines, 1):
         text = line.removesuffix("\n")
         parts = [text] * len(fields) if len(fields) == 1 or not text.strip() else text.split(PAIR_SEPARATOR)
