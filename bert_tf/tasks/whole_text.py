@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+from keras import ops
 
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
@@ -96,7 +97,7 @@ class WholeTextTask(SupervisedTask):
         return {"logits": network.classifier(pooled)}
 
     def serve(self, network: Network, inputs: Tensors) -> Tensors:
-        only_cls = {"output_positions": inputs["input_ids"][:, :1] * 0}
+        only_cls = {"output_positions": ops.zeros_like(inputs["input_ids"][:, :1])}
         return {"logits": network.classifier(network.encoder(inputs | only_cls)["pooled_output"])}
 
     def featurize(self, rows: Sequence[Row], tokenizer: WordPieceTokenizer) -> Examples:
