@@ -1,0 +1,97 @@
+"""The signatures that take raw text: what each task answers there, and how that compares with `predict`."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.batching.inference import Inference
+from bert_tf.batching.packing import Packer
+from bert_tf.errors import InputError
+from bert_tf.model import Model
+from bert_tf.serving.predictor import Predictor
+from bert_tf.tasks.base import Task, Tensors
+from bert_tf.tasks.classification import Classification, MultiLabel
+from bert_tf.tasks.embedding import Embedding
+from bert_tf.tasks.examples import Row
+from bert_tf.tasks.pretraining import Pretraining
+from bert_tf.tasks.whole_text import WholeTextTask
+
+if TYPE_CHECKING:
+    from bert_tf.serving.graph_tokenizer import GraphTokenizer
+
+
+def is_encoder(task: Task) -> bool:
+    """Those who export a pretrained model mostly want its vectors."""
+    return isinstance(task, Embedding | Pretraining)
+
+
+def fields_of(model: Model) -> dict[str, tuple[str, ...]]:
+    """The inputs of each text signature that suits the model."""
+    task = model.task
+    if not isinstance(task, WholeTextTask):
+        return {"serving_text": ("text",)} if is_encoder(task) else {}
+    # A model from elsewhere does not say whether it reads pairs, and a signature cannot have an optional input.
+    either = task.pairs is None and model.config.type_vocab_size > 1
+    return {"serving_text": task.fields} | ({"serving_text_pair": ("text", "text_pair")} if either else {})
+
+
+def graph_tokenizer(model: Model) -> "GraphTokenizer":
+    try:
+        import tensorflow_text  # noqa: F401
+    except (ImportError, tf.errors.NotFoundError) as error:  # the second, if it was built for another TensorFlow
+        raise InputError(
+            f"The text signature needs tensorflow-text, in the version of TensorFlow ({error}). Install it with "
+            '`pip install ".[text]"` in a clone, or `pip install tensorflow-text`. Or add --notext_signature.'
+        ) from error
+    from bert_tf.serving.graph_tokenizer import GraphTokenizer
+
+    return GraphTokenizer(model.tokenizer)
+
+
+def trace(
+    task: Task, tokenizer: "GraphTokenizer", network: Callable[[Tensors], Tensors], fields: tuple[str, ...]
+) -> tf.types.experimental.ConcreteFunction:
+    @tf.function(autograph=False)
+    def serve_text(**texts: tf.Tensor) -> Tensors:
+        inputs = tokenizer.encode([texts[name] for name in fields], task.max_seq_length)
+        return _answers(task, network(inputs), inputs["input_mask"])
+
+    return serve_text.get_concrete_function(**{name: tf.TensorSpec([None], tf.string, name) for name in fields})
+
+
+def _answers(task: Task, outputs: Tensors, mask: tf.Tensor) -> Tensors:
+    if is_encoder(task):
+        weights = tf.expand_dims(tf.cast(mask, tf.float32), 2)  # [B, T, 1]
+        return {"embedding": tf.reduce_sum(outputs["sequence_output"] * weights, 1) / tf.reduce_sum(weights, 1)}
+    if isinstance(task, MultiLabel):  # a signature's outputs are rectangular, so a label that does not apply is ""
+        probabilities = tf.sigmoid(outputs["logits"])
+        return {"labels": tf.where(probabilities > 0.5, task.labels, ""), "probabilities": probabilities}
+    if isinstance(task, Classification):
+        probabilities = tf.nn.softmax(outputs["logits"])
+        return {"label": tf.gather(task.labels, tf.argmax(probabilities, 1)), "probabilities": probabilities}
+    return {"value": outputs["logits"][:, 0]}
+
+
+def difference(model: Model, signature: Callable[..., Tensors], rows: list[Row]) -> float:
+    """The largest between the signature's numbers and the model's own; infinite if a label is wrong."""
+    task = model.task
+    served = signature(**{name: tf.constant([row[name] for row in rows]) for name in rows[0]})
+    if is_encoder(task):  # as `embed`, without its warning about the samples that are meant to be too long
+        mean = Embedding(max_seq_length=task.max_seq_length)
+        results = Inference(mean, model.network).run(Packer(mean.featurize(rows, model.tokenizer), True), len(rows))
+        return float(np.abs(served["embedding"] - results.readout["embedding"]).max())
+    answers = Predictor(model).predict(rows)
+    if not isinstance(task, Classification):
+        return float(np.abs(served["value"] - [answer["value"] for answer in answers]).max())
+
+    # Labels are held to the signature's own probabilities, since rounding may break a near tie either way.
+    probabilities, names = served["probabilities"].numpy(), np.array([label.encode() for label in task.labels])
+    if isinstance(task, MultiLabel):
+        right = served["labels"].numpy() == np.where(probabilities > 0.5, names, b"")
+    else:
+        right = served["label"].numpy() == names[probabilities.argmax(1)]
+    expected = [[answer["scores"][label] for label in task.labels] for answer in answers]
+    return float(np.abs(probabilities - expected).max()) if right.all() else math.inf
