@@ -27,7 +27,7 @@ def run(usage: str | None, define_flags: DefineFlags, main: Main, argv: Sequence
         print(f"{usage}\n{_describe(values)}")
         return 0
 
-    _quieten_tensorflow()
+    prepare_process()
     with showing(sys.stderr):
         return _exit_status(main, values, arguments)
 
@@ -90,7 +90,7 @@ def _describe(values: flags.FlagValues) -> str:
     return "\n".join(lines)
 
 
-def _quieten_tensorflow() -> None:
+def prepare_process() -> None:
     """Takes effect when TensorFlow is imported, which commands put off until they need it."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from bert_tf.checkpoints.finding import find
 from bert_tf.tasks.classification import Classification
 from run_scripts.cli import main
-from tests import toys
+from tests import local_tfds, toys
 
 
 def reviews(count, seed=0):
@@ -143,6 +143,17 @@ def test_the_originals_command_lines_on_mnli(cli, shared, tmp_path):
     expected = ["index\tprediction", *(f"{index}\t{name}" for index, name in enumerate(names))]
     assert (tmp_path / "b/submission/MNLI-m.tsv").read_text().splitlines() == expected
     assert (tmp_path / "b/submission/MNLI-mm.tsv").exists()
+
+
+def test_a_tfds_set_trains_to_the_same_weights_as_its_files(cli, base, shared, tmp_path, monkeypatch):
+    local_tfds.go_offline(monkeypatch)
+    wnli = shared / "data/glue/WNLI"
+    local_tfds.build_glue(tmp_path / "tfds", "wnli", {"train": wnli / "train.tsv", "validation": wnli / "dev.tsv"})
+    common = {"init_checkpoint": base, "num_train_steps": 5, "learning_rate": 0.01, "do_train": True, "do_eval": True}
+    cli("classify", output_dir=tmp_path / "a", task_name="wnli", data_dir=wnli, **common)
+    cli("classify", output_dir=tmp_path / "b", tfds_name="glue/wnli", tfds_data_dir=tmp_path / "tfds", **common)
+    assert toys.largest_difference(tmp_path / "a", tmp_path / "b") == 0
+    assert toys.eval_results(tmp_path / "a") == toys.eval_results(tmp_path / "b")
 
 
 def test_a_head_with_unnamed_labels_takes_the_glue_tasks(cli, shared, tmp_path):

@@ -9,7 +9,6 @@ from bert_tf import devices
 from bert_tf.batching.dealing import deal
 from bert_tf.model import Model
 from bert_tf.training.loop import train
-from bert_tf.training.optimizer import Optimizer, Schedule
 from bert_tf.training.run_folder import RunFolder
 from bert_tf.training.settings import Settings
 from bert_tf.training.step import Step
@@ -68,11 +67,9 @@ def test_mixed_precision_follows_float32(records, plain, tmp_path, dtype):
     assert_allclose(losses(half), losses(plain), atol=0.1)
 
 
-def make_step(chosen, **options):
-    model = Model(toys.PRETRAINING, toys.start(), chosen, **options)
-    with chosen.strategy.scope():
-        variables = {name: variable.value for name, variable in model.variables.items()}
-        return Step(model, Optimizer(variables, "lamb", Schedule(0.0, 0, 9, original=False)), seed=1)
+def make_step(records, chosen, **options):
+    settings = Settings(num_train_steps=9, optimizer="lamb", learning_rate=1e-30)  # so the weights stay
+    return Step(Model(toys.PRETRAINING, toys.start(**options.pop("shape", {})), chosen, **options), records, settings)
 
 
 def share_of(records, parts=1):
@@ -82,7 +79,7 @@ def share_of(records, parts=1):
 
 def test_replicas_and_steps_draw_different_masks_for_the_same_data(records):
     chosen = devices.choose(num_cpu_replicas=2)
-    step, share = make_step(chosen), share_of(records)  # at rate 0, so the weights stay
+    step, share = make_step(records, chosen), share_of(records)
     run = tf.function(lambda number: chosen.strategy.run(step.on_replica, (share, number))["masked_lm"].values)
     first, again, second = (np.array(run(tf.constant(number))).tolist() for number in (0, 0, 1))
     assert first == again
@@ -91,7 +88,7 @@ def test_replicas_and_steps_draw_different_masks_for_the_same_data(records):
 
 def test_recomputing_runs_the_blocks_again(records):
     def softmaxes(recompute):
-        step = tf.function(make_step(devices.choose(), recompute=recompute).on_replica)
+        step = tf.function(make_step(records, devices.choose(), recompute=recompute).on_replica)
         graph = step.get_concrete_function(share_of(records), tf.constant(0)).graph
         return sum(operation.type == "Softmax" for operation in graph.get_operations())
 
@@ -102,7 +99,10 @@ def test_the_whole_step_compiles_under_xla_with_static_shapes(records):
     """As a TPU needs: forward, backward, accumulation, clipping and update in one program."""
     pipeline = records.shuffled(6, True, seed=0, first_step=0).map(deal(records, 6, 2, 2, True))
     assert all(spec.shape.is_fully_defined() for spec in pipeline.element_spec.values())
-    step = tf.function(make_step(devices.choose(dtype="bfloat16", xla=True)).on_replica, jit_compile=True)
+    step = tf.function(
+        make_step(records, devices.choose(dtype="bfloat16", xla=True), shape={"num_hidden_layers": 1}).on_replica,
+        jit_compile=True,
+    )
     program = step.experimental_get_compiler_ir(share_of(records, parts=2), tf.constant(0))(stage="hlo")
     assert "while(" in program and "bf16" in program
     assert "<=" not in program  # how XLA writes a dimension that is only bounded

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from bert_tf.errors import InputError
 from data_prep.datasets.inputs import read_inputs
 from data_prep.datasets.labelled import Columns, read_labelled
-from data_prep.datasets.tables import parse_table, read_table, write_tsv
+from data_prep.datasets.tables import parse_table
 
 TEXT, PAIR, QUESTION = ("text",), ("text", "text_pair"), ("question", "context")
 
@@ -124,14 +124,6 @@ def test_a_pipe_is_read_once():
 def test_a_fault_is_named_with_its_file_and_line(save, content, message):
     with pytest.raises(InputError, match=f"data.csv.*{message}"):
         read_labelled(save(content), Columns(), None)
-
-
-def test_text_written_for_people_stays_text(tmp_path):
-    write_tsv(tmp_path / "out.tsv", ["text", "value"], [["=1+1", -0.5], ["a\tb\r\nc", "-1"], ['"好', " @me"]])
-    with open(tmp_path / "out.tsv", encoding="utf-8-sig", newline="") as stream:
-        rows = list(csv.reader(stream, dialect="excel-tab"))
-    assert rows == [["text", "value"], ["'=1+1", "-0.5"], ["a b c", "-1"], ['"好', "' @me"]]
-    assert [list(row.values()) for _, row in read_table(tmp_path / "out.tsv")] == rows[1:]
 
 
 # Labels

@@ -12,7 +12,7 @@ import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from keras import ops
@@ -37,7 +37,6 @@ _LISTED_ROWS = 20
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class QuestionAnswering(SupervisedTask):
     name = "question_answering"
-    fields: ClassVar[tuple[str, ...]] = ("question", "context")
 
     max_seq_length: int = 384
     doc_stride: int = 128  # the step between windows
@@ -54,6 +53,15 @@ class QuestionAnswering(SupervisedTask):
                 raise InputError(f"--{name} is {getattr(self, name)}. It must be at least {limit}.")
         if not math.isfinite(self.null_score_diff_threshold):
             raise InputError(f"--null_score_diff_threshold is {self.null_score_diff_threshold}. Give a finite number.")
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Row], **settings: Any) -> Self:
+        unanswerable = any(gold_answers(row, f"Row {number}") == [] for number, row in enumerate(rows, 1))
+        return cls(**{"version_2_with_negative": unanswerable} | settings)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return "question", "context"
 
     # The model.
 

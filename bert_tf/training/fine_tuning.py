@@ -97,8 +97,8 @@ def describe(name: str, rows: Sequence[Row], examples: Examples, task: Task, tok
         raise InputError(f"The {name} data has no usable rows. Check the file.")
     windows = f" in {len(examples):,} windows" if len(examples) != len(rows) else ""
     log.info(
-        f"{name}: {len(rows):,} rows{windows}, {examples.lengths.mean():.0f} tokens on average; "
-        f"{examples.num_truncated:,} cut to length (max_seq_length={task.max_seq_length})."
+        f"{name}: {len(rows):,} rows{windows}, {examples.lengths.mean():.0f} tokens on average, of {task.max_seq_length} allowed; "
+        f"{examples.num_truncated:,} cut to length."
     )
     ids = examples.tokens["input_ids"]
     texts = (row[field] for row in rows for field in ("text", "text_pair", "question", "context") if row.get(field))

@@ -5,10 +5,7 @@ import dataclasses
 import time
 from collections.abc import Callable
 
-import tensorflow as tf
-
 from bert_tf import files
-from bert_tf.batching.dealing import deal, distribute
 from bert_tf.batching.inference import explained_errors
 from bert_tf.batching.sources import Source
 from bert_tf.checkpoints import finding
@@ -19,7 +16,6 @@ from bert_tf.model import Model
 from bert_tf.progress import Progress, format_duration, log
 from bert_tf.tasks.base import Task
 from bert_tf.text.vocabulary import fingerprint
-from bert_tf.training.optimizer import Optimizer, Schedule
 from bert_tf.training.run_folder import RunFolder
 from bert_tf.training.settings import Settings
 from bert_tf.training.step import Step
@@ -65,14 +61,9 @@ def train(
         log.info(f"The run in {run.path} is complete. Ask for more steps or epochs to go on with it.")
         return Model.trained(finding.find(run.model_path), devices)
 
-    schedule = Schedule(settings.learning_rate, warmup, total, original=settings.optimizer == "bert_adam")
-    with devices.strategy.scope(), explained_errors():
-        variables = {name: variable.value for name, variable in model.variables.items()}
-        scale_loss = devices.dtype == "float16"
-        optimizer = Optimizer(
-            variables, settings.optimizer, schedule, settings.weight_decay, scale_loss, devices.fuse_update
-        )
-    if run.resume(model, optimizer):
+    with explained_errors():
+        step = Step(model, source, settings)
+    if run.resume(model, step.optimizer):
         log.info(f"Resuming at step {model.step}.")
     if model.step > total:
         raise InputError(
@@ -81,34 +72,20 @@ def train(
     if warmup > total:
         log.warning(f"The warm-up ({warmup} steps) outlasts the run ({total}). Lower --num_warmup_steps.")
 
-    parameters = sum(variable.shape.num_elements() for variable in variables.values())
+    parameters = sum(variable.shape.num_elements() for variable in model.variables.values())
     log.info(f"Training {parameters:,} parameters for {total:,} steps of {settings.train_batch_size} on {devices}.")
     started = time.monotonic()
     run.begin(model.step, total)
     with explained_errors(source):
-        _Loop(model, optimizer, source, settings, run, evaluate).run_to(total)
+        _Loop(model, step, settings, run, evaluate).run_to(total)
     run.finish(model)
     log.info(f"Trained in {format_duration(time.monotonic() - started)}. The model is in {run.model_path}.")
     return model
 
 
 class _Loop:
-    def __init__(
-        self,
-        model: Model,
-        optimizer: Optimizer,
-        source: Source,
-        settings: Settings,
-        run: RunFolder,
-        evaluate: Evaluate | None,
-    ) -> None:
-        self.model, self.optimizer, self.settings, self.run, self.evaluate = model, optimizer, settings, run, evaluate
-        devices, size = model.devices, settings.train_batch_size
-        split = deal(source, size, devices.replicas, settings.gradient_accumulation_steps, devices.xla)
-        self.iterator = distribute(
-            devices.strategy, lambda: source.shuffled(size, devices.xla, settings.seed, model.step).map(split)
-        )
-        self.step = Step(model, optimizer, settings.seed)
+    def __init__(self, model: Model, step: Step, settings: Settings, run: RunFolder, evaluate: Evaluate | None) -> None:
+        self.model, self.step, self.settings, self.run, self.evaluate = model, step, settings, run, evaluate
         self.steps_per_call = 1
         self.progress: Progress | None = None
 
@@ -132,7 +109,7 @@ class _Loop:
                 self._evaluate(self.evaluate)
             best = self._best_step()
             if due(settings.save_checkpoints_steps) or best == model.step or self._out_of_patience():
-                self.run.save_checkpoint(model, self.optimizer, also_keep=best)
+                self.run.save_checkpoint(model, self.step.optimizer, also_keep=best)
 
         if model.step < total:
             log.info(f"Stopping early at step {model.step}: {settings.best_metric} no longer improves.")
@@ -145,16 +122,15 @@ class _Loop:
         """One call of the compiled loop, to step `limit` at most."""
         first, started = self.model.step, time.monotonic()
         stop = min(limit, first + self.steps_per_call)
-        step, totals = self.step.run(self.iterator, tf.constant(first), tf.constant(stop))
-        report = {name: float(total) for name, total in totals.items()}
+        report = self.step.run_to(stop)
         if report.pop("diverged"):
             saved = finding.saved_steps(self.run.path)
             raise InputError(
-                f"The loss or its gradient is not finite at step {int(step)}, so training stopped. "
+                f"The loss or its gradient is not finite at step {self.model.step}, so training stopped. "
                 + (f"The last good checkpoint is {saved[max(saved)]}. " if saved else "")
                 + "Try a lower --learning_rate, a longer warm-up or --dtype=float32."
             )
-        self.model.step, seconds = stop, time.monotonic() - started
+        seconds = time.monotonic() - started
         fitting = round(_SECONDS_PER_CALL * (stop - first) / seconds)
         self.steps_per_call = max(1, min(fitting, self.settings.iterations_per_loop))
         return report | {"steps": stop - first, "seconds": seconds}
@@ -164,7 +140,7 @@ class _Loop:
         return {
             "loss": sum(losses.values()),
             **(losses if len(losses) > 1 else {}),
-            "learning_rate": float(self.optimizer.schedule(self.model.step - 1)),
+            "learning_rate": float(self.step.optimizer.schedule(self.model.step - 1)),
             "tokens_per_second": totals["tokens"] / totals["seconds"],
         }
 

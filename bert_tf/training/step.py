@@ -4,24 +4,54 @@ Each loss is divided by its count over the whole update, and gradients are summe
 update is the same however its examples were split among replicas, micro-batches and rows.
 """
 
+import functools
+
 import tensorflow as tf
 
-from bert_tf.batching.dealing import count_micro_batches
+from bert_tf.batching.dealing import count_micro_batches, deal, distribute
+from bert_tf.batching.sources import Source
 from bert_tf.model import Model
 from bert_tf.tasks.base import Tensors
-from bert_tf.training.optimizer import Optimizer
+from bert_tf.training.optimizer import Optimizer, Schedule
+from bert_tf.training.settings import Settings
 
 
 class Step:
-    def __init__(self, model: Model, optimizer: Optimizer, seed: int) -> None:
-        self._model, self._optimizer, self._seed = model, optimizer, seed
-        self._variables = list(optimizer.variables.values())
+    def __init__(self, model: Model, source: Source, settings: Settings) -> None:
+        self._model, self._source, self._settings = model, source, settings
+        devices, (total, warmup) = model.devices, settings.steps(source.size)
+        with devices.strategy.scope():
+            self.optimizer = Optimizer(
+                {name: variable.value for name, variable in model.variables.items()},
+                settings.optimizer,
+                Schedule(settings.learning_rate, warmup, total, original=settings.optimizer == "bert_adam"),
+                settings.weight_decay,
+                scale_loss=devices.dtype == "float16",
+                fuse=devices.fuse_update,
+            )
+        self._variables = list(self.optimizer.variables.values())
         compiled = tf.function(self._backward, jit_compile=True, autograph=False)
-        self._gradients = compiled if model.devices.xla else self._backward
-        self.run = tf.function(self._run, autograph=False)
+        self._gradients = compiled if devices.xla else self._backward
+        self._traced_run = tf.function(self._run, autograph=False)
+
+    def run_to(self, stop: int) -> dict[str, float]:
+        """Updates the model until its step is `stop`, or until an update diverges. Returns the updates' totals."""
+        step, totals = self._traced_run(self._batches, tf.constant(self._model.step), tf.constant(stop))
+        self._model.step = int(step)
+        return {name: float(total) for name, total in totals.items()}
+
+    @functools.cached_property
+    def _batches(self) -> tf.data.Iterator:
+        """Made at the first update, when a resumed model is at its step."""
+        devices, settings, size = self._model.devices, self._settings, self._settings.train_batch_size
+        split = deal(self._source, size, devices.replicas, settings.gradient_accumulation_steps, devices.xla)
+        seed, first_step = settings.seed, self._model.step
+        return distribute(
+            devices.strategy,
+            lambda: self._source.shuffled(size, devices.xla, seed, first_step).map(split),
+        )
 
     def _run(self, iterator: tf.data.Iterator, step: tf.Tensor, stop: tf.Tensor) -> tuple:
-        """Updates until step `stop`, or until one diverges. Returns the next step and the totals of the reports."""
         strategy = self._model.devices.strategy
 
         def body(step: tf.Tensor, totals: Tensors) -> tuple[tf.Tensor, Tensors]:
@@ -39,11 +69,11 @@ class Step:
         """One update, from this replica's share [micro-batch, row, ...]. Reports its part of each loss."""
         context = tf.distribute.get_replica_context()
         counts = context.all_reduce(tf.distribute.ReduceOp.SUM, self._model.task.loss_counts(share))
-        loss_scale = self._optimizer.loss_scale.read_value()
+        loss_scale = self.optimizer.loss_scale.read_value()
 
         def micro_batch(index: tf.Tensor | int) -> tuple[list[tf.Tensor], Tensors]:
             batch = {name: values[index] for name, values in share.items()}
-            seed = dropout_seed(self._seed, step, context.replica_id_in_sync_group, index)
+            seed = dropout_seed(self._settings.seed, step, context.replica_id_in_sync_group, index)
             return self._gradients(batch, counts, loss_scale, seed)
 
         if share["input_ids"].shape[0] == 1:
@@ -58,7 +88,7 @@ class Step:
                 parallel_iterations=1,  # or several micro-batches would be in memory at once
             )
 
-        healthy = self._optimizer.apply(gradients, step) & tf.math.is_finite(sum(losses.values()))
+        healthy = self.optimizer.apply(gradients, step) & tf.math.is_finite(sum(losses.values()))
         tokens = tf.reduce_sum(share["input_mask"])
         return losses | {"tokens": tf.cast(tokens, tf.float32), "diverged": tf.cast(~healthy, tf.float32)}
 

@@ -143,7 +143,9 @@ class Records(Source):
         )
         # On a GPU or TPU, a lookup out of range gives a wrong vector, not an error.
         checks = [
-            tf.Assert(tf.reduce_all((batch[name] >= 0) & (batch[name] < limit)), [f"{name} beyond the limit of {limit}"])
+            tf.Assert(
+                tf.reduce_all((batch[name] >= 0) & (batch[name] < limit)), [f"{name} beyond the limit of {limit}"]
+            )
             for name, limit in self._limits.items()
         ]
         with tf.control_dependencies(checks):

@@ -1,12 +1,10 @@
 """The one way to open a table (CSV, TSV, JSON Lines or a JSON array), and to write one for people."""
 
-import csv
-import io
 import itertools
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from bert_tf import files
@@ -160,20 +158,3 @@ def text_cell(row: Row, column: str, where: str) -> str:
         return str(value)
     fault = f"is {value!r:.40}, not text" if column in row else "is missing"
     raise InputError(f"{where}: {column!r} {fault}. Give the row a text, or remove it.")
-
-
-def spreadsheet_safe(text: str) -> str:
-    """The text on one line and in one cell, marked so that a spreadsheet does not run it as a formula."""
-    text = re.sub(r"\r\n|[\t\n\v\f\r\x85\u2028\u2029]", " ", text)
-    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[+-]\d+(\.\d+)?", text)
-    return "'" + text if is_formula else text
-
-
-def write_tsv(path: files.PathLike, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    stream = io.StringIO()
-    csv.writer(stream, delimiter="\t", lineterminator="\n").writerows(
-        [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row]
-        for row in itertools.chain([header], rows)
-    )
-    text = stream.getvalue()
-    files.write_text(path, text if text.isascii() else "\ufeff" + text)  # without the mark, Excel assumes a code page
