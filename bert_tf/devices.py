@@ -71,7 +71,7 @@ def choose(
 
 
 def for_serving() -> Devices:
-    """One device in float32, with no compiling: the same answers everywhere, and the first of them at once."""
+    """One device in float32, and with no compiling, so that the first answer comes at once."""
     return choose("off", dtype="float32", xla=False)
 
 
@@ -100,7 +100,10 @@ def _mirrored(*names: str) -> tf.distribute.Strategy:
 def _logical_cpus(count: int) -> list[str]:
     cpu = tf.config.list_physical_devices("CPU")[0]
     if len(tf.config.get_logical_device_configuration(cpu) or []) < count:
-        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
+        try:
+            tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
+        except RuntimeError as error:
+            raise InputError("num_cpu_replicas must come before any other TensorFlow work in the process.") from error
     return [device.name for device in tf.config.list_logical_devices("CPU")[:count]]
 
 

@@ -1,6 +1,7 @@
 """A task, its network and its tokenizer, on some devices: what training makes and serving uses."""
 
 import contextlib
+import os
 import random
 from collections.abc import Iterable, Iterator
 from typing import Self
@@ -12,6 +13,7 @@ from bert_tf.batching.inference import Inference, Results, explained_errors
 from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints import model_folder
 from bert_tf.checkpoints.checkpoint import Checkpoint, restore
+from bert_tf.checkpoints.finding import RUN_FILE
 from bert_tf.devices import Devices
 from bert_tf.errors import InputError
 from bert_tf.modeling.layers import named_weights
@@ -45,6 +47,7 @@ class Model:
         return self._origin.require_tokenizer()
 
     def run(self, examples: Examples, batch_size: int, label: str = "predicting") -> Results:
+        examples.check_segments(self.config.type_vocab_size)
         return self.inference.run(Packer(examples, self.devices.pack), batch_size, label)
 
     def restore(self, checkpoint: Checkpoint, allow_new: bool = False, ignore: Iterable[str] = ()) -> None:
@@ -52,12 +55,16 @@ class Model:
         self.step = checkpoint.settings.get("global_step", 0)
 
     def save(self, folder: files.PathLike) -> None:
+        folder = os.path.expanduser(folder)
+        names = files.list_folder(folder)
+        if RUN_FILE in names or (model_folder.CONFIG in names and model_folder.SETTINGS not in names):
+            raise InputError(f"{folder} holds a run, or a model that bert-tf did not write. Save to another folder.")
         weights = {name: variable.numpy() for name, variable in self.variables.items()}
         if broken := [name for name, value in weights.items() if not np.isfinite(value).all()]:
             raise InputError(f"{broken[0]} is not finite at step {self.step}. Lower --learning_rate.")
         settings = self.task.settings() | {"global_step": self.step}
         model_folder.write(
-            str(folder), self.config, weights, self._origin.tokenizer, settings, self.task.transformers_config()
+            folder, self.config, weights, self._origin.tokenizer, settings, self.task.transformers_config()
         )
 
 

@@ -73,6 +73,9 @@ def _parse(values: flags.FlagValues, arguments: list[str]) -> None:
         words = values(["bert-tf", *arguments])[1:]
     except flags.Error as error:
         raise InputError(f"{error}\n--help lists the flags.") from error
+    for name in values:  # a shell leaves the ~ of --output_dir=~/run alone
+        if name.endswith(("_file", "_dir")) and isinstance(paths := values[name].value, str) and "~" in paths:
+            values[name].value = ",".join(map(os.path.expanduser, paths.split(",")))
     if words and "text" in values:
         values["text"].value = [*(values.text or []), *words]
     elif words:

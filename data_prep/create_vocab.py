@@ -84,7 +84,13 @@ def _extend(paths: list[str], values: flags.FlagValues) -> None:
         from bert_tf.devices import for_serving
         from bert_tf.model import Model
 
-        Model.trained(grown, for_serving()).save(values.output_dir)
+        model = Model.trained(grown, for_serving())
+        if lost := [name for name in grown.weights if name not in model.variables and ".pooler." not in name]:
+            raise InputError(
+                f"{checkpoint.name} has weights that bert-tf has no task for, such as {lost[0]}, and a new folder "
+                "would lack them. Write the vocabulary alone, with --output_file."
+            )
+        model.save(values.output_dir)
     log.info(f"Wrote {values.output_dir or values.output_file}. The new words begin: {' '.join(words[:10])}")
 
 

@@ -11,7 +11,6 @@ if not __package__:  # run by path: make the checkout importable
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 import contextlib
-import dataclasses
 import json
 
 from absl import flags
@@ -55,17 +54,17 @@ def main(values: flags.FlagValues) -> None:
     from bert_tf.model import Model, task_of
     from bert_tf.serving.predictor import predictions
 
-    task, changes = (
-        task_of(checkpoint),
-        shared_flags.given_values(values, "max_seq_length", "null_score_diff_threshold"),
+    task = task_of(checkpoint).changed(
+        **shared_flags.given_values(values, "max_seq_length", "null_score_diff_threshold")
     )
-    if unknown := changes.keys() - task.settings().keys():
-        raise InputError(f"--{unknown.pop()} does not apply to this model's task, {task.name}. Drop it.")
-    model = Model.trained(checkpoint, for_serving(), dataclasses.replace(task, **changes))
-    rows = line_rows("The arguments", iter(values.text or []), task.fields)
+    model, settings = Model.trained(checkpoint, for_serving(), task), task.settings()
+    may_pair = settings.get("pairs", False) is None
+    rows = line_rows("The arguments", iter(values.text or []), task.fields, may_pair)
     if values.input_file:
-        columns = Columns(values.text_column, values.text_pair_column)
-        rows = read_inputs(values.input_file, task.fields, columns, values.encoding, values.input_format)
+        columns, trained_on = Columns(values.text_column, values.text_pair_column), settings.get("columns", ())
+        rows = read_inputs(
+            values.input_file, task.fields, columns, values.encoding, values.input_format, may_pair, trained_on
+        )
 
     progress, count, truncated = Progress("predicted", None), 0, 0
     with files.writing(values.output_file) if values.output_file else contextlib.nullcontext(sys.stdout.buffer) as out:

@@ -83,7 +83,8 @@ def main(values: flags.FlagValues) -> None:
     if dev_sets:
         write_results(model, dev_sets, run)
     for suffix, rows in test_sets.items():
-        _write_answers(rows, list(predictions(model, rows, values.predict_batch_size)), data.task, run, suffix)
+        answers = list(predictions(model, rows, values.predict_batch_size, rows_at_once=len(rows)))
+        _write_answers(rows, answers, _named_labels(values, data), data.task, run, suffix)
 
 
 def _data(values: flags.FlagValues) -> ClassifierData:
@@ -100,14 +101,20 @@ def _data(values: flags.FlagValues) -> ClassifierData:
     )
 
 
+def _named_labels(values: flags.FlagValues, data: ClassifierData) -> tuple[str, ...]:
+    return tuple(values.labels or (data.task.labels if data.task else ()))
+
+
 def _new_task(values: flags.FlagValues, data: ClassifierData, rows: list[Row]) -> "WholeTextTask":
     from bert_tf.tasks.classification import Classification, MultiLabel
     from bert_tf.tasks.regression import Regression
 
+    named = () if data.task else (data.columns.text, data.columns.text_pair)
+    settings = {"max_seq_length": values.max_seq_length, "columns": tuple(c for c in named if c and not c.isdecimal())}
     if data.problem == "regression":
         if values.class_weights or values.labels:
             raise InputError("A regression has no --labels or --class_weights. Drop them, or set --problem.")
-        return Regression.from_rows(rows, max_seq_length=values.max_seq_length)
+        return Regression.from_rows(rows, **settings)
     weights: Any = values.class_weights
     if weights not in (None, "balanced"):
         try:
@@ -115,8 +122,7 @@ def _new_task(values: flags.FlagValues, data: ClassifierData, rows: list[Row]) -
         except ValueError as error:
             raise InputError(f"--class_weights is {weights!r}. Write balanced, or as in spam=5,other=1.") from error
     kind = MultiLabel if data.problem == "multi_label" else Classification
-    labels = values.labels or (data.task.labels if data.task else ())
-    return kind.from_rows(rows, labels, weights, max_seq_length=values.max_seq_length)
+    return kind.from_rows(rows, _named_labels(values, data), weights, **settings)
 
 
 def _trained_task(values: flags.FlagValues, data: ClassifierData, start: Checkpoint) -> "WholeTextTask":
@@ -135,7 +141,7 @@ def _trained_task(values: flags.FlagValues, data: ClassifierData, start: Checkpo
     changes = shared_flags.given_values(values, "max_seq_length")
     if "task" not in start.settings:  # from elsewhere, so it records no length
         changes["max_seq_length"] = min(values.max_seq_length, task.max_seq_length)
-    labels = tuple(values.labels or (data.task.labels if data.task else ()))
+    labels = _named_labels(values, data)
     if labels and isinstance(task, Classification):
         if len(labels) == len(task.labels) and not stored_labels(start.settings):
             log.info(f"{start.name} does not name its labels. Taking them to be {', '.join(labels)}, in that order.")
@@ -148,12 +154,17 @@ def _trained_task(values: flags.FlagValues, data: ClassifierData, start: Checkpo
 
 
 def _write_answers(
-    rows: list[Row], answers: list[Row], task: glue.GlueTask | None, run: "RunFolder", suffix: str
+    rows: list[Row],
+    answers: list[Row],
+    labels: tuple[str, ...],
+    task: glue.GlueTask | None,
+    run: "RunFolder",
+    suffix: str,
 ) -> None:
     def numbers(answer: Row) -> list[float]:
         if "value" in answer:
             return [answer["value"]]
-        return [answer["scores"][label] for label in (task.labels if task else answer["scores"])]
+        return [answer["scores"][label] for label in labels or answer["scores"]]
 
     path = run.result_file(f"test_results{suffix}.tsv")
     files.write_text(path, "".join("\t".join(f"{x:.8g}" for x in numbers(answer)) + "\n" for answer in answers))

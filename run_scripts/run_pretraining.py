@@ -1,6 +1,6 @@
 """Pretrains BERT on masked words and next sentences, from the records that `prepare` writes.
 
-bert-tf pretrain --input_file='records/*' --model_size=tiny --output_dir=run --learning_rate=1e-3
+bert-tf pretrain --input_file='train/*' --model_size=tiny --output_dir=run --learning_rate=1e-3
 """
 
 import sys
@@ -42,7 +42,7 @@ def main(values: flags.FlagValues) -> None:
 
     from bert_tf.model import Model
     from bert_tf.tasks.pretraining import Pretraining
-    from bert_tf.training.loop import train
+    from bert_tf.training.loop import HeldOut, train
     from bert_tf.training.run_folder import RunFolder
     from data_prep.datasets.records import Records
 
@@ -72,7 +72,10 @@ def main(values: flags.FlagValues) -> None:
     if do_train:
         if start.tokenizer is None:
             log.warning("The model will have no vocab.txt, since the records name none. To add it, give --vocab_file.")
-        model = train(task, start, records, settings, devices, run, values.eval_file and evaluate, values.overwrite)
+        if values.eval_file and (both := records.shared_files(held_out)):
+            log.warning(f"{both[0]} is in --input_file and --eval_file, so its scores are not held-out ones.")
+        checks = HeldOut(evaluate, held_out) if values.eval_file else None
+        model = train(task, start, records, settings, devices, run, checks, values.overwrite)
     else:
         model = Model.trained(start, devices, task)
     if do_eval or values.eval_file:

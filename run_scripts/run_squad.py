@@ -55,10 +55,9 @@ def main(values: flags.FlagValues) -> None:
     do_train, do_eval, do_predict = shared_flags.actions(
         values, do_train=trainable, do_eval=False, do_predict=answerable
     )
-    settings = shared_flags.settings(values)
+    settings, devices = shared_flags.settings(values), shared_flags.devices(values)
     train_rows = read(values, "train_file", "train", need_answers=True) if do_train else []
     rows = read(values, "predict_file", "validation", do_eval) if answerable or do_eval or do_predict else []
-    devices = shared_flags.devices(values)
 
     from bert_tf.model import Model, task_of
     from bert_tf.tasks.question_answering import QuestionAnswering

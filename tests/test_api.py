@@ -50,6 +50,7 @@ def test_a_texts_vector_is_the_same_alone_and_among_longer_ones(base):
     assert_allclose(model.embed(texts), [np.mean(state, axis=0) for state in states], atol=1e-5)
     assert_allclose(model.embed(texts, pooling="cls"), [state[0] for state in states], atol=1e-5)
     assert model.embed([]).shape == (0, 12) and model.predict([]) == []
+    assert [len(row["masks"]) for row in model.predict(["", "[MASK] [MASK]", " "])] == [0, 2, 0]
 
 
 def test_a_bare_encoder_embeds_but_does_not_predict(tmp_path):

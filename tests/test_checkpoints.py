@@ -102,6 +102,7 @@ def test_a_load_reports_what_was_loaded_new_and_unused(folder, caplog):
         ("config.json", {"model_type": "roberta"}, "model_type 'roberta'"),
         ("config.json", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
         ("tokenizer_config.json", {"tokenizer_class": "BertJapaneseTokenizer"}, "wrong ids"),
+        ("tokenizer_config.json", {"word_tokenizer_type": "mecab"}, "wrong ids"),
         ("bert_tf.json", {"format_version": 99}, "Upgrade bert-tf"),
     ],
 )

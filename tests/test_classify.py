@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import bert_tf
 from bert_tf.checkpoints.finding import find
 from bert_tf.tasks.classification import Classification
 from run_scripts.cli import main
@@ -163,3 +164,40 @@ def test_a_head_with_unnamed_labels_takes_the_glue_tasks(cli, shared, tmp_path):
     assert "entailment, not_entailment" in cli("classify", do_eval=True, output_dir=tmp_path / "run", **glue).err
     report = [line.split() for line in (tmp_path / "run/class_report.txt").read_text().splitlines()[1:]]
     assert [row[-2:] for row in report] == [["146", "entailment"], ["131", "not_entailment"]]
+
+
+def test_a_classifier_from_elsewhere_gets_pairs_wherever_the_input_has_them(cli, tmp_path):
+    toys.model(Classification(labels=("n", "y"), max_seq_length=20), num_hidden_layers=1).save(tmp_path / "model")
+    (tmp_path / "model/bert_tf.json").unlink()
+    expected = bert_tf.load(tmp_path / "model").predict([{"text": "film", "text_pair": "good"}, "film"])
+    assert expected[0]["scores"] != pytest.approx(expected[1]["scores"], abs=1e-3)
+    table = write_csv(tmp_path / "pairs.csv", ["sentence1", "sentence2"], [("film", "good")])
+    assert answers(cli("predict", model=tmp_path / "model", input_file=table))[0]["scores"] == pytest.approx(
+        expected[0]["scores"]
+    )
+    assert answers(cli("predict", "film ||| good", "film", model=tmp_path / "model")) == expected
+
+
+def test_predict_reads_the_column_that_was_trained_on_and_keeps_empty_texts(cli, run, tmp_path):
+    two = write_csv(tmp_path / "two.csv", ["text", "review"], [("bad", "good"), ("good", "bad")])
+    assert [row["label"] for row in answers(cli("predict", model=run, input_file=two))] == ["正面", "negative"]
+    one = write_csv(tmp_path / "one.csv", ["text"], [("good",), ("",), ("bad",)])
+    assert len(answers(cli("predict", model=run, input_file=one))) == 3
+
+
+def test_mistakes_that_must_not_cost_a_model(cli, flags, base, run, tmp_path):
+    before = (run / "model/model.safetensors").read_bytes()
+    assert "eval_accuracy" in cli("classify", output_dir=run, overwrite=True, best_metric="acc", status=2, **flags).err
+    assert "no bert-tf run wrote" in cli("classify", output_dir=base, status=2, **flags).err
+    assert "all different" in cli("classify", output_dir=tmp_path, labels="a,b,a", status=2, **flags).err
+    with pytest.raises(bert_tf.InputError, match="holds a run"):
+        bert_tf.load(base).save(run)
+    assert (run / "model/model.safetensors").read_bytes() == before
+
+
+def test_a_tilde_is_the_home_folder_and_labels_order_the_columns(cli, flags, run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    cli("classify", output_dir="~/out", init_checkpoint=run, test_file=flags["test_file"], labels="正面,negative")
+    assert_allclose(
+        np.loadtxt(tmp_path / "out/test_results.tsv"), np.loadtxt(run / "test_results.tsv")[:, ::-1], atol=1e-6
+    )

@@ -50,6 +50,8 @@ def test_a_padding_mask_under_transformers_name_is_refused(encoder):
     batch = toys.inputs()
     with pytest.raises(ValueError, match="input_mask"):
         encoder({"input_ids": batch["input_ids"], "attention_mask": batch["input_mask"]})
+    with pytest.raises(ValueError, match="no input 'token_type_ids'"):
+        encoder({"input_ids": batch["input_ids"], "token_type_ids": batch["segment_ids"]})
 
 
 def test_every_layer_is_what_a_shorter_encoder_gives(encoder):

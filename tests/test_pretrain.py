@@ -187,6 +187,12 @@ def test_faults_deep_in_a_record_file_are_named(cli, flags, finished, tmp_path):
         assert f"{tmp_path / name} " in output and message in output and len(output.splitlines()) <= 3, output
 
 
+def test_a_fault_in_the_evaluation_data_keeps_the_training_so_far(cli, flags, tmp_path):
+    (tmp_path / "cut").write_bytes(Path(flags["eval_file"]).read_bytes()[:-20])
+    cli("pretrain", output_dir=tmp_path / "run", eval_steps=3, status=2, **flags | {"eval_file": tmp_path / "cut"})
+    assert list(saved_steps(str(tmp_path / "run"))) == [3]
+
+
 def test_a_whole_job_on_another_file_system(cli, flags, finished):
     tf.io.gfile.makedirs("ram://job")
     for number in (1, 2):

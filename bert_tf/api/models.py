@@ -27,12 +27,17 @@ _TRAINABLE: dict[str, Any] = {task.name: task for task in (Classification, Multi
 _DEVICE_OPTIONS = ("distribution_strategy", "tpu", "num_cpu_replicas", "dtype", "xla", "pack")
 
 
-def load(name: files.PathLike, *, max_seq_length: int | None = None, batch_size: int = 32) -> Predictor:
+def load(
+    name: files.PathLike,
+    *,
+    max_seq_length: int | None = None,
+    null_score_diff_threshold: float | None = None,
+    batch_size: int = 32,
+) -> Predictor:
     """A trained model, from a hub name, a model folder, a run folder or a Google checkpoint."""
     checkpoint = finding.complete(finding.find(name))
-    task = task_of(checkpoint)
-    if max_seq_length is not None:
-        task = dataclasses.replace(task, max_seq_length=max_seq_length)
+    changes = {"max_seq_length": max_seq_length, "null_score_diff_threshold": null_score_diff_threshold}
+    task = task_of(checkpoint).changed(**{key: value for key, value in changes.items() if value is not None})
     return Predictor(Model.trained(checkpoint, devices.for_serving(), task), batch_size)
 
 

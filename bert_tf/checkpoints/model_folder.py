@@ -74,11 +74,12 @@ def read(name: str, locate: Locate) -> Checkpoint:
     if config_path is None:
         raise InputError(f"{name} has no {CONFIG}, so it is not a model.")
     config = read_config(config_path)
-    settings = _foreign_settings(files.read_json(config_path))
+    fields = files.read_json(config_path)
+    settings = _foreign_settings(fields)
     if path := locate(SETTINGS):
         settings = files.read_json(path)
         files.check_version(settings, FORMAT_VERSION, path)
-    tokenizer, casing_recorded = tokenizer_files.read(locate)
+    tokenizer, casing_recorded = tokenizer_files.read(locate, fields.get("tokenizer_class"))
     return Checkpoint(
         name, config, tokenizer, casing_recorded, settings, lambda: _read_weights(name, locate), NAMES.theirs
     )

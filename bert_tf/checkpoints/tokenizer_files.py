@@ -18,21 +18,24 @@ NAMES = VOCABULARY, OPTIONS, COMBINED, ADDED = (
 _WORDPIECE_CLASSES = {"Bert", "DistilBert", "Electra", "MobileBert", "PreTrainedTokenizerFast", "TokenizersBackend"}
 
 
-def read(locate: Callable[[str], str | None]) -> tuple[WordPieceTokenizer | None, bool]:
-    """The tokenizer, if there is a vocabulary, and whether its casing was recorded."""
+def read(locate: Callable[[str], str | None], named_class: str | None = None) -> tuple[WordPieceTokenizer | None, bool]:
+    """The tokenizer, if there is a vocabulary, and whether its casing was recorded. config.json may name its class."""
     paths = {name: locate(name) for name in NAMES}
     options, combined, added = (
         files.read_json(path) if (path := paths[name]) else {} for name in (OPTIONS, COMBINED, ADDED)
     )
-    kind = options.get("tokenizer_class") or "Bert"
+    kind = options.get("tokenizer_class") or named_class or "Bert"
     if (
         not {kind, kind.partition("Tokenizer")[0]} & _WORDPIECE_CLASSES
         or combined.get("model", {}).get("type", "WordPiece") != "WordPiece"
+        or (combined.get("normalizer") or {"type": "BertNormalizer"}).get("type") != "BertNormalizer"
+        or (combined.get("pre_tokenizer") or {"type": "BertPreTokenizer"}).get("type") != "BertPreTokenizer"
+        or {"word_tokenizer_type", "subword_tokenizer_type"} & options.keys()
         or not options.get("do_basic_tokenize", True)
     ):
         raise InputError(
-            f"{paths[OPTIONS] or paths[COMBINED]} describes a tokenizer other than BERT's WordPiece, so bert-tf would "
-            "give this model the wrong ids. Use another model."
+            f"{paths[OPTIONS] or paths[COMBINED] or 'config.json'} describes a tokenizer other than BERT's "
+            "WordPiece, so bert-tf would give this model the wrong ids. Use another model."
         )
     if path := paths[VOCABULARY]:
         vocabulary = read_vocabulary(path)

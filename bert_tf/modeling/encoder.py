@@ -18,6 +18,8 @@ from keras import ops
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.layers import Dense, LayerNorm, Part, Seed, Tensor, activation, dropout, fork, gather_positions
 
+INPUTS = ("input_ids", "input_mask", "segment_ids", "position_ids", "attention_mask", "output_positions")
+
 
 class Encoder(keras.Model):
     """Token ids in, a vector for each token out.
@@ -53,6 +55,8 @@ class Encoder(keras.Model):
         self, inputs: Mapping[str, Tensor], training: bool = False, all_layers: bool = False, seed: Seed = None
     ) -> dict[str, Any]:
         """Dropout is on with a `seed`, or with `training=True`, which draws one."""
+        if unknown := set(inputs) - set(INPUTS):  # such as token_type_ids, which would be ignored in silence
+            raise ValueError(f"The encoder has no input {unknown.pop()!r}. Its inputs are {', '.join(INPUTS)}.")
         if training and seed is None:
             seed = self.seeds.next()
         embedding_seed, *block_seeds = fork(seed, 1 + len(self.blocks))

@@ -48,18 +48,20 @@ class Predictor:
         self._model.save(folder)
 
 
-def predictions(model: Model, rows: Iterable[str | Mapping[str, Any]], batch_size: int) -> Iterator[Row]:
+def predictions(
+    model: Model, rows: Iterable[str | Mapping[str, Any]], batch_size: int, rows_at_once: int = _ROWS_AT_ONCE
+) -> Iterator[Row]:
     """Streams an answer for each row."""
-    for chunk in _chunks(rows):
+    for chunk in _chunks(rows, rows_at_once):
         examples = model.task.featurize(chunk, model.tokenizer)
         answers = model.task.decode(examples, model.run(examples, batch_size).readout, model.tokenizer)
         for row, answer in zip(chunk, answers, strict=True):
             yield ({"id": row["id"]} if "id" in row else {}) | answer
 
 
-def _chunks(rows: Iterable[str | Mapping[str, Any]]) -> Iterator[list[Row]]:
+def _chunks(rows: Iterable[str | Mapping[str, Any]], size: int = _ROWS_AT_ONCE) -> Iterator[list[Row]]:
     remaining = as_rows(rows)
-    while chunk := list(itertools.islice(remaining, _ROWS_AT_ONCE)):
+    while chunk := list(itertools.islice(remaining, size)):
         yield chunk
 
 

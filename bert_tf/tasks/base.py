@@ -67,6 +67,12 @@ class Task(abc.ABC):
     def settings(self) -> dict[str, Any]:
         return {"task": self.name, **dataclasses.asdict(self)}
 
+    def changed(self, **changes: Any) -> Self:
+        """With the settings that a user gives for prediction."""
+        if unknown := changes.keys() - self.settings().keys():
+            raise InputError(f"{unknown.pop()} does not apply to this model's task, {self.name}. Drop it.")
+        return dataclasses.replace(self, **changes)
+
     @classmethod
     def recognize(cls, settings: Mapping[str, Any], weights: Arrays, max_length: int) -> Self | None:
         """The task, if a model from elsewhere has this task's head. `settings` are those of its config.json."""

@@ -30,9 +30,9 @@ class Classification(WholeTextTask):
     ) -> Self:
         """The labels are those of the training rows, sorted, unless they are given."""
         counts = collections.Counter(label for n, row in enumerate(rows, 1) for label in cls._labels_of(row, n))
-        labels = tuple(labels or sort_labels(counts))
-        if len(labels) < 2:
-            raise InputError(f"Training needs at least two labels, but the data has {list(labels)}. Check its labels.")
+        labels = tuple(str(label).strip() for label in labels or sort_labels(counts))
+        if len(set(labels)) < max(2, len(labels)):
+            raise InputError(f"Training needs two labels or more, all different, but they are {list(labels)}.")
         weights = None
         if class_weights == "balanced":
             weights = tuple(cls._balanced(max(1, counts[label]), len(rows), len(labels)) for label in labels)

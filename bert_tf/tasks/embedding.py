@@ -55,6 +55,6 @@ class Embedding(Task):
 
     def decode(self, examples: Examples, readout: Arrays, tokenizer: WordPieceTokenizer) -> list[Row]:
         raise InputError(
-            "This model is a bare encoder: it has no trained head to predict with. Fine-tune it first, "
+            "This model has no trained head that bert-tf can predict with. Fine-tune it first, "
             "or take its vectors with `embed`."
         )

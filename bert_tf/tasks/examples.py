@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from bert_tf.errors import InputError
 from bert_tf.text.tokenizer import WordPieceTokenizer
 
 Row = dict[str, Any]  # a user's example, or the answer to it
@@ -24,6 +25,10 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.lengths)
+
+    def check_segments(self, type_vocab_size: int) -> None:
+        if self.tokens["segment_ids"].max(initial=0) >= type_vocab_size:
+            raise InputError("This model has one segment embedding, so it cannot take two texts. Use another model.")
 
     @classmethod
     def from_ids(

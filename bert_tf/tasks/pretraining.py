@@ -110,17 +110,17 @@ class Pretraining(Task):
         for number, row in enumerate(rows, 1):
             text = text_field(row, "text", number)
             ids, *rest = tokenizer.batch_ids(text.split(MASK))
-            if not rest:
+            if not rest and text.strip():
                 raise InputError(f"This model fills masks, but there is no {MASK} in {text[:60]!r}. Put one in.")
             masks = []
             for part in rest:
                 masks.append(len(ids))
                 ids += [tokenizer.mask_id, *part]
-            for mask in masks:
+            for mask in masks or [-1]:  # a blank line still needs an example, to get its row of output
                 first = max(0, min(mask - room // 2, len(ids) - room))
                 texts.append([ids[first : first + room]])
                 positions.append([1 + mask - first])
-                notes.append((number, len(ids) > room))
+                notes.append((number, len(masks), len(ids) > room))
         return Examples.from_ids(tokenizer, texts, {"masked_lm_positions": np.array(positions, np.int32)}, notes)
 
     def decode(self, examples: Examples, readout: Arrays, tokenizer: WordPieceTokenizer) -> list[Row]:
@@ -130,6 +130,6 @@ class Pretraining(Task):
             for ids, scores in zip(readout["ids"].tolist(), readout["scores"].tolist(), strict=True)
         )
         return [
-            {"masks": [next(guesses) for _ in masks], **({"truncated": True} if truncated else {})}
-            for (_, truncated), masks in itertools.groupby(examples.notes)
+            {"masks": [next(guesses) for _ in group][:count], **({"truncated": True} if truncated else {})}
+            for (_, count, truncated), group in itertools.groupby(examples.notes)
         ]

@@ -75,6 +75,11 @@ class QuestionAnswering(SupervisedTask):
     def recognize(cls, settings: Mapping[str, Any], weights: Arrays, max_length: int) -> Self | None:
         return cls(max_seq_length=min(cls.max_seq_length, max_length)) if "span.kernel" in weights else None
 
+    def changed(self, **changes: Any) -> Self:
+        if "null_score_diff_threshold" in changes:  # a model from elsewhere does not say that it knows "no answer"
+            changes["version_2_with_negative"] = True
+        return super().changed(**changes)
+
     def lasting_settings(self) -> dict[str, Any]:
         return {name: value for name, value in self.settings().items() if name not in DECODING_SETTINGS}
 

@@ -48,10 +48,12 @@ def truncate(parts: list[list[int]], room: int) -> list[list[int]]:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WholeTextTask(SupervisedTask):
     pairs: bool | None = None  # None: a model from elsewhere, which did not say
+    columns: tuple[str, ...] = ()  # of the table that the texts came from, where `predict` looks first
 
     @classmethod
     def from_rows(cls, rows: Sequence[Row], **settings: Any) -> Self:
-        return cls(**{"pairs": any(row.get("text_pair") is not None for row in rows)} | settings)
+        settings.setdefault("pairs", any(row.get("text_pair") is not None for row in rows))
+        return cls(**settings)
 
     @property
     @abc.abstractmethod
@@ -73,8 +75,6 @@ class WholeTextTask(SupervisedTask):
         return True
 
     def heads(self, config: BertConfig, dtype: str | None) -> dict[str, Part]:
-        if self.pairs and config.type_vocab_size < 2:
-            raise InputError("This model has one segment embedding, so it cannot take pairs. Use another model.")
         return {"classifier": LinearHead(config, len(self.outputs))}
 
     def transformers_config(self) -> dict[str, Any]:
@@ -83,6 +83,9 @@ class WholeTextTask(SupervisedTask):
             "id2label": dict(enumerate(self.outputs)),
             "label2id": {label: index for index, label in enumerate(self.outputs)},
         }
+
+    def lasting_settings(self) -> dict[str, Any]:
+        return {name: value for name, value in self.settings().items() if name != "columns"}
 
     def unusable_heads(self, settings: dict[str, Any], weights: Arrays) -> list[str]:
         same_size = "classifier.bias" in weights and len(weights["classifier.bias"]) == len(self.outputs)

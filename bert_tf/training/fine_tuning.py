@@ -16,7 +16,7 @@ from bert_tf.tasks.classification import Classification
 from bert_tf.tasks.examples import Examples, Row
 from bert_tf.text.tokenizer import WordPieceTokenizer, warn_of_unknowns
 from bert_tf.training import pictures, reports
-from bert_tf.training.loop import train
+from bert_tf.training.loop import HeldOut, train
 from bert_tf.training.run_folder import RunFolder
 from bert_tf.training.settings import Settings
 
@@ -69,12 +69,16 @@ def fine_tune(
         epoch = math.ceil(len(examples) / settings.train_batch_size)
         settings = dataclasses.replace(settings, eval_steps=epoch * math.ceil(total / epoch / 50))
 
-    source = Packer(examples, devices.pack)
-    model = train(task, start, source, settings, devices, run, dev.evaluate if dev else None, overwrite)
+    assert start.config is not None
+    examples.check_segments(start.config.type_vocab_size)
+    held_out = HeldOut(dev.evaluate, Packer(dev.examples, devices.pack)) if dev else None
+    model = train(task, start, Packer(examples, devices.pack), settings, devices, run, held_out, overwrite)
     assert isinstance(model.task, SupervisedTask)
-    if dev and (tuned := model.task.tuned(dev.rows, dev.examples, dev.results(model).readout)) != model.task:
-        model.task = tuned
-        model.save(run.model_path)
+    if dev and not run.record.get("tuned"):  # once: a later command's dev file may be the test set
+        if (tuned := model.task.tuned(dev.rows, dev.examples, dev.results(model).readout)) != model.task:
+            model.task = tuned
+            model.save(run.model_path)
+        run.update(tuned=True)
     pictures.learning_curves(
         run.history, settings.best_metric or task.main_metric, run.result_file("learning_curves.png")
     )
@@ -96,10 +100,8 @@ def describe(name: str, rows: Sequence[Row], examples: Examples, task: Task, tok
     if not len(examples):
         raise InputError(f"The {name} data has no usable rows. Check the file.")
     windows = f" in {len(examples):,} windows" if len(examples) != len(rows) else ""
-    log.info(
-        f"{name}: {len(rows):,} rows{windows}, {examples.lengths.mean():.0f} tokens on average, of {task.max_seq_length} allowed; "
-        f"{examples.num_truncated:,} cut to length."
-    )
+    lengths = f"{examples.lengths.mean():.0f} tokens on average, of {task.max_seq_length} allowed"
+    log.info(f"{name}: {len(rows):,} rows{windows}, {lengths}; {examples.num_truncated:,} cut to length.")
     ids = examples.tokens["input_ids"]
     texts = (row[field] for row in rows for field in ("text", "text_pair", "question", "context") if row.get(field))
     warn_of_unknowns(int((ids == tokenizer.unk_id).sum()), len(ids), lambda: tokenizer.unknown_words(texts))

@@ -5,7 +5,6 @@ import dataclasses
 import time
 from collections.abc import Callable
 
-from bert_tf import files
 from bert_tf.batching.inference import explained_errors
 from bert_tf.batching.sources import Source
 from bert_tf.checkpoints import finding
@@ -20,8 +19,13 @@ from bert_tf.training.run_folder import RunFolder
 from bert_tf.training.settings import Settings
 from bert_tf.training.step import Step
 
-Evaluate = Callable[[Model], dict[str, float]]
 _SECONDS_PER_CALL = 1.0  # how long the compiled loop keeps control from the progress line and from Ctrl-C
+
+
+@dataclasses.dataclass(frozen=True)
+class HeldOut:
+    evaluate: Callable[[Model], dict[str, float]]
+    source: Source
 
 
 def train(
@@ -31,7 +35,7 @@ def train(
     settings: Settings,
     devices: Devices,
     run: RunFolder,
-    evaluate: Evaluate | None = None,
+    held_out: HeldOut | None = None,
     overwrite: bool = False,
 ) -> Model:
     """Trains *to* the last step: from the run's newest checkpoint if it has one, and otherwise from `start`."""
@@ -40,9 +44,9 @@ def train(
         start = start.with_dropout(settings.dropout)
     if settings.chooses_best and not settings.best_metric:
         settings = dataclasses.replace(settings, best_metric=task.main_metric)
-    if settings.best_metric and not evaluate:
+    if settings.best_metric and not held_out:
         raise InputError("Keeping the best model and stopping early need data to evaluate on. Give some.")
-    if start.weights and files.is_within(start.name, run.path) and run.record:
+    if start.weights and run.owns(start.name):
         raise InputError(
             f"--init_checkpoint lies in --output_dir={run.path}, where training would replace it. To go on with "
             "that run, repeat its command with more steps; to start another from it, choose a new --output_dir."
@@ -56,6 +60,10 @@ def train(
     if start.weights:  # before the folder is touched, so that a wrong checkpoint costs nothing
         model.restore(start, allow_new=True, ignore=task.unusable_heads(start.settings, start.weights))
     model.step = 0
+    if held_out and settings.best_metric:
+        data["the evaluation data"] = held_out.source.fingerprint()  # scores on two sets cannot be compared
+        if settings.best_metric != task.main_metric and settings.best_metric not in (names := held_out.evaluate(model)):
+            raise InputError(f"--best_metric is {settings.best_metric!r}. Choose one of {', '.join(names)}.")
     run.claim(lasting, data, overwrite)
     if run.is_complete(total):
         log.info(f"The run in {run.path} is complete. Ask for more steps or epochs to go on with it.")
@@ -77,15 +85,15 @@ def train(
     started = time.monotonic()
     run.begin(model.step, total)
     with explained_errors(source):
-        _Loop(model, step, settings, run, evaluate).run_to(total)
+        _Loop(model, step, settings, run, held_out).run_to(total)
     run.finish(model)
     log.info(f"Trained in {format_duration(time.monotonic() - started)}. The model is in {run.model_path}.")
     return model
 
 
 class _Loop:
-    def __init__(self, model: Model, step: Step, settings: Settings, run: RunFolder, evaluate: Evaluate | None) -> None:
-        self.model, self.step, self.settings, self.run, self.evaluate = model, step, settings, run, evaluate
+    def __init__(self, model: Model, step: Step, settings: Settings, run: RunFolder, held_out: HeldOut | None) -> None:
+        self.model, self.step, self.settings, self.run, self.held_out = model, step, settings, run, held_out
         self.steps_per_call = 1
         self.progress: Progress | None = None
 
@@ -105,8 +113,8 @@ class _Loop:
             if due(log_steps):
                 self.run.add_metrics(model.step, "train", self._summarize(totals))
                 totals.clear()
-            if self.evaluate and due(eval_steps):
-                self._evaluate(self.evaluate)
+            if self.held_out and due(eval_steps):
+                self._evaluate(self.held_out)
             best = self._best_step()
             if due(settings.save_checkpoints_steps) or best == model.step or self._out_of_patience():
                 self.run.save_checkpoint(model, self.step.optimizer, also_keep=best)
@@ -151,10 +159,12 @@ class _Loop:
         detail = f"step {self.model.step:,}/{total:,}  loss {now['loss']:.3f}  {now['tokens_per_second']:,.0f} tokens/s"
         self.progress.update(self.model.step, detail)
 
-    def _evaluate(self, evaluate: Evaluate) -> None:
-        metrics = evaluate(self.model)
-        if self.settings.best_metric not in (None, *metrics):
-            raise InputError(f"--best_metric is {self.settings.best_metric!r}. Choose one of {', '.join(metrics)}.")
+    def _evaluate(self, held_out: HeldOut) -> None:
+        try:
+            metrics = held_out.evaluate(self.model)
+        except InputError:  # a fault in the evaluation data should not cost the training so far
+            self.run.save_checkpoint(self.model, self.step.optimizer, also_keep=self._best_step())
+            raise
         self.run.add_metrics(self.model.step, "eval", metrics)
         log.info(f"step {self.model.step:,}:  " + "  ".join(f"{name} {value:.4f}" for name, value in metrics.items()))
 

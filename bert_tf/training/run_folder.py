@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,7 +24,7 @@ _KEPT_CHECKPOINTS = 2  # so that a damaged newest one is not the end of the run
 
 class RunFolder:
     def __init__(self, path: files.PathLike) -> None:
-        self.path = str(path)
+        self.path = path = os.path.expanduser(path)
         if files.exists(path) and not files.is_folder(path):
             raise InputError(f"--output_dir={path} is a file. Name a folder.")
         self.model_path = self.file(RUN_MODEL)
@@ -45,6 +46,12 @@ class RunFolder:
     def has_model(self) -> bool:
         return bool(self.record) and (model_folder.is_model_folder(self.model_path) or bool(saved_steps(self.path)))
 
+    def owns(self, path: str) -> bool:
+        """Whether training here may replace what lies at this path."""
+        return bool(self.record) and any(
+            files.is_within(path, self.file(name)) for name in (RUN_MODEL, RUN_CHECKPOINTS)
+        )
+
     def is_complete(self, total_steps: int) -> bool:
         finished = self.record.get("complete") and self.record["total_steps"] == total_steps
         return bool(finished) and model_folder.is_model_folder(self.model_path)
@@ -53,7 +60,11 @@ class RunFolder:
         """Makes sure that the folder is new, or holds this same run: the same settings and data fingerprints."""
         settings = json.loads(json.dumps(settings))  # as they will be read back
         if not self.record:
-            taken = [name for name in (RUN_MODEL, RUN_CHECKPOINTS, METRICS) if files.exists(self.file(name))]
+            taken = [
+                name
+                for name in (RUN_MODEL, RUN_CHECKPOINTS, METRICS, model_folder.WEIGHTS)
+                if files.exists(self.file(name))
+            ]
             if taken or google.find_prefix(self.path):  # even with --overwrite: what is not ours, we never delete
                 raise InputError(
                     f"{self.path} already holds {taken[0] if taken else 'a checkpoint'}, which no bert-tf run wrote. "
@@ -80,25 +91,30 @@ class RunFolder:
 
     def _clear(self) -> None:
         events = [name for name in files.list_folder(self.path) if name.startswith("events.out.tfevents")]
-        for name in (RUN_MODEL, RUN_CHECKPOINTS, METRICS, *events, *self.record.get("results", [])):
-            if files.is_within(self.file(name), self.path) and name.strip("./"):
-                files.remove(self.file(name))
+        for name in (RUN_MODEL, RUN_CHECKPOINTS, METRICS, *events):
+            files.remove(self.file(name))
+        self._remove_results()
         self.record, self.history = {}, []
+
+    def _remove_results(self) -> None:
+        for name in {*self.record.pop("results", [])} & {*files.list_folder(self.path)}:
+            files.remove(self.file(name))
 
     def begin(self, step: int, total_steps: int) -> None:
         """Marks the run as under way, and forgets metrics from after `step`: those steps will run again."""
         versions = {"bert_tf": __version__, "tensorflow": tf.__version__, "keras": keras.__version__}
-        self._update(total_steps=total_steps, complete=False, versions=versions)
+        self._remove_results()  # they are an earlier model's
+        self.update(total_steps=total_steps, complete=False, tuned=False, versions=versions)
         self.history = [row for row in self.history if row["step"] <= step] if step else []
         files.write_text(self.file(METRICS), "".join(json.dumps(row) + "\n" for row in self.history))
         self._events = tf.summary.create_file_writer(self.path)
 
     def finish(self, model: Model) -> None:
         model.save(self.model_path)
-        self._update(complete=True)
+        self.update(complete=True)
         self._events.close()
 
-    def _update(self, **changes: Any) -> None:
+    def update(self, **changes: Any) -> None:
         self.record |= changes
         files.write_json(self.file(RUN_FILE), self.record)
 
@@ -110,9 +126,9 @@ class RunFolder:
                 tf.summary.scalar(f"{split}/{name}", value)
 
     def result_file(self, *names: str) -> str:
-        """A path for a result. The run lists it, so that `--overwrite` leaves nothing stale behind."""
+        """A path for a result. The run lists it, so that further training leaves nothing stale behind."""
         if self.record and names[0] not in self.record.get("results", []):
-            self._update(results=[*self.record.get("results", []), names[0]])
+            self.update(results=[*self.record.get("results", []), names[0]])
         return self.file(*names)
 
     def write_eval_results(self, metrics: Mapping[str, float]) -> None:

@@ -1,6 +1,7 @@
 """The data of a `classify` run, whether it comes from GLUE's folders, a user's tables or TFDS."""
 
 import dataclasses
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -32,9 +33,12 @@ class ClassifierData:
         if self.data_dir and not files.is_folder(self.data_dir):
             raise InputError(f"--data_dir: {self.data_dir} is not a folder. Check the path.")
         if self.data_dir and not self.task and not self.tfds_name:  # a user's own train.tsv, dev.csv...
-            found = {name.partition(".")[0].lower(): name for name in files.list_folder(self.data_dir)}
-            for kind in found.keys() & KINDS:
-                self.paths[kind] = self.paths[kind] or files.join(self.data_dir, found[kind])
+            for kind in (kind for kind in KINDS if not self.paths[kind]):
+                pattern = re.compile(kind + r"\.(csv|tsv|jsonl?)(\.(gz|bz2|xz))?", re.IGNORECASE)
+                found = list(filter(pattern.fullmatch, files.list_folder(self.data_dir)))
+                if len(found) > 1:
+                    raise InputError(f"{self.data_dir} holds {' and '.join(found)}. Name one with --{kind}_file.")
+                self.paths[kind] = files.join(self.data_dir, found[0]) if found else None
 
     def has(self, kind: str) -> bool:
         if self.task and not self.paths[kind]:

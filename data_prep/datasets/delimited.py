@@ -47,7 +47,7 @@ def read_records(path: str, lines: Iterator[str]) -> Iterator[Record]:
 
     empty = pending = 0
     for number, cells in records:
-        if filled(cells):
+        if filled(cells) or (len(header) == 1 and cells == [""] and separator != "\t"):  # "" is an empty text
             empty, pending = empty + pending, 0  # those at the end of the file are not worth a word
             yield number, cells
         else:

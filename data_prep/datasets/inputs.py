@@ -14,6 +14,7 @@ from data_prep.datasets.tables import Row
 
 INPUT_FORMATS = ("lines", "table")
 PAIR_SEPARATOR = " ||| "
+_PAIR = ("text", "text_pair")
 _TABLE_SUFFIXES = (".csv", ".tsv", *tables.JSON_SUFFIXES)
 
 
@@ -23,15 +24,24 @@ def read_inputs(
     columns: Columns,
     encoding: str | None = None,
     input_format: str | None = None,
+    may_pair: bool = False,
+    trained_on: Sequence[str] = (),
 ) -> Iterator[Row]:
-    """Rows with these one or two fields, and `id` if the file has one. `columns.text` names the first field."""
+    """Rows with these one or two fields, and `id` if the file has one. `columns.text` names the first field.
+
+    With `may_pair`, a `text_pair` is read where there is one. A table that has the columns `trained_on` uses those.
+    """
     if input_format not in (None, *INPUT_FORMATS):
         raise InputError(f"--input_format={input_format} is unknown. Choose from {', '.join(INPUT_FORMATS)}.")
     path = os.fspath(path)
     first, lines = tables.peek(tables.text_lines(path, encoding))
     if input_format == "table" or (input_format is None and _is_table(path, first, columns)):
-        return _table_rows(tables.parse_table(path, lines), fields, columns)
-    return line_rows(path, lines, fields)
+        table = tables.parse_table(path, lines)
+        has_them = {*map(key, trained_on)} <= {*map(key, table.columns)}
+        if trained_on and has_them and not (columns.text or columns.text_pair):
+            columns = Columns(*trained_on)
+        return _table_rows(table, fields, columns, may_pair)
+    return line_rows(path, lines, fields, may_pair)
 
 
 def _is_table(path: str, first_line: str, columns: Columns) -> bool:
@@ -60,9 +70,10 @@ def _is_json(line: str) -> bool:
         return line.lstrip().startswith('{"')  # a broken row is better reported than classified
 
 
-def line_rows(path: str, lines: Iterator[str], fields: Sequence[str]) -> Iterator[Row]:
+def line_rows(path: str, lines: Iterator[str], needed: Sequence[str], may_pair: bool) -> Iterator[Row]:
     for number, line in enumerate(lines, 1):
         text = line.removesuffix("\n")
+        fields = _PAIR if may_pair and PAIR_SEPARATOR in text else needed
         parts = [text] * len(fields) if len(fields) == 1 or not text.strip() else text.split(PAIR_SEPARATOR)
         if len(parts) != len(fields):
             raise InputError(
@@ -72,9 +83,12 @@ def line_rows(path: str, lines: Iterator[str], fields: Sequence[str]) -> Iterato
         yield dict(zip(fields, parts, strict=True))
 
 
-def _table_rows(table: tables.Table, fields: Sequence[str], columns: Columns) -> Iterator[Row]:
+def _table_rows(table: tables.Table, fields: Sequence[str], columns: Columns, may_pair: bool) -> Iterator[Row]:
     chooser = table.chooser(Columns(columns.text, columns.text_pair))
+    if may_pair and Chooser(table.path, table.columns, header_is_certain=True).texts(columns)[1]:
+        fields = _PAIR
     sources = dict(zip(fields, _choose(chooser, fields, columns), strict=True))
+    log.info(f"{table.path}: " + ", ".join(f"{field} from {name!r}" for field, name in sources.items()) + ".")
     id_column = chooser.id()
     for number, source in table:
         row: Row = {field: tables.text_cell(source, name, table.where(number)) for field, name in sources.items()}

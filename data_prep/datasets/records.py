@@ -68,6 +68,9 @@ class Records(Source):
                     "Make them agree. Flags for these may be left out: the records say what they hold."
                 )
 
+    def shared_files(self, other: "Records") -> list[str]:
+        return [path for path in other._paths if any(files.is_within(path, own) for own in self._paths)]
+
     def recorded_text_rules(self) -> tuple[list[str] | None, bool | None]:
         """The vocabulary and `do_lower_case`, as far as a manifest tells."""
         for path, manifest in self._manifests.items():
