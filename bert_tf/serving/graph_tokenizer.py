@@ -1,7 +1,8 @@
 """The tokenizer as TensorFlow ops, so that an export takes raw text and gives it the ids that training did.
 
 tensorflow-text's own BertTokenizer folds case and splits words differently from BERT. And RE2 and ICU each have their
-own version of Unicode, so the character classes and the lower-case table here are read off Python's.
+own version of Unicode, so the character classes and the lower-case table here are read off Python's. Only NFD
+is ICU's, since a character's decomposition never changes once it is assigned.
 """
 
 import functools
