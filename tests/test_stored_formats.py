@@ -10,7 +10,7 @@ import bert_tf
 from tests import toys
 
 RUN = Path(__file__).parent / "fixtures/run-v1"
-SETTINGS = {"max_seq_length": 12, "train_batch_size": 2, "learning_rate": 0.05, "num_train_steps": 30}
+SETTINGS = {"max_seq_length": 12, "train_batch_size": 4, "learning_rate": 0.02, "num_train_steps": 60, "dropout": 0}
 
 
 def test_a_version_1_model_folder_gives_the_answers_that_it_gave():
@@ -25,5 +25,5 @@ def test_a_version_1_run_folder_is_known_as_complete_and_goes_on(cli, tmp_path):
     folder = shutil.copytree(RUN, tmp_path / "copy")
     flags = {"data_dir": folder, "init_checkpoint": folder / "start", "output_dir": folder / "run", **SETTINGS}
     assert "is complete" in cli("classify", **flags).err
-    assert "Resuming at step 30" in cli("classify", **flags | {"num_train_steps": 32}).err
+    assert "Resuming at step 60" in cli("classify", **flags | {"num_train_steps": 62}).err
     assert toys.eval_results(folder / "run")["eval_accuracy"] == 1

@@ -45,6 +45,8 @@ def distribute(strategy: tf.distribute.Strategy, dealt: Callable[[], tf.data.Dat
         local = context.num_replicas_in_sync // context.num_input_pipelines
         first = context.input_pipeline_id * local
         own = dealt().map(lambda batch: {name: values[first : first + local] for name, values in batch.items()})
-        return own.unbatch().prefetch(2 * local)
+        options = tf.data.Options()
+        options.autotune.enabled = False  # there is nothing to tune, and its thread can hold up the end for a minute
+        return own.unbatch().prefetch(2 * local).with_options(options)
 
     return iter(strategy.distribute_datasets_from_function(shares))

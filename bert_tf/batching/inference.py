@@ -3,14 +3,14 @@
 import collections
 import contextlib
 import dataclasses
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.batching.dealing import count_micro_batches, deal, distribute
+from bert_tf.batching.dealing import count_micro_batches, deal
 from bert_tf.batching.sources import Source
+from bert_tf.batching.tracing import for_any_size
 from bert_tf.errors import InputError
 from bert_tf.modeling.heads import Network
 from bert_tf.progress import Progress
@@ -35,35 +35,33 @@ class Inference:
             return task.readout(batch, outputs), sums, counts, batch["example_ids"]
 
         self._strategy, self._static = strategy or tf.distribute.get_strategy(), xla
-        self._on_replica = tf.function(run, jit_compile=xla, autograph=False)
-        self._next = tf.function(self._run_next, autograph=False)
+        self._on_replica = tf.function(run, jit_compile=True, autograph=False) if xla else run
+        self._on_devices = for_any_size(self._on_replicas, free_axes=0 if xla else 2)
 
-    def _run_next(self, iterator: tf.data.Iterator) -> tuple:
+    def _on_replicas(self, shares: list[Tensors]) -> tuple:
+        strategy = self._strategy
+        batch = strategy.experimental_distribute_values_from_function(lambda c: shares[c.replica_id_in_sync_group])
         # In a lambda, or MirroredStrategy would compile all the replicas as one program on one device.
-        results = self._strategy.run(lambda batch: self._on_replica(batch), (next(iterator),))
-        return self._strategy.experimental_local_results(results)
+        return strategy.experimental_local_results(strategy.run(lambda own: self._on_replica(own), (batch,)))
+
+    def _results(self, source: Source, batch_size: int) -> Iterator[tuple]:
+        replicas = self._strategy.num_replicas_in_sync
+        split = deal(source, batch_size, replicas, 1, self._static)
+        for batch in source.once(batch_size, self._static):
+            if replicas == 1 and not self._static:
+                yield from self._on_devices([batch])
+                continue
+            dealt = split(batch)  # [replica, micro-batch, ...]
+            for part in range(count_micro_batches({name: values[0] for name, values in dealt.items()})):
+                yield from self._on_devices([{name: v[r, part] for name, v in dealt.items()} for r in range(replicas)])
 
     def run(self, source: Source, batch_size: int, label: str = "predicting") -> Results:
-        replicas = self._strategy.num_replicas_in_sync
-
-        def micro_batches(dealt: Tensors) -> tf.data.Dataset:
-            count = count_micro_batches({name: values[0] for name, values in dealt.items()})
-            by_part = {name: tf.stack(tf.unstack(values), axis=1)[:count] for name, values in dealt.items()}
-            return tf.data.Dataset.from_tensor_slices(by_part)
-
-        def dealt() -> tf.data.Dataset:
-            batches = source.once(batch_size, self._static)
-            return batches.map(deal(source, batch_size, replicas, 1, self._static)).flat_map(micro_batches)
-
-        iterator = distribute(self._strategy, dealt)
         sums: dict[str, float] = collections.defaultdict(float)
         counts: dict[str, float] = collections.defaultdict(float)
         chunks, ids, done = collections.defaultdict(list), [], 0
         progress = Progress(label, source.size)
-        with explained_errors(source), contextlib.suppress(tf.errors.OutOfRangeError):  # which marks the data's end
-            for readout, batch_sums, batch_counts, example_ids in itertools.chain.from_iterable(
-                self._next(iterator) for _ in itertools.count()
-            ):
+        with explained_errors(source):
+            for readout, batch_sums, batch_counts, example_ids in self._results(source, batch_size):
                 real = example_ids.numpy() > 0  # [R, S]
                 ids.append(example_ids.numpy()[real])
                 for name, values in readout.items():

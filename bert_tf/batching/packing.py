@@ -3,11 +3,13 @@
 import functools
 import hashlib
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
 
 from bert_tf.batching.sources import Source, epochs, permutation
+from bert_tf.batching.tracing import for_any_size
 from bert_tf.tasks.base import Tensors
 from bert_tf.tasks.examples import Examples
 
@@ -20,11 +22,11 @@ class Packer(Source):
         self._examples, self._pack = examples, pack
         self._static_width = int(examples.lengths.max())
         self._per_row = self._static_width / float(examples.lengths.mean())
+        firsts = examples.lengths.cumsum(dtype=np.int64) - examples.lengths
         with tf.device("CPU"):
-            self._lengths = tf.constant(examples.lengths)
-            self._firsts = tf.cumsum(tf.cast(self._lengths, tf.int64), exclusive=True)
-            self._tokens = {name: tf.constant(values) for name, values in examples.tokens.items()}
-            self._fields = {name: tf.constant(values) for name, values in examples.fields.items()}
+            self._tensors = tf.nest.map_structure(
+                tf.constant, (examples.tokens, examples.fields, examples.lengths, firsts)
+            )
 
     def shuffled(self, batch_size: int, static: bool, seed: int, first_step: int) -> tf.data.Dataset:
         def epoch(number: tf.Tensor) -> tf.data.Dataset:
@@ -33,11 +35,11 @@ class Packer(Source):
         chosen = epochs(epoch, self.size, first_step * batch_size).batch(batch_size, drop_remainder=True)
         return chosen.map(functools.partial(self.batch, static=static))
 
-    def once(self, batch_size: int, static: bool) -> tf.data.Dataset:
+    def once(self, batch_size: int, static: bool) -> Iterator[Tensors]:
         # Like lengths together: the row is then no longer than its examples need, and attention costs least.
         order = np.argsort(-self._examples.lengths, kind="stable").astype(np.int32)
-        chosen = tf.data.Dataset.from_tensor_slices(order).batch(batch_size)
-        return chosen.map(functools.partial(self.batch, static=static))
+        for first in range(0, self.size, batch_size):
+            yield self.batch(tf.constant(order[first : first + batch_size]), static)
 
     def fingerprint(self) -> str:
         arrays = self._examples.lengths, *self._examples.tokens.values(), *self._examples.fields.values()
@@ -49,35 +51,51 @@ class Packer(Source):
 
     def batch(self, chosen: tf.Tensor, static: bool = False) -> Tensors:
         """The batch that holds the E examples with these indices."""
-        lengths = tf.gather(self._lengths, chosen)  # [E]
-        width = self._static_width if static else tf.reduce_max(lengths)
-        if self._pack:
-            max_slots = math.ceil(2 * self._per_row) if static else tf.size(chosen)
-            row, slot, start = first_fit(lengths, width, max_slots)
-            slots = max_slots if static else tf.reduce_max(slot) + 1
-        else:
-            row, slot, start, slots = tf.range(tf.size(chosen)), tf.zeros_like(chosen), tf.zeros_like(chosen), 1
-        rows = tf.reduce_max(row) + 1
+        shape = (self._static_width, math.ceil(2 * self._per_row)) if static else None
+        with tf.device("CPU"):
+            return _traced_batch(*self._tensors, chosen, self._pack, shape)
 
-        # For each of the batch's tokens: which example it belongs to, and its position there.
-        ragged = tf.ragged.range(lengths)
-        owner, position = ragged.value_rowids(), ragged.flat_values
-        source = tf.gather(tf.gather(self._firsts, chosen), owner) + tf.cast(position, tf.int64)
-        per_token = {name: tf.gather(values, source) for name, values in self._tokens.items()}
-        per_token["input_mask"] = tf.ones_like(position)
-        if self._pack:
-            per_token |= {"slots": tf.gather(slot, owner) + 1, "position_ids": position}
-        token_places = tf.stack([tf.gather(row, owner), tf.gather(start, owner) + position], axis=1)
 
-        per_example = {name: tf.gather(values, chosen) for name, values in self._fields.items()}
-        per_example |= {"starts": start, "lengths": lengths, "example_ids": chosen + 1}
-        return {
-            **{name: tf.scatter_nd(token_places, values, [rows, width]) for name, values in per_token.items()},
-            **{
-                name: tf.scatter_nd(tf.stack([row, slot], axis=1), values, [rows, slots, *values.shape[1:]])
-                for name, values in per_example.items()
-            },
-        }
+def _batch(
+    tokens: Tensors,
+    fields: Tensors,
+    all_lengths: tf.Tensor,
+    firsts: tf.Tensor,
+    chosen: tf.Tensor,
+    pack: bool,
+    static_shape: tuple[int, int] | None,
+) -> Tensors:
+    lengths = tf.gather(all_lengths, chosen)  # [E]
+    width, max_slots = static_shape or (tf.reduce_max(lengths), tf.size(chosen))
+    if pack:
+        row, slot, start = first_fit(lengths, width, max_slots)
+        slots = max_slots if static_shape else tf.reduce_max(slot) + 1
+    else:
+        row, slot, start, slots = tf.range(tf.size(chosen)), tf.zeros_like(chosen), tf.zeros_like(chosen), 1
+    rows = tf.reduce_max(row) + 1
+
+    # For each of the batch's tokens: which example it belongs to, and its position there.
+    ragged = tf.ragged.range(lengths)
+    owner, position = ragged.value_rowids(), ragged.flat_values
+    source = tf.gather(tf.gather(firsts, chosen), owner) + tf.cast(position, tf.int64)
+    per_token = {name: tf.gather(values, source) for name, values in tokens.items()}
+    per_token["input_mask"] = tf.ones_like(position)
+    if pack:
+        per_token |= {"slots": tf.gather(slot, owner) + 1, "position_ids": position}
+    token_places = tf.stack([tf.gather(row, owner), tf.gather(start, owner) + position], axis=1)
+
+    per_example = {name: tf.gather(values, chosen) for name, values in fields.items()}
+    per_example |= {"starts": start, "lengths": lengths, "example_ids": chosen + 1}
+    return {
+        **{name: tf.scatter_nd(token_places, values, [rows, width]) for name, values in per_token.items()},
+        **{
+            name: tf.scatter_nd(tf.stack([row, slot], axis=1), values, [rows, slots, *values.shape[1:]])
+            for name, values in per_example.items()
+        },
+    }
+
+
+_traced_batch = for_any_size(_batch, free_axes=1)
 
 
 def first_fit(lengths: tf.Tensor, width: tf.Tensor | int, max_slots: tf.Tensor | int) -> list[tf.Tensor]:

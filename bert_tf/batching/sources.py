@@ -1,7 +1,7 @@
 """Where batches come from. `tasks.base` describes a batch."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import tensorflow as tf
 
@@ -16,7 +16,7 @@ class Source(abc.ABC):
         """Endless, and the batch of a step depends on the seed alone, not on `first_step`."""
 
     @abc.abstractmethod
-    def once(self, batch_size: int, static: bool) -> tf.data.Dataset:
+    def once(self, batch_size: int, static: bool) -> Iterable[dict[str, tf.Tensor]]:
         """Every example once, in any order, with `example_ids` that count them in their own order."""
 
     @abc.abstractmethod
