@@ -5,7 +5,7 @@ import os
 import re
 
 from bert_tf import files
-from bert_tf.checkpoints import google, growing, hub, model_folder
+from bert_tf.checkpoints import google, growing, hub, keras_hub, model_folder
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
@@ -16,10 +16,10 @@ RUN_FILE, RUN_MODEL, RUN_CHECKPOINTS = "run.json", "model", "checkpoints"
 
 
 def find(name: files.PathLike) -> Checkpoint:
-    """A model folder, a run folder, a Google checkpoint or a hub name, in that order."""
+    """A model folder, a run folder, a Google checkpoint, a keras-hub preset's folder or a hub name."""
     path = os.path.expanduser(name)
     parent, leaf = os.path.split(path)
-    if leaf in (model_folder.CONFIG, model_folder.WEIGHTS):
+    if leaf in (model_folder.CONFIG, model_folder.WEIGHTS, keras_hub.WEIGHTS):
         path = parent or "."
     elif (step := re.fullmatch(r"model\.ckpt-(\d+)", leaf)) and files.exists(files.join(parent, RUN_FILE)):
         saved = saved_steps(parent)  # the original's name for a step of a run
@@ -32,12 +32,14 @@ def find(name: files.PathLike) -> Checkpoint:
     prefix = None if files.exists(files.join(path, model_folder.WEIGHTS)) else google.find_prefix(path)
     if prefix:
         return google.read(prefix)
+    if keras_hub.is_preset(path):
+        return keras_hub.read(path)
     if model_folder.is_model_folder(path):
         return model_folder.read(path, model_folder.in_folder(path))
     if files.exists(path):
         raise InputError(
             f"{path} is not a model. Name a folder with config.json and model.safetensors, a run folder, "
-            "or a Google checkpoint such as bert_model.ckpt."
+            "a keras-hub preset, or a Google checkpoint such as bert_model.ckpt."
         )
     if not hub.is_hub_name(path):
         raise InputError(f"There is no model or checkpoint at {path}. Check the path.")

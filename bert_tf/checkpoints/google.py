@@ -7,11 +7,13 @@ import re
 import numpy as np
 
 from bert_tf import files
+from bert_tf.checkpoints import model_folder, tokenizer_files
 from bert_tf.checkpoints.checkpoint import Checkpoint, NameTable, Weights
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.text.tokenizer import WordPieceTokenizer
 
+PREFIX, CONFIG = "bert_model.ckpt", "bert_config.json"
 NAMES = NameTable(
     {
         "encoder.embeddings.words": "bert/embeddings/word_embeddings",
@@ -60,14 +62,17 @@ def read_config(path: str) -> BertConfig:
 
 
 def read(prefix: str) -> Checkpoint:
-    config, vocabulary = (files.join(os.path.dirname(prefix), name) for name in ("bert_config.json", "vocab.txt"))
-    return Checkpoint(
-        prefix,
-        config=read_config(config) if files.exists(config) else None,
-        tokenizer=WordPieceTokenizer(vocabulary) if files.exists(vocabulary) else None,
-        read_weights=lambda: _read_weights(prefix),
-        spell=NAMES.theirs,
-    )
+    folder, name = os.path.split(prefix)
+    locate = model_folder.in_folder(folder)
+    config = read_config(path) if (path := locate(CONFIG)) else None
+    checkpoint = Checkpoint(prefix, config, read_weights=lambda: _read_weights(prefix), spell=NAMES.theirs)
+    if name == PREFIX and (path := locate(model_folder.SETTINGS)):  # our export, which records labels and casing too
+        checkpoint.settings = files.read_json(path)
+        files.check_version(checkpoint.settings, model_folder.FORMAT_VERSION, path)
+        checkpoint.tokenizer, checkpoint.casing_recorded = tokenizer_files.read(locate)
+    elif path := locate(tokenizer_files.VOCABULARY):
+        checkpoint.tokenizer = WordPieceTokenizer(path)
+    return checkpoint
 
 
 def _read_weights(prefix: str) -> Weights:
@@ -87,3 +92,27 @@ def _read_weights(prefix: str) -> Weights:
 def _orient(their_name: str, value: np.ndarray) -> np.ndarray:
     """Their kernels are [in, out], as ours are, but each `output_weights` is [out, in]."""
     return value.T if their_name.endswith("output_weights") else value
+
+
+def write(folder: str, config: BertConfig, weights: Weights) -> None:
+    import tensorflow as tf
+
+    if config.hidden_act == "silu" or config.layer_norm_eps != BertConfig.layer_norm_eps:
+        raise InputError(
+            f"This model has hidden_act {config.hidden_act} and layer_norm_eps {config.layer_norm_eps}, but the "
+            f"original has no silu and fixes epsilon at {BertConfig.layer_norm_eps}. Choose another --format."
+        )
+    if unnamed := [name for name in weights if NAMES.theirs(name) == name]:
+        raise InputError(f"The original has no place for {unnamed[0]}. Add --encoder_only, or choose another --format.")
+    theirs = {NAMES.theirs(name): _orient(NAMES.theirs(name), value) for name, value in weights.items()}
+    # The op behind TensorFlow 1's Saver. tf.train.Checkpoint would name each tensor after a path of objects.
+    tf.raw_ops.SaveV2(
+        prefix=files.join(folder, PREFIX),
+        tensor_names=list(theirs),
+        shape_and_slices=[""] * len(theirs),
+        tensors=list(theirs.values()),
+    )
+    state = f'model_checkpoint_path: "{PREFIX}"\nall_model_checkpoint_paths: "{PREFIX}"\n'
+    files.write_text(files.join(folder, "checkpoint"), state)
+    fields = {name: value for name, value in dataclasses.asdict(config).items() if name != "layer_norm_eps"}
+    files.write_json(files.join(folder, CONFIG), fields | {"hidden_act": config.hidden_act.removesuffix("_new")})
