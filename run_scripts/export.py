@@ -1,37 +1,59 @@
 """Writes a trained model for serving, then reloads it to check that it gives the same answers.
 
 bert-tf export --model=run --output_dir=served
+bert-tf export --model=run --output_dir=mobile --format=litert --int8
 """
 
+import os
 import sys
 from pathlib import Path
+from typing import Any
 
 if not __package__:  # run by path: make the checkout importable
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from absl import flags
 
+from bert_tf import files
+from bert_tf.errors import InputError
 from data_prep import command
 from run_scripts import shared_flags
+
+FORMATS = ["saved_model", "litert", "onnx", "keras_hub", "google"]
+_ONLY_FOR = {"int8": "litert", "version": "saved_model", "text_signature": "saved_model"}
 
 
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("model", None, shared_flags.MODEL_HELP, values)
     flags.DEFINE_string("output_dir", None, "The folder to write.", values)
-    flags.DEFINE_enum("format", "saved_model", ["saved_model"], "What to write.", values)
-    flags.DEFINE_bool("overwrite", False, "Replace an export that is in --output_dir already.", values)
+    flags.DEFINE_enum("format", "saved_model", FORMATS, "What to write.", values)
+    flags.DEFINE_bool("encoder_only", False, "Leave the heads out, and give the encoder's vectors.", values)
+    flags.DEFINE_bool("int8", False, "litert: store weights as bytes, in a quarter of the space.", values)
+    flags.DEFINE_integer("version", None, "saved_model: write OUTPUT_DIR/N, for TensorFlow Serving.", 0, None, values)
+    text_help = "saved_model: take raw text too. By default, if tensorflow-text is installed and the task allows."
+    flags.DEFINE_bool("text_signature", None, text_help, values)
+    flags.DEFINE_bool("overwrite", False, "Replace an export that is in --output_dir. Other files stay.", values)
     shared_flags.define_model_parts(values)
 
 
 def main(values: flags.FlagValues) -> None:
     command.require(values, "model", "output_dir")
+    for name, own_format in _ONLY_FOR.items():
+        if command.given(values, name) and values.format != own_format:
+            raise InputError(f"--{name} applies to --format={own_format}, not to {values.format}. Drop it.")
+    folder = os.path.expanduser(values.output_dir)
+    if values.version is not None:
+        if files.exists(files.join(folder, "saved_model.pb")):
+            raise InputError(f"{folder} is a SavedModel itself. For --version, choose another --output_dir.")
+        folder = files.join(folder, str(values.version))
     checkpoint = shared_flags.checkpoint(values, values.model)
 
-    from bert_tf.devices import for_serving
-    from bert_tf.model import Model
     from bert_tf.serving.export import export
 
-    export(Model.trained(checkpoint, for_serving()), values.output_dir, values.overwrite)
+    options: dict[str, Any] = {
+        name: values[name].value for name in ("encoder_only", "int8", "text_signature", "overwrite")
+    }
+    export(checkpoint, folder, values.format, **options)
 
 
 if __name__ == "__main__":

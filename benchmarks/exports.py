@@ -1,0 +1,74 @@
+"""Exports an SST-2 classifier, and prints the table of docs/export.md: accuracy, size and speed in each runtime."""
+
+import argparse
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import DATA
+from bert_tf.checkpoints import finding, model_folder
+from bert_tf.devices import for_serving
+from bert_tf.model import Model
+from bert_tf.progress import showing
+from bert_tf.serving.checking import encode, padded
+from bert_tf.serving.export import FORMATS, export
+from bert_tf.serving.predictor import Predictor
+from bert_tf.tasks.base import Arrays
+from bert_tf.tasks.classification import Classification
+from bert_tf.tasks.examples import Row
+
+BATCH_SIZE, REPEATS = 32, 3
+EXPORTS = {"LiteRT, float": ("litert", False), "LiteRT, int8": ("litert", True), "ONNX": ("onnx", False)}
+Classify = Callable[[list[Row]], list[str]]
+
+
+def classifier(model: Model, run: Callable[[Arrays], Arrays]) -> Classify:
+    """What a client would do: tokenize, and pad each batch to its longest row."""
+
+    def classify(rows: list[Row]) -> list[str]:
+        assert isinstance(model.task, Classification)
+        ids, segments = encode(model, rows)
+        batches = (slice(start, start + BATCH_SIZE) for start in range(0, len(rows), BATCH_SIZE))
+        logits = np.concatenate([run(padded(ids[batch], segments[batch]))["logits"] for batch in batches])
+        return [model.task.labels[best] for best in logits.argmax(1)]
+
+    return classify
+
+
+def table_row(name: str, classify: Classify, file: Path, rows: list[Row]) -> str:
+    accuracy = np.mean([label == row["label"] for label, row in zip(classify(rows), rows, strict=True)])  # warms up
+    seconds = []
+    for _ in range(REPEATS):
+        started = time.perf_counter()
+        classify(rows)
+        seconds.append(time.perf_counter() - started)
+    return f"| {name} | {accuracy:.2%} | {file.stat().st_size / 1e6:.1f} | {len(rows) / min(seconds):,.0f} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", help="the folder of a run on SST-2")
+    source = finding.complete(finding.find(parser.parse_args().run))
+    lines = (DATA / "glue/SST-2/dev.tsv").read_text("utf-8").splitlines()[1:]
+    rows = [dict(zip(("text", "label"), line.split("\t"), strict=True)) for line in lines]
+    model = Model.trained(source, for_serving())
+
+    def predict(rows: list[Row]) -> list[str]:
+        return [answer["label"] for answer in Predictor(model, BATCH_SIZE).predict(rows)]
+
+    table = ["| runtime | dev accuracy | MB | sentences a second |", "|---|---|---|---|"]
+    table.append(table_row("`predict`", predict, Path(source.name, model_folder.WEIGHTS), rows))
+    for name, (format_name, int8) in EXPORTS.items():
+        with tempfile.TemporaryDirectory() as folder, showing(sys.stderr):
+            kind = FORMATS[format_name]
+            export(source, folder, format_name, int8=int8)
+            table.append(table_row(name, classifier(model, kind.load(folder)), Path(folder, kind.marker), rows))
+    print("\n".join(table))
+
+
+if __name__ == "__main__":
+    main()
