@@ -4,7 +4,7 @@ PYTHON ?= python3
 BAZEL ?= bazel
 BIN := .venv/bin
 
-.PHONY: help install peers demo test lint bazel-test
+.PHONY: help install peers demo test lint install-check bazel-test
 
 help:
 	@echo 'make demo        pretrain and export a small BERT, in demo_output/'
@@ -12,6 +12,7 @@ help:
 	@echo 'make lint        check style and types'
 	@echo 'make install     only set up .venv, which has the bert-tf command'
 	@echo 'make peers       set up .venv-peers, for the tests that compare with other libraries'
+	@echo 'make install-check  install the wheel and a git URL in a clean environment, and run the commands there'
 	@echo 'make bazel-test  run the tests through Bazel'
 
 install: .venv/installed
@@ -28,6 +29,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+install-check:
+	PYTHON=$(PYTHON) bash tools/install_check.sh
 
 bazel-test: .venv/installed-dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BAZEL) test //...
