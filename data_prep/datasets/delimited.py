@@ -47,7 +47,7 @@ def read_records(path: str, lines: Iterator[str]) -> Iterator[Record]:
 
     empty = pending = 0
     for number, cells in records:
-        if filled(cells) or (len(header) == 1 and cells == [""] and separator != "\t"):  # "" is an empty text
+        if filled(cells) or (len(header) == 1 and cells == [""]):  # "" is an empty text
             empty, pending = empty + pending, 0  # those at the end of the file are not worth a word
             yield number, cells
         else:
@@ -129,7 +129,7 @@ def _tab_records(path: str, lines: Iterator[str], start: int, width: int) -> Ite
                 yield from _quoted_records(path, lines, number, "\t", spaced=False)
                 return
             next(lines)
-        yield number, line.rstrip("\n").split("\t")
+        yield number, line.rstrip("\n").split("\t") if line != "\n" else []
 
 
 def _is_quoted(lines: Iterator[str], width: int) -> bool:
