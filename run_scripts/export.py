@@ -18,6 +18,7 @@ from bert_tf import files
 from bert_tf.errors import InputError
 from data_prep import command
 from run_scripts import shared_flags
+from run_scripts.runtime import start_tensorflow
 
 FORMATS = ["saved_model", "litert", "onnx", "keras_hub", "google"]
 _ONLY_FOR = {"int8": "litert", "version": "saved_model", "text_signature": "saved_model"}
@@ -46,6 +47,7 @@ def main(values: flags.FlagValues) -> None:
         if files.exists(files.join(folder, "saved_model.pb")):
             raise InputError(f"{folder} is a SavedModel itself. For --version, choose another --output_dir.")
         folder = files.join(folder, str(values.version))
+    start_tensorflow()
     checkpoint = shared_flags.checkpoint(values, values.model)
 
     from bert_tf.serving.export import export

@@ -22,6 +22,7 @@ from data_prep import command
 from data_prep.datasets.inputs import line_rows, read_inputs
 from data_prep.datasets.labelled import Columns
 from run_scripts import shared_flags
+from run_scripts.runtime import start_tensorflow
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -48,6 +49,7 @@ def main(values: flags.FlagValues) -> None:
         raise InputError(f"--input_file: {values.input_file} does not exist. Check the path.")
     if values.input_file and values.output_file and files.is_within(values.output_file, values.input_file):
         raise InputError(f"--output_file: {values.output_file} is the input. Write the answers elsewhere.")
+    start_tensorflow()
     checkpoint = shared_flags.checkpoint(values, values.model)
 
     from bert_tf.devices import for_serving

@@ -38,7 +38,7 @@ def main(values: flags.FlagValues) -> None:
     if do_train or not values.eval_file:
         command.require(values, "input_file")
     settings = shared_flags.settings(values)
-    devices = shared_flags.devices(values)
+    devices = shared_flags.devices(values, long_rows=True)
 
     from bert_tf.model import Model
     from bert_tf.tasks.pretraining import Pretraining

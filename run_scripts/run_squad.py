@@ -55,7 +55,7 @@ def main(values: flags.FlagValues) -> None:
     do_train, do_eval, do_predict = shared_flags.actions(
         values, do_train=trainable, do_eval=False, do_predict=answerable
     )
-    settings, devices = shared_flags.settings(values), shared_flags.devices(values)
+    settings, devices = shared_flags.settings(values), shared_flags.devices(values, long_rows=True)
     train_rows = read(values, "train_file", "train", need_answers=True) if do_train else []
     rows = read(values, "predict_file", "validation", do_eval) if answerable or do_eval or do_predict else []
 

@@ -14,12 +14,13 @@ from bert_tf.progress import log
 from bert_tf.text.vocabulary import read_vocabulary
 from bert_tf.training.settings import OPTIMIZERS, Settings
 from data_prep.command import define_encoding, given
+from run_scripts.runtime import start_tensorflow
 
 if TYPE_CHECKING:
     from bert_tf.devices import Devices
     from bert_tf.training.run_folder import RunFolder
 
-MODEL_HELP = "A hub name, a model folder, a run folder or a Google checkpoint."
+MODEL_HELP = "A hub name, a model folder, a run folder, a Google checkpoint or a keras-hub preset folder."
 
 
 def define_model_parts(values: flags.FlagValues) -> None:
@@ -117,7 +118,8 @@ def settings(values: flags.FlagValues) -> Settings:
     return Settings(**{f.name: getattr(values, f.name) for f in dataclasses.fields(Settings) if f.name in values})
 
 
-def devices(values: flags.FlagValues) -> "Devices":
+def devices(values: flags.FlagValues, long_rows: bool = False) -> "Devices":
+    start_tensorflow(long_rows)
     from bert_tf.devices import choose
 
     tpu = values.tpu

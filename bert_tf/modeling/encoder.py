@@ -19,6 +19,7 @@ from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.layers import Dense, LayerNorm, Part, Seed, Tensor, activation, dropout, fork, gather_positions
 
 INPUTS = ("input_ids", "input_mask", "segment_ids", "position_ids", "attention_mask", "output_positions")
+_FUSED_ATTENTION = ("jax", "torch")  # backends with one kernel for all of attention, but not for its dropout
 
 
 class Encoder(keras.Model):
@@ -149,23 +150,23 @@ class SelfAttention(Part):
         self.autocast = False  # `bias` stays float32
 
     def call(self, x: Tensor, context: Tensor, bias: Tensor, seed: Seed = None) -> Tensor:
-        heads = self.config.num_attention_heads
+        heads, rate = self.config.num_attention_heads, self.config.attention_probs_dropout_prob
         head_size = self.config.hidden_size // heads
+        query, key, value = (
+            ops.reshape(y, (*ops.shape(y)[:2], heads, head_size))  # [B, Q or T, N, D]
+            for y in (self.query(x), self.key(context), self.value(context))
+        )
+        bias = ops.expand_dims(bias, 1)  # the same for every head
 
-        def split_heads(y: Tensor, order: tuple[int, ...]) -> Tensor:
-            return ops.transpose(ops.reshape(y, (*ops.shape(y)[:2], heads, head_size)), order)
-
-        query = split_heads(self.query(x) * head_size**-0.5, (0, 2, 1, 3))  # [B, N, Q, D]
-        key = split_heads(self.key(context), (0, 2, 3, 1))  # [B, N, D, T]
-        value = split_heads(self.value(context), (0, 2, 1, 3))  # [B, N, T, D]
-
-        scores = ops.cast(ops.matmul(query, key), "float32") + ops.expand_dims(bias, 1)  # [B, N, Q, T]
-        weights = ops.cast(ops.softmax(scores), self.compute_dtype)
-        # This drops whole tokens from another token's view, as the Transformer's authors did.
-        weights = dropout(weights, self.config.attention_probs_dropout_prob, seed)
-
-        mixed = ops.transpose(ops.matmul(weights, value), (0, 2, 1, 3))  # [B, Q, N, D]
-        return self.merge(ops.reshape(mixed, ops.shape(x)))  # [B, Q, H]
+        if keras.backend.backend() in _FUSED_ATTENTION and (seed is None or rate == 0):
+            mixed = ops.dot_product_attention(query, key, value, mask=bias == 0)
+        else:
+            scores = ops.matmul(ops.transpose(query * head_size**-0.5, (0, 2, 1, 3)), ops.transpose(key, (0, 2, 3, 1)))
+            weights = ops.cast(ops.softmax(ops.cast(scores, "float32") + bias), self.compute_dtype)  # [B, N, Q, T]
+            # This drops whole tokens from another token's view, as the Transformer's authors did.
+            weights = dropout(weights, rate, seed)
+            mixed = ops.transpose(ops.matmul(weights, ops.transpose(value, (0, 2, 1, 3))), (0, 2, 1, 3))
+        return self.merge(ops.reshape(mixed, ops.shape(x)))  # [B, Q, N, D] -> [B, Q, H]
 
 
 class Pooler(Part):

@@ -20,7 +20,7 @@ class MaskedLMHead(Part):
     def call(self, states: Tensor, words: Tensor) -> Tensor:
         """States [..., H] and the encoder's own word table [V, H], which ties the weights -> [..., V]."""
         x = self.norm(activation(self.config.hidden_act)(self.dense(states)))
-        logits = ops.matmul(ops.reshape(x, (-1, self.config.hidden_size)), ops.transpose(ops.cast(words, x.dtype)))
+        logits = ops.einsum("ph,vh->pv", ops.reshape(x, (-1, self.config.hidden_size)), ops.cast(words, x.dtype))
         return ops.reshape(ops.cast(logits, "float32") + self.bias, (*ops.shape(states)[:-1], self.config.vocab_size))
 
 

@@ -52,8 +52,14 @@ def dropout(x: Tensor, rate: float, seed: Seed) -> Tensor:
     """
     if seed is None or rate == 0:
         return x
-    kept = keras.random.uniform(ops.shape(x), dtype="float32", seed=_Fixed(seed)) >= rate
-    return x * (ops.cast(kept, x.dtype) / (1 - rate))
+    # Drawing a number for every element would cost as much as a matrix product. Rows and columns draw one odd number
+    # each instead: the product of two, as it overflows 32 bits, is as evenly spread, and independent of its neighbours.
+    *leading, width = ops.shape(x)
+    count = math.prod(leading)
+    odd = 2 * keras.random.randint((count + width,), -(2**30), 2**30, seed=_Fixed(seed)) + 1
+    products = ops.expand_dims(odd[:count], 1) * odd[count:]
+    kept = ops.reshape(products >= round((rate - 0.5) * 2**32), ops.shape(x))
+    return x * (ops.cast(kept, x.dtype) * (1 / (1 - rate)))
 
 
 def gather_positions(x: Tensor, positions: Tensor) -> Tensor:

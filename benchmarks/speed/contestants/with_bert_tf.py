@@ -1,0 +1,57 @@
+"""bert-tf with its defaults. A round is an epoch, so it includes shuffling and packing."""
+
+import numpy as np
+
+import bert_tf
+from benchmarks.speed.contestants.timing import Job, measure, read_job
+from benchmarks.speed.workloads import make_task
+from data_prep.command import prepare_process
+from run_scripts.runtime import start_tensorflow
+
+
+def train(job: Job) -> None:
+    from bert_tf import devices
+    from bert_tf.batching.packing import Packer
+    from bert_tf.checkpoints.finding import find
+    from bert_tf.model import Model
+    from bert_tf.tasks.examples import Examples
+    from bert_tf.training.settings import Settings
+    from bert_tf.training.step import Step
+    from data_prep.datasets.records import Records
+
+    task = make_task(job["task"], max_seq_length=job["length"])
+    start = find(job["model"])
+    model = Model(task, start, devices.choose())
+    model.restore(start, allow_new=True)
+    del start
+
+    def column(name: str) -> list:
+        return [example[name] for example in job["examples"]]
+
+    tokens = {name: np.concatenate(column(name), dtype=np.int32) for name in ("input_ids", "segment_ids")}
+    types = {"targets": np.int32, "answer_positions": np.int32, "answer_weights": np.float32}
+    fields = {name: np.array(column(name), kind) for name, kind in types.items() if name in job["examples"][0]}
+    examples = Examples(tokens, np.array([len(ids) for ids in column("input_ids")], np.int32), fields)
+    source = Records(job["records"], "records") if "records" in job else Packer(examples, pack=True)
+
+    model.step = 0
+    settings = Settings(
+        num_train_steps=10**6,
+        num_warmup_steps=0,
+        train_batch_size=job["batch_size"],
+        learning_rate=job["learning_rate"],
+    )
+    step = Step(model, source, settings)
+    measure(job, lambda: step.run_to(1), lambda: step.run_to(model.step + job["steps"]))
+
+
+def predict(job: Job) -> None:
+    model = bert_tf.load(job["model"])
+    measure(job, lambda: model.predict(job["texts"][:32]), lambda: model.predict(job["texts"]))
+
+
+if __name__ == "__main__":
+    prepare_process()
+    job = read_job()
+    start_tensorflow(long_rows=job["task"] != "classification")  # as the commands do
+    (predict if "texts" in job else train)(job)

@@ -1,0 +1,147 @@
+"""The work that every contestant gets: the same examples, as token ids, and the same weights."""
+
+import dataclasses
+import functools
+import random
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.common import DATA, TINY, bert_tf
+from bert_tf.checkpoints.finding import find
+from bert_tf.modeling.config import BertConfig
+from bert_tf.text.tokenizer import WordPieceTokenizer
+from data_prep.datasets import glue, squad
+
+VOCAB_FILE = DATA / "vocab/uncased.txt"
+RELEASED = {"tiny": TINY, "base": "google-bert/bert-base-uncased"}
+_GROUP = 50  # batches that transformers' group_by_length sorts together
+Example = dict[str, Any]
+
+
+def config(size: str) -> BertConfig:
+    return BertConfig.named(size, hidden_act="gelu")  # the erf form, which PyTorch and ONNX Runtime have a kernel for
+
+
+def model_folder(folder: Path, size: str, task_name: str) -> str:
+    """The released weights, or random ones for a size that has none, with a new head for the task."""
+    path = folder / f"{size}-{task_name}"
+    if not (path / "config.json").exists():
+        from bert_tf.checkpoints.checkpoint import Checkpoint
+        from bert_tf.devices import for_serving
+        from bert_tf.model import Model
+
+        start = find(RELEASED[size]) if size in RELEASED else Checkpoint(size, config(size), _tokenizer())
+        model = Model(make_task(task_name), start, for_serving())
+        if size in RELEASED:
+            model.restore(start, allow_new=True)
+        model.save(path)
+    return str(path)
+
+
+def make_task(name: str, **settings: Any) -> Any:
+    from bert_tf.tasks.classification import Classification
+    from bert_tf.tasks.pretraining import Pretraining
+    from bert_tf.tasks.question_answering import QuestionAnswering
+
+    if name == "classification":
+        return Classification(labels=settings.pop("labels", ("0", "1")), **settings)
+    return {"question_answering": QuestionAnswering, "pretraining": Pretraining}[name](**settings)
+
+
+@functools.cache
+def _tokenizer() -> WordPieceTokenizer:
+    return WordPieceTokenizer(VOCAB_FILE)
+
+
+def fine_tuning_examples(name: str, steps: int, batch_size: int) -> list[Example]:
+    """`steps` batches that stand for the training set, in random order.
+
+    They are spread evenly over one sorted group, so a few of them are padded no more than a whole epoch's would be
+    when a peer sorts them again.
+    """
+    choose, count = random.Random(0), _GROUP * batch_size
+    if name == "SQuAD":
+        rows, task = squad.read_file(str(DATA / "squad/train-v1.1-part.json"), None), make_task("question_answering")
+    else:
+        rows = glue.find_task(name).splits("train")[0].read(DATA / "glue")
+        task = make_task("classification", labels=glue.find_task(name).labels)
+    held = task.featurize_labelled(choose.sample(rows, count), _tokenizer(), training=True)
+    columns = {name: np.split(values, held.lengths.cumsum()[:-1]) for name, values in held.tokens.items()} | held.fields
+    examples = [{name: values[i].tolist() for name, values in columns.items()} for i in range(len(held))]
+    group = sorted(choose.sample(examples, count), key=lambda example: len(example["input_ids"]))
+    firsts = [int((step + 0.5) * _GROUP / steps) * batch_size for step in range(steps)]
+    chosen = [example for first in firsts for example in group[first : first + batch_size]]
+    return [e | {"input_mask": [1] * len(e["input_ids"])} for e in choose.sample(chosen, len(chosen))]
+
+
+def pretraining_examples(records: Path, length: int, predictions: int, count: int) -> list[Example]:
+    """Writes `count` records of Wikipedia text, and returns them without their padding."""
+    import tensorflow as tf
+
+    lengths = {"max_seq_length": length, "max_predictions_per_seq": predictions}
+    text, whole = DATA / "corpus/wikipedia-en/wiki_00", records.with_suffix(".all")
+    bert_tf("prepare", input_file=text, vocab_file=VOCAB_FILE, output_file=whole, dupe_factor=1, **lengths)
+    examples = []
+    with tf.io.TFRecordWriter(str(records)) as writer:
+        for record in tf.data.TFRecordDataset(str(whole)).take(count).as_numpy_iterator():
+            writer.write(record)
+            row = {k: list(v.int64_list.value) for k, v in tf.train.Example.FromString(record).features.feature.items()}
+            tokens, masks = sum(row["input_mask"]), np.count_nonzero(row["masked_lm_positions"])
+            examples.append({name: values[: masks if "lm" in name else tokens] for name, values in row.items()})
+    return examples
+
+
+def forward_flops(size: str, lengths: list[int], masks: int = 0) -> float:
+    """Of the matrix products that the real tokens need in a plain BERT, whoever runs it and whatever it skips."""
+    shape, tokens = config(size), np.array(lengths, float)
+    hidden = shape.hidden_size
+    block = 2 * tokens * hidden * (4 * hidden + 2 * shape.intermediate_size) + 4 * tokens**2 * hidden
+    return float(shape.num_hidden_layers * block.sum() + 2 * masks * hidden * (hidden + shape.vocab_size))
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    data: str
+    size: str
+    peers: tuple[str, ...]
+    steps: int = 1  # in a round
+    batch_size: int = 32
+    length: int = 128
+    rounds: int = 5
+
+    @property
+    def task(self) -> str:
+        return {"SQuAD": "question_answering", "Wikipedia": "pretraining"}.get(self.data, "classification")
+
+    def job(self, folder: Path) -> dict[str, Any]:
+        job = dataclasses.asdict(self) | {"task": self.task, "model": model_folder(folder, self.size, self.task)}
+        if self.data == "SST-2 dev":
+            texts = [row["text"] for row in glue.find_task("SST-2").splits("dev")[0].read(DATA / "glue")]
+            lengths = [len(ids) + 2 for ids in _tokenizer().batch_ids(texts)]
+            return job | {"texts": texts, "flops": forward_flops(self.size, lengths)}
+        if self.task == "pretraining":
+            records, predictions = folder / f"records-{self.length}", {128: 20, 512: 77}[self.length]
+            examples = pretraining_examples(records, self.length, predictions, self.steps * self.batch_size)
+            job |= {"records": str(records), "predictions": predictions}
+        else:
+            examples = fine_tuning_examples(self.data, self.steps, self.batch_size)
+        masks = sum(len(example.get("masked_lm_ids", [])) for example in examples)
+        flops = 3 * forward_flops(self.size, [len(example["input_ids"]) for example in examples], masks)
+        return job | {"examples": examples, "learning_rate": 2e-5, "flops": flops / self.steps}
+
+
+_TORCH = ("transformers", "transformers, grouped")
+WORKLOADS = {
+    "sst2-tiny": Workload("SST-2", "tiny", ("keras-hub", *_TORCH), steps=50),
+    "sst2-mini": Workload("SST-2", "mini", ("keras-hub", *_TORCH), steps=10, rounds=4),
+    "sst2-base": Workload("SST-2", "base", ("keras-hub", *_TORCH), steps=3, rounds=2),
+    "rte-tiny": Workload("RTE", "tiny", _TORCH, steps=10),
+    "rte-mini": Workload("RTE", "mini", _TORCH, steps=4, rounds=4),
+    "squad-tiny": Workload("SQuAD", "tiny", ("transformers",), steps=5, length=384),
+    "squad-mini": Workload("SQuAD", "mini", ("transformers",), steps=2, length=384, rounds=3),
+    "pretrain-128": Workload("Wikipedia", "mini", ("keras-hub", "transformers"), rounds=4),
+    "pretrain-512": Workload("Wikipedia", "mini", ("keras-hub", "transformers"), batch_size=8, length=512, rounds=4),
+    "predict": Workload("SST-2 dev", "base", ("ONNX Runtime", "transformers"), rounds=2),
+}
