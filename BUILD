@@ -64,16 +64,21 @@ py_binary(
 
 [
     py_binary(
-        name = "benchmark_" + script[len("benchmarks/"):-len(".py")],
+        name = script[:-len(".py")].replace("/", "_"),
         srcs = [script],
         main = script,
         deps = [":benchmarks"],
     )
     for script in glob(
-        ["benchmarks/*.py"],
+        [
+            "benchmarks/*.py",
+            "benchmarks/speed/__main__.py",
+            "benchmarks/speed/contestants/*.py",
+        ],
         exclude = [
-            "benchmarks/__init__.py",
-            "benchmarks/common.py",
+            "**/__init__.py",
+            "**/common.py",
+            "**/timing.py",
         ],
     )
 ]

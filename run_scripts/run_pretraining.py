@@ -9,6 +9,8 @@ from pathlib import Path
 if not __package__:  # run by path: make the checkout importable
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
+import functools
+
 from absl import flags
 
 from bert_tf.progress import log
@@ -65,9 +67,13 @@ def main(values: flags.FlagValues) -> None:
     for source in (records, held_out):
         source.fit(start.config, start.tokenizer)
 
-    def evaluate(model: Model) -> dict[str, float]:
+    @functools.lru_cache(1)  # training ends with the evaluation that the results need
+    def evaluate_at(model: Model, step: int) -> dict[str, float]:
         results = model.inference.run(held_out, values.eval_batch_size, "evaluating")
         return task.metrics(results.losses, results.readout)
+
+    def evaluate(model: Model) -> dict[str, float]:
+        return evaluate_at(model, model.step)
 
     if do_train:
         if start.tokenizer is None:

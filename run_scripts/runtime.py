@@ -37,5 +37,8 @@ def start_tensorflow(long_rows: bool = False) -> None:
 def _keep_freed_memory() -> None:
     """Each step allocates the tensors that the last one freed. glibc would hand them back to the kernel in between."""
     if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
-        for option, value in ((_M_TRIM_THRESHOLD, -1), (_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1)):
-            ctypes.CDLL(None).mallopt(option, value)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        if (os.cpu_count() or 1) <= 8:  # only the main arena keeps large blocks, but many threads would queue for it
+            libc.mallopt(_M_ARENA_MAX, 1)

@@ -1,8 +1,10 @@
 """Independent answers, from transformers and scikit-learn. Runs in their environment: a JSON request a line."""
 
 import json
+import os
 import sys
 import traceback
+from pathlib import Path
 
 import torch
 import transformers
@@ -42,6 +44,20 @@ def adamw(weights, gradients, rate, warmup, total):
         optimizer.step()
         schedule.step()
     return [parameter.tolist() for parameter in parameters]
+
+
+def encoder_on_torch(config, weights, inputs):
+    """Our own encoder, in this environment without TensorFlow."""
+    os.environ["KERAS_BACKEND"] = "torch"
+    sys.path.append(str(Path(__file__).resolve().parents[1]))
+    from bert_tf.modeling.config import BertConfig
+    from bert_tf.modeling.encoder import Encoder
+    from bert_tf.modeling.layers import named_weights
+
+    encoder = Encoder(BertConfig(**config))
+    for name, weight in named_weights(encoder).items():
+        weight.assign(torch.tensor(weights[name]))
+    return encoder({name: torch.tensor(values) for name, values in inputs.items()})["sequence_output"].tolist()
 
 
 def scikit_learn(function, true, predicted, **options):

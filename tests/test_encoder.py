@@ -82,6 +82,25 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     assert dropped.mean() == pytest.approx(1, abs=0.003)
 
 
+def test_dropout_masks_are_as_unrelated_as_independent_draws_would_be():
+    masks = np.array([dropout(tf.ones((200, 500)), 0.3, tf.constant([3, n])).numpy() == 0 for n in (0, 1)], float)
+    signs = (masks[0] - 0.3) / np.sqrt(0.3 * 0.7)
+    for lines in (signs, signs.T):  # scaled so that for independent draws each is a standard normal
+        pairs = (lines @ lines.T)[np.triu_indices(len(lines), 1)] / np.sqrt(lines.shape[1])
+        sums = lines.sum(1) / np.sqrt(lines.shape[1])
+        assert pairs.std() == pytest.approx(1, abs=0.03) and np.abs(pairs).max() < 6
+        assert sums.std() == pytest.approx(1, abs=0.15)
+    corners = signs[::2, ::2] * signs[1::2, ::2] * signs[::2, 1::2] * signs[1::2, 1::2]  # which share their factors
+    assert abs(corners.mean()) < 4 / np.sqrt(corners.size)
+    assert (masks[0] * masks[1]).mean() == pytest.approx(0.09, abs=0.004)
+
+
+def test_the_encoder_runs_on_pytorch_with_fused_attention(oracle, encoder):
+    inputs, weights = toys.inputs(), {name: weight.numpy() for name, weight in named_weights(encoder).items()}
+    states = oracle("encoder_on_torch", config=dataclasses.asdict(toys.CONFIG), weights=weights, inputs=inputs)
+    assert_allclose(states, encoder(inputs)["sequence_output"], atol=1e-5)
+
+
 def test_dropout_follows_the_seed_or_else_the_training_flag(encoder):
     def run(**options):
         return encoder(toys.inputs(), **options)["sequence_output"].numpy()

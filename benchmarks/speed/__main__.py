@@ -20,13 +20,19 @@ from benchmarks.speed.workloads import WORKLOADS
 CONTESTANTS: dict[str, tuple[str | None, str, dict[str, Any]]] = {
     "bert-tf": (None, "with_bert_tf", {}),
     "keras-hub": ("keras-hub", "with_keras_hub", {}),
+    "keras-hub, no XLA": ("keras-hub", "with_keras_hub", {"xla": False}),
     "transformers": ("peers", "with_transformers", {}),
     "transformers, grouped": ("peers", "with_transformers", {"grouped": True}),
     "ONNX Runtime": ("peers", "with_onnx_runtime", {}),
 }
 COMMANDS = {"prepare": commands.prepare, "scale": commands.scale}
-# What bert-tf sets for itself, so that the peers gain from it too: glibc keeps freed memory.
-PEER_SETTINGS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40), "MALLOC_ARENA_MAX": "1"}
+# What bert-tf sets for itself, so that the peers gain from it too: oneDNN, and glibc keeps freed memory.
+PEER_SETTINGS = {
+    "TF_ENABLE_ONEDNN_OPTS": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**40),
+    "MALLOC_ARENA_MAX": "1",
+}
 
 
 def _script(environment: str | None, name: str) -> list[str]:

@@ -55,11 +55,11 @@ def _tokenizer() -> WordPieceTokenizer:
     return WordPieceTokenizer(VOCAB_FILE)
 
 
-def fine_tuning_examples(name: str, steps: int, batch_size: int) -> list[Example]:
-    """`steps` batches that stand for the training set, in random order.
+def fine_tuning_examples(name: str, steps: int, batch_size: int) -> dict[str, list[Example]]:
+    """`steps` batches that stand for the training set, taken from a random group of 50 that is sorted by length.
 
-    They are spread evenly over one sorted group, so a few of them are padded no more than a whole epoch's would be
-    when a peer sorts them again.
+    The `examples` are spread evenly over the group, long tail and all, and shuffled. `grouped_examples` are whole
+    batches of it, evenly spread, so that a few of them have as little padding as an epoch of grouped batches.
     """
     choose, count = random.Random(0), _GROUP * batch_size
     if name == "SQuAD":
@@ -70,10 +70,12 @@ def fine_tuning_examples(name: str, steps: int, batch_size: int) -> list[Example
     held = task.featurize_labelled(choose.sample(rows, count), _tokenizer(), training=True)
     columns = {name: np.split(values, held.lengths.cumsum()[:-1]) for name, values in held.tokens.items()} | held.fields
     examples = [{name: values[i].tolist() for name, values in columns.items()} for i in range(len(held))]
-    group = sorted(choose.sample(examples, count), key=lambda example: len(example["input_ids"]))
+    group = [example | {"input_mask": [1] * len(example["input_ids"])} for example in choose.sample(examples, count)]
+    group.sort(key=lambda example: len(example["input_ids"]))
+    spread = [group[int((i + 0.5) * _GROUP / steps)] for i in range(steps * batch_size)]
     firsts = [int((step + 0.5) * _GROUP / steps) * batch_size for step in range(steps)]
-    chosen = [example for first in firsts for example in group[first : first + batch_size]]
-    return [e | {"input_mask": [1] * len(e["input_ids"])} for e in choose.sample(chosen, len(chosen))]
+    grouped = [example for first in firsts for example in group[first : first + batch_size]]
+    return {"examples": choose.sample(spread, len(spread)), "grouped_examples": grouped}
 
 
 def pretraining_examples(records: Path, length: int, predictions: int, count: int) -> list[Example]:
@@ -126,22 +128,24 @@ class Workload:
             examples = pretraining_examples(records, self.length, predictions, self.steps * self.batch_size)
             job |= {"records": str(records), "predictions": predictions}
         else:
-            examples = fine_tuning_examples(self.data, self.steps, self.batch_size)
+            job |= fine_tuning_examples(self.data, self.steps, self.batch_size)
+            examples = job["examples"]
         masks = sum(len(example.get("masked_lm_ids", [])) for example in examples)
         flops = 3 * forward_flops(self.size, [len(example["input_ids"]) for example in examples], masks)
         return job | {"examples": examples, "learning_rate": 2e-5, "flops": flops / self.steps}
 
 
 _TORCH = ("transformers", "transformers, grouped")
+_PRETRAINERS = ("keras-hub", "keras-hub, no XLA", "transformers")
 WORKLOADS = {
     "sst2-tiny": Workload("SST-2", "tiny", ("keras-hub", *_TORCH), steps=50),
     "sst2-mini": Workload("SST-2", "mini", ("keras-hub", *_TORCH), steps=10, rounds=4),
-    "sst2-base": Workload("SST-2", "base", ("keras-hub", *_TORCH), steps=3, rounds=2),
+    "sst2-base": Workload("SST-2", "base", ("keras-hub", *_TORCH), steps=2, rounds=3),
     "rte-tiny": Workload("RTE", "tiny", _TORCH, steps=10),
     "rte-mini": Workload("RTE", "mini", _TORCH, steps=4, rounds=4),
     "squad-tiny": Workload("SQuAD", "tiny", ("transformers",), steps=5, length=384),
     "squad-mini": Workload("SQuAD", "mini", ("transformers",), steps=2, length=384, rounds=3),
-    "pretrain-128": Workload("Wikipedia", "mini", ("keras-hub", "transformers"), rounds=4),
-    "pretrain-512": Workload("Wikipedia", "mini", ("keras-hub", "transformers"), batch_size=8, length=512, rounds=4),
-    "predict": Workload("SST-2 dev", "base", ("ONNX Runtime", "transformers"), rounds=2),
+    "pretrain-128": Workload("Wikipedia", "mini", _PRETRAINERS, rounds=4),
+    "pretrain-512": Workload("Wikipedia", "mini", _PRETRAINERS, batch_size=8, length=512, rounds=4),
+    "predict": Workload("SST-2 dev", "base", ("ONNX Runtime", "transformers"), rounds=3),
 }

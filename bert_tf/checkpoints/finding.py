@@ -90,6 +90,11 @@ def complete(
             f"The config has {config.num_attention_heads} attention heads, but {checkpoint.name} was trained with "
             f"{own.num_attention_heads}. Leave --bert_config_file and --model_size out: it has its own config."
         )
+    for field in ("hidden_act", "layer_norm_eps"):
+        if config and own and getattr(config, field) != getattr(own, field):
+            log.warning(
+                f"The config's {field} is {getattr(config, field)}, but {checkpoint.name} has {getattr(own, field)}."
+            )
     config = config or own
     if config is None:
         raise InputError(f"{checkpoint.name} has no bert_config.json beside it. Give one with --bert_config_file.")

@@ -69,8 +69,13 @@ def _read_tokenizer(folder: str) -> WordPieceTokenizer | None:
     if not all(files.exists(files.join(folder, name)) for name in (TOKENIZER, _VOCABULARY)):
         return None
     options = files.read_json(files.join(folder, TOKENIZER)).get("config", {})
+    vocabulary = read_vocabulary(files.join(folder, _VOCABULARY))
+    if options.get("lowercase") and not options.get("strip_accents") and not any("é" in entry for entry in vocabulary):
+        log.warning(
+            f"{folder} keeps accents but its vocabulary has none, so café is [UNK]. See strip_accents in {TOKENIZER}."
+        )
     return WordPieceTokenizer(
-        read_vocabulary(files.join(folder, _VOCABULARY)),
+        vocabulary,
         options.get("lowercase", False),
         strip_accents=options.get("strip_accents", False),
         split_chinese=options.get("split_on_cjk", True),

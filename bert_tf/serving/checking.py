@@ -30,7 +30,7 @@ class Difference:
 
     largest: float
     largest_share: float  # of the output's largest value
-    typical_share: float  # root mean square, of the output's root mean square
+    typical_share: float  # root mean square, of the output's root mean square, or of 0.1 if that is more
     scale: float  # the largest value of any output, or 1
 
 
@@ -43,7 +43,7 @@ def compare(model: Model, run: Callable[[Arrays], Arrays]) -> Difference:
             if name not in outputs or outputs[name].shape != expected.shape:
                 return Difference(math.inf, math.inf, math.inf, 1)
             error, scale = np.abs(outputs[name] - expected), max(1, np.abs(expected).max())
-            measures.append((error.max(), error.max() / scale, _rms(error) / max(1, _rms(expected)), scale))
+            measures.append((error.max(), error.max() / scale, _rms(error) / max(0.1, _rms(expected)), scale))
     return Difference(*np.max(measures, axis=0).tolist())  # np.max keeps a NaN, which then fails every tolerance
 
 
@@ -60,7 +60,8 @@ def tokenizer_of(model: Model) -> WordPieceTokenizer | None:
 
 def sample_rows(model: Model) -> list[Row]:
     pairs = model.config.type_vocab_size > 1 and getattr(model.task, "pairs", None) is not False
-    return [{"text": text, "text_pair": pair} if pairs else {"text": text} for text, pair in _SAMPLES]
+    too_long = "Yet again, " * (model.task.max_seq_length // 3 + 1), "and again"
+    return [{"text": text, "text_pair": pair} if pairs else {"text": text} for text, pair in (*_SAMPLES, too_long)]
 
 
 def padded(ids: list[np.ndarray], segments: list[np.ndarray]) -> Arrays:

@@ -126,7 +126,7 @@ def _gets_text_signature(model: Model, wanted: bool | None) -> bool:
 def _describe(model: Model, folder: str) -> None:
     """Vocabulary, casing, labels and lengths, in the same files as a model folder's."""
     if tokenizer := checking.tokenizer_of(model):
-        tokenizer_files.write(folder, tokenizer, model.config.max_position_embeddings)
+        tokenizer_files.write(folder, tokenizer, model.task.max_seq_length)
     stamp = {"format_version": model_folder.FORMAT_VERSION, "bert_tf_version": __version__}
     files.write_json(files.join(folder, model_folder.SETTINGS), stamp | model.task.settings())
 

@@ -42,7 +42,12 @@ def train(job: Job) -> None:
         learning_rate=job["learning_rate"],
     )
     step = Step(model, source, settings)
-    measure(job, lambda: step.run_to(1), lambda: step.run_to(model.step + job["steps"]))
+
+    def run(steps: int) -> None:
+        if step.run_to(model.step + steps)["diverged"]:
+            raise RuntimeError("Training diverged, and so stopped short.")
+
+    measure(job, lambda: run(1), lambda: run(job["steps"]))
 
 
 def predict(job: Job) -> None:

@@ -1,4 +1,4 @@
-"""keras-hub on TensorFlow: a fixed length, and the whole step compiled by XLA."""
+"""keras-hub on TensorFlow: a fixed length, and the whole step compiled by XLA unless the job says otherwise."""
 
 import keras
 import keras_hub
@@ -15,7 +15,12 @@ def train(job: Job) -> None:
     else:
         model = keras_hub.models.BertTextClassifier(backbone, num_classes=2, preprocessor=None)
     optimizer = keras.optimizers.AdamW(job["learning_rate"], weight_decay=0.01, epsilon=1e-6, global_clipnorm=1.0)
-    model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True), metrics=[], jit_compile=True)
+    model.compile(
+        optimizer,
+        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+        metrics=[],
+        jit_compile=job.get("xla", True),
+    )
 
     def collate(examples: list[dict]) -> tuple:
         def array(name: str, width: int) -> np.ndarray:

@@ -10,6 +10,7 @@ import tokenizers
 from benchmarks.speed.contestants.timing import Job, chunks, measure, read_job
 
 INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+_TYPES = {"tensor(int32)": np.int32, "tensor(int64)": np.int64}
 
 
 def convert(folder: str) -> None:
@@ -43,6 +44,9 @@ def convert(folder: str) -> None:
     fused = optimize_model(path, "bert", model.config.num_attention_heads, model.config.hidden_size)
     print("fused:", {name: count for name, count in fused.get_fused_operator_statistics().items() if count})
     fused.save_model_to_file(path)
+    session = onnxruntime.InferenceSession(path)
+    inputs = {item.name: sample[item.name].numpy().astype(_TYPES[item.type]) for item in session.get_inputs()}
+    np.testing.assert_allclose(session.run(None, inputs)[0], model(**sample).logits.detach(), atol=1e-4)
 
 
 def predict(job: Job) -> None:
@@ -51,7 +55,7 @@ def predict(job: Job) -> None:
     session = onnxruntime.InferenceSession(f"{job['model']}.onnx", options)
     tokenizer: Any = tokenizers.Tokenizer.from_file(f"{job['model']}.tokenizer.json")
     tokenizer.no_padding()
-    types = {item.name: np.int32 if "int32" in item.type else np.int64 for item in session.get_inputs()}
+    types = {item.name: _TYPES[item.type] for item in session.get_inputs()}
 
     def run(texts: list[str]) -> np.ndarray:
         encodings, labels = tokenizer.encode_batch(texts), np.zeros(len(texts), int)

@@ -34,9 +34,7 @@ def collate(examples: list[dict[str, Any]], task: str) -> dict[str, torch.Tensor
 def train(job: Job) -> None:
     model = getattr(transformers, ARCHITECTURES[job["task"]]).from_pretrained(job["model"]).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=job["learning_rate"], eps=1e-6, fused=True)
-    examples = job["examples"]
-    if job.get("grouped"):
-        examples = sorted(examples, key=lambda example: -len(example["input_ids"]))
+    examples = job["grouped_examples" if job.get("grouped") else "examples"]
     batches = [collate(chunk, job["task"]) for chunk in chunks(examples, job["batch_size"])]
 
     def run(some: list[dict[str, torch.Tensor]]) -> None:
