@@ -64,7 +64,8 @@ def contest(name: str, folder: Path) -> dict[str, Any]:
         for _ in range(job["rounds"]):
             for who, contestant in running.items():
                 contestant.take_turn(steps[who])
-        path.write_text(json.dumps({who: one.finish() | {"flops": job["flops"]} for who, one in running.items()}))
+        flops = {who: job["grouped_flops" if "grouped" in who else "flops"] for who in running}
+        path.write_text(json.dumps({who: one.finish() | {"flops": flops[who]} for who, one in running.items()}))
     return json.loads(path.read_text())
 
 
@@ -76,15 +77,12 @@ def table(names: list[str], folder: Path) -> Iterator[str]:
         ours = 0.0
         for contestant, result in contest(name, folder).items():
             rounds, median = result["rounds"], statistics.median(result["rounds"])
-            who = ["", contestant] if ours else [name, "**bert-tf**"]
-            cells = [
-                *who,
-                f"{median:.3g} ({min(rounds):.3g}-{max(rounds):.3g})",
-                f"**{median / ours:.2f}×**" if ours else "",
-            ]
-            cells += [f"{result['flops'] / median / peak:.0%}", f"{result['start_up']:.0f}", f"{result['warm_up']:.1f}"]
+            rate = result["flops"] / median  # ratios are of rates, since grouped batches are another sample
+            cells = ["", contestant] if ours else [name, "**bert-tf**"]
+            cells += [f"{median:.3g} ({min(rounds):.3g}-{max(rounds):.3g})", f"**{ours / rate:.2f}×**" if ours else ""]
+            cells += [f"{rate / peak:.0%}", f"{result['start_up']:.0f}", f"{result['warm_up']:.1f}"]
             yield f"| {' | '.join(cells)} | {result['megabytes']:,.0f} |"
-            ours = ours or median
+            ours = ours or rate
 
 
 def main() -> None:

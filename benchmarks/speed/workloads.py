@@ -118,7 +118,10 @@ class Workload:
         return {"SQuAD": "question_answering", "Wikipedia": "pretraining"}.get(self.data, "classification")
 
     def job(self, folder: Path) -> dict[str, Any]:
-        job = dataclasses.asdict(self) | {"task": self.task, "model": model_folder(folder, self.size, self.task)}
+        job: dict[str, Any] = dataclasses.asdict(self) | {
+            "task": self.task,
+            "model": model_folder(folder, self.size, self.task),
+        }
         if self.data == "SST-2 dev":
             texts = [row["text"] for row in glue.find_task("SST-2").splits("dev")[0].read(DATA / "glue")]
             lengths = [len(ids) + 2 for ids in _tokenizer().batch_ids(texts)]
@@ -126,13 +129,15 @@ class Workload:
         if self.task == "pretraining":
             records, predictions = folder / f"records-{self.length}", {128: 20, 512: 77}[self.length]
             examples = pretraining_examples(records, self.length, predictions, self.steps * self.batch_size)
-            job |= {"records": str(records), "predictions": predictions}
+            job |= {"records": str(records), "predictions": predictions, "examples": examples}
         else:
             job |= fine_tuning_examples(self.data, self.steps, self.batch_size)
-            examples = job["examples"]
+            job["grouped_flops"] = self._step_flops(job["grouped_examples"])
+        return job | {"learning_rate": 2e-5, "flops": self._step_flops(job["examples"])}
+
+    def _step_flops(self, examples: list[Example]) -> float:
         masks = sum(len(example.get("masked_lm_ids", [])) for example in examples)
-        flops = 3 * forward_flops(self.size, [len(example["input_ids"]) for example in examples], masks)
-        return job | {"examples": examples, "learning_rate": 2e-5, "flops": flops / self.steps}
+        return 3 * forward_flops(self.size, [len(example["input_ids"]) for example in examples], masks) / self.steps
 
 
 _TORCH = ("transformers", "transformers, grouped")

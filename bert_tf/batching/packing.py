@@ -66,7 +66,7 @@ def _batch(
     static_shape: tuple[int, int] | None,
 ) -> Tensors:
     lengths = tf.gather(all_lengths, chosen)  # [E]
-    width, max_slots = static_shape or (tf.reduce_max(lengths), tf.size(chosen))
+    width, max_slots = static_shape or (tf.reduce_max(lengths),) * 2
     if pack:
         row, slot, start = first_fit(lengths, width, max_slots)
         slots = max_slots if static_shape else tf.reduce_max(slot) + 1
@@ -101,13 +101,15 @@ _traced_batch = for_any_size(_batch, free_axes=1)
 def first_fit(lengths: tf.Tensor, width: tf.Tensor | int, max_slots: tf.Tensor | int) -> list[tf.Tensor]:
     """Each example's row, slot and start. Longest first, each goes into the first row that has room."""
     order = tf.argsort(lengths, direction="DESCENDING", stable=True)
-    empty = tf.zeros_like(lengths)  # at worst, a row for each example
+    lengths = tf.gather(lengths, order)
+    costs = tf.maximum(lengths, -(-width // max_slots))  # so that no row takes more examples than it has slots
+    rows = tf.range(tf.size(lengths))  # at worst, one for each example
 
-    def place(state: tuple[tf.Tensor, ...], length: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        used, count, _ = state
-        row = tf.cast(tf.where((used + length <= width) & (count < max_slots))[0, 0], tf.int32)
-        here = tf.one_hot(row, tf.size(lengths), dtype=tf.int32)
-        return used + here * length, count + here, tf.stack([row, count[row], used[row]])
+    def place(state: tuple[tf.Tensor, tf.Tensor], cost: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        row = tf.argmax(state[0] >= cost, output_type=tf.int32)
+        return tf.where(rows == row, state[0] - cost, state[0]), row
 
-    _, _, places = tf.scan(place, tf.gather(lengths, order), (empty, empty, tf.zeros(3, tf.int32)))
-    return tf.unstack(tf.gather(places, tf.math.invert_permutation(order)), 3, axis=1)
+    _, row = tf.scan(place, costs, (tf.zeros_like(rows) + width, tf.constant(0)))  # each row's room, and the choice
+    before = tf.cast((row[:, tf.newaxis] == row) & (rows[:, tf.newaxis] > rows), tf.int32)  # [E, E]: in my row
+    places = row, tf.reduce_sum(before, 1), tf.reduce_sum(before * lengths, 1)
+    return [tf.gather(values, tf.math.invert_permutation(order)) for values in places]

@@ -116,7 +116,7 @@ class LayerNorm(Part):
 def named_weights(layer: keras.layers.Layer, prefix: str = "") -> dict[str, keras.Variable]:
     """Every weight under the attribute path that leads to it, as in "blocks.0.attention.query.kernel"."""
     weights = {}
-    for name, value in vars(layer).items():
+    for name, value in (vars(layer) | vars(layer).get("_modules", {})).items():  # PyTorch keeps sublayers there
         children = {f"{name}.{i}": v for i, v in enumerate(value)} if isinstance(value, list) else {name: value}
         for path, child in {} if name.startswith("_") else children.items():
             if isinstance(child, keras.Variable):

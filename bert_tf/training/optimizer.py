@@ -4,6 +4,7 @@ Keras's optimizers clip each replica's gradient before the sum, and cannot leave
 """
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
@@ -76,13 +77,13 @@ class Optimizer:
             "m_bias": tf.constant(1.0) if self._name == "bert_adam" else 1 - BETA_1**t,
             "v_bias": tf.constant(1.0) if self._name == "bert_adam" else 1 - BETA_2**t,
         }
-        for (name, weight), gradient in zip(self.variables.items(), gradients, strict=True):
-            variables = weight, self.moments[f"{name}.m"], self.moments[f"{name}.v"]
-            options = {"lamb": self._name == "lamb", "guard": self._scale_loss}
-            if self._fuse:
-                _fused_update(*map(_own_copy, variables), gradient, numbers, **options)
-            else:
-                _update(*variables, gradient, numbers, **options)
+        update, own = (_fused_update, _own_copy) if self._fuse else (_update, lambda variable: variable)
+        for _, layer in itertools.groupby(zip(self.variables, gradients, strict=True), lambda pair: _layer_of(pair[0])):
+            tensors = [
+                (own(self.variables[name]), own(self.moments[f"{name}.m"]), own(self.moments[f"{name}.v"]), gradient)
+                for name, gradient in layer
+            ]
+            update(tensors, numbers, lamb=self._name == "lamb", guard=self._scale_loss)
         if self._scale_loss:
             grown = tf.where((step + 1) % _LOSS_SCALE_GROWTH_STEPS == 0, 2 * loss_scale, loss_scale)
             self.loss_scale.assign(tf.where(finite, grown, loss_scale / 2))
@@ -90,23 +91,28 @@ class Optimizer:
         return finite | (loss_scale > 1)
 
 
-def _update(
-    weight: tf.Variable, m: tf.Variable, v: tf.Variable, gradient: tf.Tensor, numbers: dict, lamb: bool, guard: bool
-) -> None:
-    gradient = gradient * numbers["gradient_factor"]
-    new_m = BETA_1 * m + (1 - BETA_1) * gradient
-    new_v = BETA_2 * v + (1 - BETA_2) * tf.square(gradient)
-    change = (new_m / numbers["m_bias"]) / (tf.sqrt(new_v / numbers["v_bias"]) + EPSILON)
-    if len(weight.shape) > 1:  # every vector is a bias or a norm's, and those do not decay
-        change += numbers["weight_decay"] * weight
-        if lamb:  # You et al. 2020: a layer moves in proportion to its own size
-            weight_norm, change_norm = tf.norm(weight), tf.norm(change)
-            change *= tf.where((weight_norm > 0) & (change_norm > 0), weight_norm / change_norm, 1.0)
-    for variable, value in ((m, new_m), (v, new_v), (weight, weight - numbers["rate"] * change)):
-        variable.assign(tf.where(numbers["finite"], value, variable) if guard else value)
+def _update(tensors: list[tuple], numbers: dict, lamb: bool, guard: bool) -> None:
+    for weight, m, v, scaled_gradient in tensors:
+        gradient = scaled_gradient * numbers["gradient_factor"]
+        new_m = BETA_1 * m + (1 - BETA_1) * gradient
+        new_v = BETA_2 * v + (1 - BETA_2) * tf.square(gradient)
+        change = (new_m / numbers["m_bias"]) / (tf.sqrt(new_v / numbers["v_bias"]) + EPSILON)
+        if len(weight.shape) > 1:  # every vector is a bias or a norm's, and those do not decay
+            change += numbers["weight_decay"] * weight
+            if lamb:  # You et al. 2020: a layer moves in proportion to its own size
+                weight_norm, change_norm = tf.norm(weight), tf.norm(change)
+                change *= tf.where((weight_norm > 0) & (change_norm > 0), weight_norm / change_norm, 1.0)
+        for variable, value in ((m, new_m), (v, new_v), (weight, weight - numbers["rate"] * change)):
+            variable.assign(tf.where(numbers["finite"], value, variable) if guard else value)
 
 
-# Fused, an update is one pass over memory instead of a dozen. It compiles once for each shape.
+def _layer_of(name: str) -> list[str]:
+    """Such as encoder, blocks, 3."""
+    return name.split(".")[: 3 if ".blocks." in name else 2 if name.startswith("encoder.") else 1]
+
+
+# Fused, an update is a few passes over memory instead of a dozen. It takes a layer at a time: a call for each weight
+# costs more than a small one's work, and one for the whole model would compile every block again.
 _fused_update = tf.function(_update, jit_compile=True, autograph=False)
 
 
