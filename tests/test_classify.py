@@ -153,8 +153,8 @@ def test_a_tfds_set_trains_to_the_same_weights_as_its_files(cli, base, shared, t
     common = {"init_checkpoint": base, "num_train_steps": 5, "learning_rate": 0.01, "do_train": True, "do_eval": True}
     cli("classify", output_dir=tmp_path / "a", task_name="wnli", data_dir=wnli, **common)
     cli("classify", output_dir=tmp_path / "b", tfds_name="glue/wnli", tfds_data_dir=tmp_path / "tfds", **common)
-    assert toys.largest_difference(tmp_path / "a", tmp_path / "b") == 0
-    assert toys.eval_results(tmp_path / "a") == toys.eval_results(tmp_path / "b")
+    assert toys.trained_alike(tmp_path / "a", tmp_path / "b")
+    assert toys.eval_results(tmp_path / "a") == pytest.approx(toys.eval_results(tmp_path / "b"), abs=1e-4)
 
 
 def test_a_head_with_unnamed_labels_takes_the_glue_tasks(cli, shared, tmp_path):

@@ -316,7 +316,9 @@ def test_a_fault_leaves_no_output_and_no_process(prepare, fault):
     Path("big.txt").write_text((counting_text([1000] * 20) + "\n") * 50)
     flags = ["--input_file=big.txt", "--vocab_file=vocab.txt", "--output_file=out/a", "--num_workers=2"]
     argv = [sys.executable, create_pretraining_data.__file__, *flags]
-    with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, start_new_session=True) as run:
+    # Tests that were started in the background ignore SIGINT, and a child would inherit that.
+    as_on_a_terminal = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, **as_on_a_terminal) as run:
         wait_until(lambda: len(list(Path("out").glob(".a.scratch/*.records*"))) >= 2)
         workers = [pid for pid, line in command_lines(run.pid).items() if b"spawn_main" in line]
         assert not any("tensorflow" in Path(f"/proc/{pid}/maps").read_text() for pid in [run.pid, *workers])

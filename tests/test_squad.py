@@ -200,7 +200,7 @@ def test_tfds_trains_the_same_model_as_the_files(cli, inputs, trained, tmp_path,
         output_dir=tmp_path / "run",
     )
     assert "--version_2_with_negative is on" in output.err
-    assert toys.largest_difference(tmp_path / "run", trained) < 1e-5
+    assert toys.trained_alike(tmp_path / "run", trained)
     assert read(tmp_path / "run/predictions.json") == read(trained / "predictions.json")
     assert toys.eval_results(tmp_path / "run") == pytest.approx(toys.eval_results(trained), abs=1e-4)
 

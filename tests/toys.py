@@ -95,6 +95,14 @@ def largest_difference(one, other):
     return max(np.abs(one[name] - other[name]).max() for name in one)
 
 
+def trained_alike(one, other):
+    """Within rounding: TensorFlow's threads may add three gradients in any order. A key's bias is left out, since it
+    has no true gradient and Adam magnifies the rounding that stands in for one.
+    """
+    one, other = find(one).weights, find(other).weights
+    return all(np.abs(one[name] - other[name]).max() < 5e-5 for name in one | other if "key.bias" not in name)
+
+
 def metrics(run, split):
     rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     return [row for row in rows if row["split"] == split]
