@@ -3,6 +3,7 @@ comparison. It is sized for two CPU cores: --steps makes it larger.
 """
 
 import argparse
+import itertools
 import random
 import statistics
 from pathlib import Path
@@ -10,7 +11,9 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks.common import DATA, eval_results, in_this_process
+from benchmarks.tagging import EWT
 
+Scores = dict[str, list[float]]  # each task's accuracy with each seed
 MODELS: dict[str, dict[str, object]] = {  # each one's flags for `prepare`
     "BERT": {"dupe_factor": 1},
     "no NSP": {"dupe_factor": 1, "next_sentence": False},
@@ -46,32 +49,47 @@ def pretrained(name: str, steps: int, folder: Path) -> Path:
     return run
 
 
-def accuracies(folder: Path, runs: Path, rate: float = 3e-4, **start: object) -> list[float]:
-    data = {"train_file": folder / "sst2.tsv", "dev_file": DATA / "glue/SST-2/dev.tsv", "max_seq_length": LENGTH}
-    for seed in SEEDS:
-        if not (runs / f"seed-{seed}/eval_results.txt").exists():
-            flags = {"learning_rate": rate, "num_train_epochs": 2, "seed": seed, "eval_steps": 10_000}
-            in_this_process("classify", output_dir=runs / f"seed-{seed}", **data, **flags, **start)
-    return [eval_results(runs / f"seed-{seed}")["eval_accuracy"] for seed in SEEDS]
+def accuracies(folder: Path, runs: Path, rate: float = 3e-4, **start: object) -> Scores:
+    tasks = {  # one judges a whole sentence and one each word, which is where the paper found left-to-right to fail
+        "SST-2": ("classify", folder / "sst2.tsv", DATA / "glue/SST-2/dev.tsv", 2),
+        "EWT": ("tag", EWT["train_file"], EWT["dev_file"], 3),
+    }
+    scores: Scores = {task: [] for task in tasks}
+    for (task, (command, train, dev, epochs)), seed in itertools.product(tasks.items(), SEEDS):
+        if not ((run := runs / f"{task}-{seed}") / "eval_results.txt").exists():
+            data = {"train_file": train, "dev_file": dev, "max_seq_length": LENGTH}
+            flags = {"learning_rate": rate, "num_train_epochs": epochs, "seed": seed, "eval_steps": 10_000}
+            in_this_process(command, output_dir=run, **data, **flags, **start)
+        scores[task].append(eval_results(run)["eval_accuracy"])
+    return scores
 
 
 def verdict(scores: list[float], berts: list[float]) -> str:
     """By the 95% interval of the difference, pairing the runs that share a seed and so an order of the data."""
     gaps = [one - other for one, other in zip(scores, berts, strict=True)]
     gap, noise = statistics.mean(gaps), _T_95 * statistics.stdev(gaps) / len(gaps) ** 0.5
-    return f"{gap:+.3f} ± {noise:.3f}, {'within' if abs(gap) <= noise else 'beyond'} the noise"
+    return f"{gap:+.3f} ± {noise:.3f}{', noise' if abs(gap) <= noise else ''}"
 
 
-def plot(models: dict[str, list[float]], by_steps: dict[int, list[float]], path: Path) -> None:
-    figure = Figure((10, 3.6), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    for name, scores in reversed(models.items()):
-        left.plot(scores, [name] * len(scores), "o", color="C0", alpha=0.6)
-    for steps, scores in by_steps.items():
-        right.plot([steps] * len(scores), scores, "o", color="C0", alpha=0.6)
-    right.plot(list(by_steps), list(map(statistics.mean, by_steps.values())), color="C0")
-    left.set(xlabel="SST-2 dev accuracy", title="A dot for each fine-tuning seed")
-    right.set(xlabel="BERT's pretraining steps", ylabel="SST-2 dev accuracy")
+def table_row(name: str, run: Path | None, scores: Scores, berts: Scores) -> str:
+    results = eval_results(run) if run else {}
+    cells = [name, ", ".join(f"{key[:-5].replace('_', ' ')} {v:.2f}" for key, v in results.items() if "_loss" in key)]
+    for task, own in scores.items():
+        cells += [f"{statistics.mean(own):.3f}", "" if scores is berts else verdict(own, berts[task])]
+    return f"| {' | '.join(cells)} |"
+
+
+def plot(models: dict[str, Scores], by_steps: dict[int, Scores], path: Path) -> None:
+    figure = Figure((10, 6), layout="constrained")
+    figure.suptitle("A dot for each fine-tuning seed")
+    for task, (left, right) in zip(models["BERT"], figure.subplots(2, 2), strict=True):
+        for name, scores in reversed(models.items()):
+            left.plot(scores[task], [name] * len(SEEDS), "o", color="C0", alpha=0.6)
+        for steps, scores in by_steps.items():
+            right.plot([steps] * len(SEEDS), scores[task], "o", color="C0", alpha=0.6)
+        right.plot(list(by_steps), [statistics.mean(scores[task]) for scores in by_steps.values()], color="C0")
+        left.set(xlabel=f"{task} accuracy")
+        right.set(xlabel="BERT's pretraining steps", ylabel=f"{task} accuracy")
     figure.savefig(path, dpi=90)
 
 
@@ -88,24 +106,21 @@ def main() -> None:
     header, *rows = (DATA / "glue/SST-2/train.tsv").read_text("utf-8").splitlines(keepends=True)
     (folder / "sst2.tsv").write_text(header + "".join(random.Random(0).sample(rows, TUNING_ROWS)), "utf-8")
 
-    models, table = {}, ["| model | held-out losses | SST-2 accuracy | less BERT's |", "|---" * 4 + "|"]
+    models: dict[str, Scores] = {}
+    table = ["| Model | Held-out losses | SST-2 | Less BERT's | EWT | Less BERT's |", "|---" * 6 + "|"]
     for name in MODELS:
         run = pretrained(name, steps, folder)
         # ELMo stays frozen, and a head alone needs a higher rate.
-        models[name] = scores = accuracies(folder, run / "tuned", 1e-2 if name == "ELMo" else 3e-4, init_checkpoint=run)
-        losses = (f"{key[:-5].replace('_', ' ')} {v:.2f}" for key, v in eval_results(run).items() if "_loss" in key)
-        comparison = "" if name == "BERT" else verdict(scores, models["BERT"])
-        table.append(f"| {name} | {', '.join(losses)} | {statistics.mean(scores):.3f} | {comparison} |")
+        models[name] = accuracies(folder, run / "tuned", 1e-2 if name == "ELMo" else 3e-4, init_checkpoint=run)
+        table.append(table_row(name, run, models[name], models["BERT"]))
 
-    shorter = pretrained("BERT", steps // 4, folder)
-    by_steps = {
-        0: accuracies(folder, folder / "untrained", model_size="tiny", vocab_file=folder / "vocab.txt"),
-        steps // 4: accuracies(folder, shorter / "tuned", init_checkpoint=shorter),
-        steps: models["BERT"],
-    }
-    for count, scores in list(by_steps.items())[:-1]:
-        table.append(f"| BERT, {count} steps | | {statistics.mean(scores):.3f} | {verdict(scores, models['BERT'])} |")
-    plot(models, by_steps, folder / "ablations.png")
+    by_steps = {0: accuracies(folder, folder / "untrained", model_size="tiny", vocab_file=folder / "vocab.txt")}
+    table.append(table_row("BERT, not pretrained", None, by_steps[0], models["BERT"]))
+    for fewer in (steps // 4, steps // 2):
+        run = pretrained("BERT", fewer, folder)
+        by_steps[fewer] = accuracies(folder, run / "tuned", init_checkpoint=run)
+        table.append(table_row(f"BERT, {fewer} steps", run, by_steps[fewer], models["BERT"]))
+    plot(models, by_steps | {steps: models["BERT"]}, folder / "ablations.png")
     print("\n".join(table))
 
 
