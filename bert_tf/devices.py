@@ -8,7 +8,7 @@ from collections.abc import Callable
 import keras
 import tensorflow as tf
 
-from bert_tf.cluster import Cluster
+from bert_tf.cluster import DTYPES, STRATEGIES, Cluster
 from bert_tf.errors import InputError
 from bert_tf.progress import log
 
@@ -61,6 +61,9 @@ def choose(
 ) -> Devices:
     """Call it before any other TensorFlow work, which would fix the set of devices."""
     _check_environment()
+    for name, value, known in (("distribution_strategy", distribution_strategy, STRATEGIES), ("dtype", dtype, DTYPES)):
+        if value not in known:
+            raise InputError(f"--{name} is {value!r}. It must be one of {', '.join(known)}.")
     gpus = tf.config.list_physical_devices("GPU")
     on_tpu = tpu is not None or distribution_strategy == "tpu"
     if on_tpu and (distribution_strategy not in ("auto", "tpu") or num_cpu_replicas > 1 or xla is False):

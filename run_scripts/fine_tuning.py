@@ -1,4 +1,4 @@
-"""The course of a fine-tuning command whose data is three files: read, train or load, score, and answer."""
+"""The course that every fine-tuning command takes: read, train or load, score, and answer."""
 
 import dataclasses
 import json
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from absl import flags
 
 from bert_tf import files
+from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.errors import InputError
 from bert_tf.progress import log
 from bert_tf.tasks.examples import Row
@@ -17,9 +18,31 @@ from run_scripts import shared_flags
 if TYPE_CHECKING:
     from bert_tf.model import Model
     from bert_tf.tasks.base import SupervisedTask
+    from bert_tf.training.fine_tuning import DevSet
     from bert_tf.training.run_folder import RunFolder
 
 Reader = Callable[[str, bool], list[Row]]  # (a path, whether it must have labels) -> its rows
+
+
+class Job:
+    """One command's settings, devices and run folder. Making it loads TensorFlow."""
+
+    def __init__(self, values: flags.FlagValues, long_rows: bool = False) -> None:
+        command.require(values, "output_dir")
+        self.settings, self._devices = shared_flags.settings(values), shared_flags.devices(values, long_rows)
+
+        from bert_tf.training.run_folder import RunFolder
+
+        self.run, self._overwrite = RunFolder(values.output_dir), values.overwrite
+
+    def model(self, task: "SupervisedTask", start: Checkpoint, rows: list[Row] | None, dev: "DevSet | None") -> "Model":
+        """Fine-tuned on the rows or, with None, as it was stored."""
+        from bert_tf.model import Model
+        from bert_tf.training.fine_tuning import fine_tune
+
+        if rows is None:
+            return Model.trained(start, self._devices, task)
+        return fine_tune(task, start, rows, dev, self.settings, self._devices, self.run, self._overwrite)
 
 
 class Outcome(NamedTuple):
@@ -37,6 +60,7 @@ def define_flags(values: flags.FlagValues, formats: str, max_seq_length: int = 1
 
 
 def run(values: flags.FlagValues, task_name: str, read: Reader) -> Outcome:
+    """The whole of a command whose data is three files."""
     command.require(values, "output_dir")
     possible = {"do_train": values.train_file, "do_eval": values.dev_file, "do_predict": values.test_file}
     do_train, do_eval, do_predict = shared_flags.actions(values, **possible)
@@ -63,15 +87,14 @@ def train_and_score(
     values: flags.FlagValues, task_name: str, train_rows: list[Row], dev_rows: list[Row], **extra: Any
 ) -> tuple["Model", "RunFolder"]:
     """Without training rows, it loads the model. Flags named as the task's settings set them, as does `extra`."""
-    do_train, settings, devices = bool(train_rows), shared_flags.settings(values), shared_flags.devices(values)
+    job, do_train = Job(values), bool(train_rows)
 
-    from bert_tf.model import Model, task_of
+    from bert_tf.model import task_of
     from bert_tf.tasks.registry import TRAINABLE
-    from bert_tf.training.fine_tuning import DevSet, fine_tune, write_results
-    from bert_tf.training.run_folder import RunFolder
+    from bert_tf.training.fine_tuning import DevSet, write_results
 
-    folder, kind = RunFolder(values.output_dir), TRAINABLE[task_name]
-    start = shared_flags.start(values, folder, do_train)
+    kind = TRAINABLE[task_name]
+    start = shared_flags.start(values, job.run, do_train)
     tokenizer = start.require_tokenizer()
     if do_train:
         chosen = shared_flags.task_settings(values, kind) | {"max_seq_length": values.max_seq_length}
@@ -85,13 +108,10 @@ def train_and_score(
         )
 
     dev = DevSet(task, dev_rows, tokenizer, values.eval_batch_size) if dev_rows else None
-    if do_train:
-        model = fine_tune(task, start, train_rows, dev, settings, devices, folder, values.overwrite)
-    else:
-        model = Model.trained(start, devices, task)
+    model = job.model(task, start, train_rows or None, dev)
     if dev:
-        write_results(model, {"": dev}, folder)
-    return model, folder
+        write_results(model, {"": dev}, job.run)
+    return model, job.run
 
 
 def write_answers(answers: list[Row], path: str) -> None:

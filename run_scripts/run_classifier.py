@@ -24,9 +24,9 @@ from bert_tf.tasks.examples import Row
 from data_prep import command
 from data_prep.datasets import glue, relations
 from data_prep.datasets.classifier_data import KINDS, ClassifierData
-from data_prep.datasets.labelled import Columns
+from data_prep.datasets.columns import Columns
 from run_scripts import shared_flags
-from run_scripts.fine_tuning import write_answers
+from run_scripts.fine_tuning import Job, write_answers
 
 if TYPE_CHECKING:
     from bert_tf.tasks.whole_text import WholeTextTask
@@ -54,46 +54,39 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> None:
-    command.require(values, "output_dir")
-    settings, devices = shared_flags.settings(values), shared_flags.devices(values)
+    job = Job(values)
 
-    from bert_tf.model import Model
     from bert_tf.serving.predictor import predictions
-    from bert_tf.training.fine_tuning import DevSet, fine_tune, write_results
-    from bert_tf.training.run_folder import RunFolder
+    from bert_tf.training.fine_tuning import DevSet, write_results
 
     data = _data(values)
     possible = {"do_train": data.has("train"), "do_eval": data.has("dev"), "do_predict": data.has("test")}
     do_train, do_eval, do_predict = shared_flags.actions(values, **possible)
-    run = RunFolder(values.output_dir)
-    start = shared_flags.start(values, run, do_train)
+    start = shared_flags.start(values, job.run, do_train)
 
     # Every file is read before training starts, so that a fault in the last one does not waste the run.
-    train_rows = data.read("train")[""] if do_train else []
-    if do_train:
+    train_rows = data.read("train")[""] if do_train else None
+    if train_rows is not None:
         task = _new_task(values, data, train_rows).for_model(start.require_config(), start.require_tokenizer())
     else:
         task = _trained_task(values, data, start)
-    wants_dev = do_eval or (do_train and (values.dev_file or values.eval_steps or settings.chooses_best))
+    wants_dev = do_eval or (do_train and (values.dev_file or values.eval_steps or job.settings.chooses_best))
     dev_sets = {
         suffix: DevSet(task, rows, start.require_tokenizer(), values.eval_batch_size, f"dev{suffix}")
         for suffix, rows in (data.read("dev") if wants_dev else {}).items()
     }
     test_sets = data.read("test") if do_predict else {}
 
-    if do_train:
-        if data.task and settings.chooses_best and not settings.best_metric:
-            settings = dataclasses.replace(settings, best_metric=f"eval_{data.task.main_metric}")
-        model = fine_tune(task, start, train_rows, dev_sets.get(""), settings, devices, run, values.overwrite)
-    else:
-        model = Model.trained(start, devices, task)
+    if data.task and job.settings.chooses_best and not job.settings.best_metric:
+        job.settings = dataclasses.replace(job.settings, best_metric=f"eval_{data.task.main_metric}")
+    model = job.model(task, start, train_rows, dev_sets.get(""))
     if dev_sets:
-        write_results(model, dev_sets, run)
+        write_results(model, dev_sets, job.run)
     for suffix, rows in test_sets.items():
         answers = list(predictions(model, rows, values.predict_batch_size, rows_at_once=len(rows)))
-        _write_answers(rows, answers, _named_labels(values, data), data.task, run, suffix)
+        _write_answers(rows, answers, _named_labels(values, data), data.task, job.run, suffix)
         if data.problem == "relation":
-            relations.write_answers(run.result_file("test_answers.txt"), rows, answers)
+            relations.write_answers(job.run.result_file("test_answers.txt"), rows, answers)
 
 
 def _data(values: flags.FlagValues) -> ClassifierData:

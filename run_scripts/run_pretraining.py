@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
+from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.errors import InputError
 from bert_tf.progress import log
 from bert_tf.tasks.recipes import RECIPES, Recipe
@@ -23,6 +24,8 @@ from data_prep import command
 from run_scripts import shared_flags
 
 if TYPE_CHECKING:
+    from bert_tf.tasks.language_model import LanguageModel
+    from bert_tf.tasks.pretraining import Pretraining
     from data_prep.datasets.records import Records
 
 
@@ -53,19 +56,13 @@ def main(values: flags.FlagValues) -> None:
     settings = shared_flags.settings(values)
     devices = shared_flags.devices(values, long_rows=True)
 
-    from bert_tf.batching.masking import Masking, unmasked
     from bert_tf.model import Model
-    from bert_tf.tasks.language_model import LanguageModel
-    from bert_tf.tasks.pretraining import Pretraining
     from bert_tf.training.loop import HeldOut, train
     from bert_tf.training.run_folder import RunFolder
     from data_prep.datasets.records import Records
 
-    eval_flag, limit = (
-        "--eval_file" if values.eval_file else "--input_file",
-        values.max_eval_steps * values.eval_batch_size,
-    )
-    held_out = Records(values.eval_file or values.input_file, eval_flag, limit)
+    eval_flag = "--eval_file" if values.eval_file else "--input_file"
+    held_out = Records(values.eval_file or values.input_file, eval_flag, values.max_eval_steps * values.eval_batch_size)
     records = Records(values.input_file, "--input_file") if do_train else held_out
     lengths = {name: values[name].value for name in ("max_seq_length", "max_predictions_per_seq")}
     records.check("the command has", **lengths)
@@ -74,26 +71,14 @@ def main(values: flags.FlagValues) -> None:
     run = RunFolder(values.output_dir)
     recipe = _recipe(values.recipe or (None if do_train else run.record.get("settings", {}).get("recipe")), records)
     _recipe(recipe.name, held_out)
-    task: Pretraining | LanguageModel = LanguageModel(max_seq_length=length, both_ways=recipe.context == "recurrent")
-    if recipe.context == "bidirectional":
-        pairs = records.layout.next_sentence
-        task = Pretraining(max_seq_length=length, next_sentence=pairs, span_boundary=recipe.span_boundary)
+    task = _task(recipe, length, records.layout.next_sentence)
 
     start = shared_flags.start(values, run, do_train, *records.recorded_text_rules())
-    assert start.config is not None
-    config = start.config if start.weights else recipe.shape(start.config)
+    config = start.require_config() if start.weights else recipe.shape(start.require_config())
     recipe.check(config, start.name)
     start = dataclasses.replace(start, config=config)
-    if start.tokenizer:
-        require_wordpiece(start.tokenizer, "Pretraining")
     for source in (records, held_out):
-        source.fit(config, start.tokenizer)
-        if recipe.spans:
-            share = max(source.recorded("masked_lm_prob"), default=Masking.share)
-            tokenizer = require_wordpiece(start.require_tokenizer(), "Masking")
-            source.remask = Masking(tokenizer, recipe.spans, recipe.span_boundary, share)
-        elif recipe.context != "bidirectional":
-            source.remask = lambda batch, _: unmasked(batch)
+        _fit(source, start, recipe)
 
     @functools.lru_cache(1)  # training ends with the evaluation that the results need
     def evaluate_at(model: Model, step: int) -> dict[str, float]:
@@ -119,16 +104,41 @@ def main(values: flags.FlagValues) -> None:
 def _recipe(name: str | None, records: "Records") -> Recipe:
     """The named one or else the records' own, if they suit it."""
     made_for = sorted(records.recorded("recipe")) or ["bert"]
-    recipe = RECIPES.get(name or made_for[0], RECIPES["bert"])
-    pairs = (
-        {RECIPES[own].pairs if own in RECIPES else own for own in made_for} if records.layout.next_sentence else {None}
-    )
+    if unknown := {name or "bert", *made_for} - RECIPES.keys():
+        raise InputError(f"This release does not know the recipe {unknown.pop()!r}. Upgrade bert-tf.")
+    if len(made_for) > 1 and not name:
+        raise InputError(f"The records were made for {' and '.join(made_for)}. Choose one with --recipe.")
+    recipe = RECIPES[name or made_for[0]]
+    pairs = {RECIPES[own].pairs for own in made_for} if records.layout.next_sentence else {None}
     if pairs != {recipe.pairs} and (recipe.name, pairs) != ("bert", {None}):
         raise InputError(
             f"The records were made for {' and '.join(made_for)}, and do not suit --recipe={recipe.name}. "
             f"Prepare them with --recipe={recipe.name}."
         )
     return recipe
+
+
+def _task(recipe: Recipe, length: int, pairs: bool) -> "Pretraining | LanguageModel":
+    from bert_tf.tasks.language_model import LanguageModel
+    from bert_tf.tasks.pretraining import Pretraining
+
+    if recipe.context == "bidirectional":
+        return Pretraining(max_seq_length=length, next_sentence=pairs, span_boundary=recipe.span_boundary)
+    return LanguageModel(max_seq_length=length, both_ways=recipe.context == "recurrent")
+
+
+def _fit(records: "Records", start: Checkpoint, recipe: Recipe) -> None:
+    """Checks the records against the model, and replaces their masks if the recipe has its own, or none."""
+    from bert_tf.batching.masking import Masking, unmasked
+
+    needs_tokenizer = start.tokenizer or recipe.spans
+    tokenizer = require_wordpiece(start.require_tokenizer(), "Pretraining") if needs_tokenizer else None
+    records.fit(start.require_config(), tokenizer)
+    if tokenizer and recipe.spans:
+        share = max(records.recorded("masked_lm_prob"), default=Masking.share)
+        records.remask = Masking(tokenizer, recipe.spans, recipe.span_boundary, share)
+    elif recipe.context != "bidirectional":
+        records.remask = lambda batch, _: unmasked(batch)
 
 
 if __name__ == "__main__":

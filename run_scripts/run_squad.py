@@ -23,6 +23,7 @@ from bert_tf.tasks.span_decoding import Ranking
 from data_prep import command
 from data_prep.datasets import squad
 from run_scripts import shared_flags
+from run_scripts.fine_tuning import Job
 
 if TYPE_CHECKING:
     from bert_tf.tasks.question_answering import QuestionAnswering
@@ -49,44 +50,40 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> None:
-    command.require(values, "output_dir")
     if values.verbose_logging:
         log.setLevel(logging.DEBUG)
     trainable, answerable = values.train_file or values.tfds_name, values.predict_file or values.tfds_name
     do_train, do_eval, do_predict = shared_flags.actions(
         values, do_train=trainable, do_eval=False, do_predict=answerable
     )
-    settings, devices = shared_flags.settings(values), shared_flags.devices(values, long_rows=True)
+    job = Job(values, long_rows=True)
     train_rows = read(values, "train_file", "train", need_answers=True) if do_train else []
     rows = read(values, "predict_file", "validation", do_eval) if answerable or do_eval or do_predict else []
 
-    from bert_tf.model import Model, task_of
+    from bert_tf.model import task_of
     from bert_tf.tasks.question_answering import QuestionAnswering
-    from bert_tf.training.fine_tuning import DevSet, describe, fine_tune, write_results
-    from bert_tf.training.run_folder import RunFolder
+    from bert_tf.training.fine_tuning import DevSet, describe, write_results
 
-    run = RunFolder(values.output_dir)
-    start = shared_flags.start(values, run, do_train)
-    tokenizer, stored = start.require_tokenizer(), None if do_train else task_of(start)
-    task = stored if isinstance(stored, QuestionAnswering) else QuestionAnswering()
-    chosen = chosen_settings(values, task, train_rows + rows, do_train)
-    task = dataclasses.replace(task, **chosen)
-
-    batch_size = values.eval_batch_size if command.given(values, "eval_batch_size") else values.predict_batch_size
-    dev = DevSet(task, rows, tokenizer, batch_size) if squad.has_answers(rows) else None
-    if do_train:
-        train_rows = squad.in_training_order(train_rows)
-        model = fine_tune(task, start, train_rows, dev, settings, devices, run, values.overwrite)
-    elif isinstance(stored, QuestionAnswering):
-        model = Model.trained(start, devices, task)
-    else:
+    start = shared_flags.start(values, job.run, do_train)
+    tokenizer, own = start.require_tokenizer(), QuestionAnswering() if do_train else task_of(start)
+    if not isinstance(own, QuestionAnswering):
         raise InputError(
             f"{start.name} has no trained span weights, so its answers would be random. Add --do_train and "
             "--train_file, or name a model that was trained to answer questions."
         )
-    own = model.task if do_train else stored
-    assert isinstance(own, QuestionAnswering)
-    model.task = task = dataclasses.replace(own, **chosen)  # for this command alone: nothing saves it again
+    chosen = chosen_settings(values, own, train_rows + rows, do_train)
+    task = dataclasses.replace(own, **chosen)
+    if do_train:
+        task = task.for_model(start.require_config(), tokenizer)
+
+    batch_size = values.eval_batch_size if command.given(values, "eval_batch_size") else values.predict_batch_size
+    dev = DevSet(task, rows, tokenizer, batch_size) if squad.has_answers(rows) else None
+    model = job.model(task, start, squad.in_training_order(train_rows) if do_train else None, dev)
+    if do_train:  # which may have tuned the threshold
+        assert isinstance(model.task, QuestionAnswering)
+        own = model.task
+        threshold = chosen.get("null_score_diff_threshold", own.null_score_diff_threshold)
+        model.task = task = dataclasses.replace(task, null_score_diff_threshold=threshold)  # nothing saves it again
     if task.version_2_with_negative:
         origin = "as stored with the model"
         if "null_score_diff_threshold" in chosen:
@@ -98,10 +95,10 @@ def main(values: flags.FlagValues) -> None:
         if not dev:
             describe("predict", rows, examples, task, tokenizer)
         results = dev.results(model) if dev else model.run(examples, batch_size)
-        write_predictions(run, task, rows, task.rankings(examples, results.readout))
+        write_predictions(job.run, task, rows, task.rankings(examples, results.readout))
     if dev:
-        threshold = {"null_score_diff_threshold": task.null_score_diff_threshold}
-        write_results(model, {"": dev}, run, **(threshold if task.version_2_with_negative else {}))
+        extra = {"null_score_diff_threshold": task.null_score_diff_threshold}
+        write_results(model, {"": dev}, job.run, **(extra if task.version_2_with_negative else {}))
 
 
 def read(values: flags.FlagValues, flag: str, split: str, need_answers: bool) -> list[Row]:

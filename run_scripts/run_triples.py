@@ -54,9 +54,8 @@ def main(values: flags.FlagValues) -> None:
 
     def score(triples: Sequence[Triple]) -> list[float]:
         rows = list(map(graph.ends if of_relations else graph.statement, triples))
-        logits = model.run(model.task.featurize(rows, model.tokenizer), values.predict_batch_size, "ranking").readout[
-            "logits"
-        ]
+        examples = model.task.featurize(rows, model.tokenizer)
+        logits = model.run(examples, values.predict_batch_size, "ranking").readout["logits"]
         if of_relations:
             return [row[labels.index(triple.relation)] for row, triple in zip(logits.tolist(), triples, strict=True)]
         return (logits[:, 1] - logits[:, 0]).tolist()

@@ -8,7 +8,7 @@ from absl import flags
 from bert_tf import files
 from bert_tf.checkpoints import finding, google
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.cluster import Cluster
+from bert_tf.cluster import DTYPES, STRATEGIES, Cluster
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import SIZES, BertConfig
 from bert_tf.progress import log
@@ -33,12 +33,10 @@ def define_model_parts(values: flags.FlagValues) -> None:
 
 
 def define_devices(values: flags.FlagValues) -> None:
-    strategies = ["auto", "off", "mirrored", "multi_worker_mirrored", "tpu"]
-    flags.DEFINE_enum("distribution_strategy", "auto", strategies, "auto uses all GPUs and workers.", values)
+    flags.DEFINE_enum("distribution_strategy", "auto", STRATEGIES, "auto uses all GPUs and workers.", values)
     flags.DEFINE_string("tpu", None, "`local` on a TPU VM, or a TPU's name or grpc:// address.", values)
     flags.DEFINE_integer("num_cpu_replicas", 1, "Mirror over logical CPUs, to try distribution.", 1, None, values)
-    dtypes = ["auto", "float32", "bfloat16", "float16"]
-    flags.DEFINE_enum("dtype", "auto", dtypes, "Of activations. auto is the fastest that the device has.", values)
+    flags.DEFINE_enum("dtype", "auto", DTYPES, "Of activations. auto is the fastest that the device has.", values)
     flags.DEFINE_bool("xla", None, "Compile the model. By default, on GPU and TPU.", values)
     flags.DEFINE_bool("pack", None, "Let short examples share a row. By default, off TPU. Not for records.", values)
 
@@ -141,7 +139,7 @@ def task_settings(values: flags.FlagValues, task: "type[SupervisedTask] | Superv
     if "knowledge_file" in values and values.knowledge_file:
         chosen["knowledge"] = Knowledge.read(values.knowledge_file, values.encoding)
     for name in () if isinstance(task, type) else task.shaping:
-        if chosen.get(name, own := getattr(task, name)) != own:
+        if (chosen.get(name, own := getattr(task, name)) or None) != (own or None):  # off, however it is written
             flag = "knowledge_file" if name == "knowledge" else name
             raise InputError(
                 f"--{flag} is {chosen[name]}, but the model was trained with {own}. Drop it, or train anew."

@@ -1,5 +1,7 @@
 """The public Python interface."""
 
+import json
+
 import keras
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from numpy.testing import assert_allclose
 import bert_tf
 from bert_tf.checkpoints.finding import find
 from bert_tf.tasks.embedding import Embedding
+from bert_tf.training.settings import Settings
 from tests import toys
 
 
@@ -87,6 +90,28 @@ def test_fine_tune_learns_several_labels_and_saves(base, tmp_path, capsys):
     assert toys.largest_difference(tmp_path / "copy", tmp_path / "run") == 0
     with pytest.raises(TypeError, match="'epochs'"):
         bert_tf.fine_tune(base, train=rows, epochs=1)
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ({"learning_rate": "3e-4"}, "learning_rate is '3e-4'. It must be a number"),
+        ({"learning_rate": float("nan")}, "must be above 0"),
+        ({"train_batch_size": 2.5}, "must be a whole number"),
+        ({"eval_batch_size": 0}, "must be above 0"),
+        ({"layer_rate_decay": 1.5}, "above 0 and at most 1"),
+        ({"distribution_strategy": "mirror"}, "must be one of auto, off, mirrored"),
+        ({"dtype": "fp16"}, "must be one of auto, float32"),
+    ],
+)
+def test_fine_tune_refuses_what_a_flag_would(base, option, message):
+    with pytest.raises(bert_tf.InputError, match=message):
+        bert_tf.fine_tune(base, train=[], **option)
+
+
+def test_numpys_numbers_become_ones_that_a_run_can_record():
+    settings = Settings(train_batch_size=np.int64(4), learning_rate=np.float32(0.5), num_train_steps=1e3, dropout=0)
+    assert json.dumps([settings.train_batch_size, settings.learning_rate, settings.num_train_steps]) == "[4, 0.5, 1000]"
 
 
 def test_two_added_words_leave_old_ids_and_rows_alone(cli, oracle, base, tmp_path):

@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 
 from bert_tf.batching.masking import Masking, unmasked
 from bert_tf.batching.packing import Packer
-from bert_tf.checkpoints.finding import find
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.serving.predictor import Predictor
@@ -85,9 +84,8 @@ def test_a_span_is_whole_words_of_one_segment_between_two_visible_tokens():
         chosen = set(batch["masked_lm_positions"][row][batch["masked_lm_weights"][row] > 0])
         assert chosen >= set(range(before + 1, after)) and not chosen & {before, after}
         assert PIECE not in (ids[before + 1], ids[after]) and 3 not in ids[before + 1 : after]
-        assert (batch["input_ids"][row, before + 1 : after] == TOKENIZER.mask_id).mean() > 0.99 or (
-            batch["input_ids"][row, before + 1 : after] == TOKENIZER.mask_id
-        ).sum() <= 2  # a random token may be [MASK]
+        is_mask = batch["input_ids"][row, before + 1 : after] == TOKENIZER.mask_id
+        assert is_mask.all() or is_mask.sum() <= 2  # a random token may be [MASK]
 
 
 def test_the_span_boundary_loss_reads_the_two_states_outside_and_the_place_within():
@@ -181,50 +179,3 @@ def test_shared_blocks_give_alberts_parameter_count():
     config = RECIPES["albert"].shape(BertConfig.named("base", vocab_size=30000))
     encoder = Pretraining().build(config).encoder
     assert sum(np.prod(weight.shape) for weight in encoder.weights) == 11_683_584  # of albert-base-v2
-
-
-def test_alberts_pairs_are_consecutive_and_swapped_half_of_the_time(cli, tmp_path):
-    (tmp_path / "text").write_text("".join(f"{letter}\n" for letter in "abcdefghijklmnopqrst"))
-    flags = {"input_file": tmp_path / "text", "vocab_file": toys.write_model_files(tmp_path)["vocab_file"]}
-    flags |= {"output_file": tmp_path / "records", "max_seq_length": 9, "dupe_factor": 40, "num_workers": 1}
-    cli("prepare", recipe="albert", **flags)
-    batch = unmasked(next(iter(Records(str(tmp_path / "records"), "--input_file").once(1000, False))))
-    ids, segments, labels = (batch[name].numpy() for name in ("input_ids", "segment_ids", "next_sentence_labels"))
-    for row, segment, (swapped,) in zip(ids, segments, labels, strict=True):
-        letters = np.concatenate([row[(segment == side) & (row > 4)] for side in (swapped, 1 - swapped)])
-        assert (np.diff(letters) == 1).all()
-    assert labels.mean() == pytest.approx(0.5, abs=0.1)
-    output = cli("pretrain", input_file=tmp_path / "records", output_dir=tmp_path / "run", recipe="bert", status=2)
-    assert "made for albert" in output.err
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("recipe", [name for name in RECIPES if name != "bert"])
-def test_a_recipe_lowers_its_held_out_loss_and_then_fine_tunes(cli, shared, tmp_path, recipe):
-    text = (shared / "data/corpus/wikipedia-en/wiki_00").read_text("utf-8").split("</doc>\n")
-    flags = toys.write_model_files(tmp_path, num_hidden_layers=1)
-    for name, documents in (("train", text[:6]), ("held_out", text[6:9])):
-        (tmp_path / f"{name}.txt").write_text("</doc>\n".join(documents), "utf-8")
-        paths = {"input_file": tmp_path / f"{name}.txt", "output_file": tmp_path / name}
-        cli("prepare", recipe=recipe, vocab_file=flags["vocab_file"], max_seq_length=32, dupe_factor=1, **paths)
-    flags |= {"input_file": tmp_path / "train", "eval_file": tmp_path / "held_out", "max_eval_steps": 10}
-    cli(
-        "pretrain",
-        output_dir=tmp_path / "run",
-        learning_rate=0.01,
-        num_train_steps=40,
-        num_warmup_steps=4,
-        eval_steps=5,
-        **flags,
-    )
-    first, *_, last = toys.metrics(tmp_path / "run", "eval")
-    assert all(last[name] < first[name] - 0.2 for name in last if name.endswith("_loss") and "sentence" not in name)
-
-    (tmp_path / "table.csv").write_text("text,label\nthe good film,x\nbad bad,y\n")
-    flags = {"train_file": tmp_path / "table.csv", "max_seq_length": 16, "num_train_steps": 30, "learning_rate": 0.02}
-    output = cli("classify", init_checkpoint=tmp_path / "run", output_dir=tmp_path / "tuned", **flags)
-    new = output.err.partition("New: ")[2].partition(". Unused")[0]
-    assert set(new.split(", ")) <= {"pooler", "classifier", "reader"}
-    assert find(tmp_path / "tuned").config == find(tmp_path / "run").config
-    answers = cli("predict", "the good film", "bad bad", model=tmp_path / "tuned").out
-    assert [line[11] for line in answers.splitlines()] == ["x", "y"]

@@ -21,9 +21,18 @@ from bert_tf.tasks.registry import TRAINABLE
 from bert_tf.text.knowledge import Knowledge
 from bert_tf.training import fine_tuning
 from bert_tf.training.run_folder import RunFolder
-from bert_tf.training.settings import Settings
+from bert_tf.training.settings import Settings, checked_number
 
-_DEVICE_OPTIONS = ("distribution_strategy", "tpu", "num_cpu_replicas", "dtype", "xla", "pack")
+_DEVICE_OPTIONS = (
+    "distribution_strategy",
+    "tpu",
+    "tpu_zone",
+    "gcp_project",
+    "num_cpu_replicas",
+    "dtype",
+    "xla",
+    "pack",
+)
 
 
 def load(
@@ -34,6 +43,7 @@ def load(
     batch_size: int = 32,
 ) -> Predictor:
     """A trained model, from a hub name, a model folder, a run folder or a Google checkpoint."""
+    batch_size = checked_number("batch_size", batch_size, int)
     checkpoint = finding.complete(finding.find(name))
     changes = {"max_seq_length": max_seq_length, "null_score_diff_threshold": null_score_diff_threshold}
     task = task_of(checkpoint).changed(**{key: value for key, value in changes.items() if value is not None})
@@ -73,10 +83,9 @@ def fine_tune(
         return {name: options.pop(name) for name in names if name in options}
 
     settings = Settings(**take(field.name for field in dataclasses.fields(Settings)))
-    task_options, device_options = (
-        take(field.name for field in dataclasses.fields(TRAINABLE[task])),
-        take(_DEVICE_OPTIONS),
-    )
+    eval_batch_size = checked_number("eval_batch_size", eval_batch_size, int)
+    task_options = take(field.name for field in dataclasses.fields(TRAINABLE[task]))
+    device_options = take(_DEVICE_OPTIONS)
     if "knowledge_file" in options and hasattr(TRAINABLE[task], "knowledge"):
         task_options["knowledge"] = Knowledge.read(options.pop("knowledge_file"))
     if options:
@@ -89,12 +98,9 @@ def fine_tune(
         chosen = devices.choose(**device_options)
         start = finding.complete(finding.find(name)).with_first_blocks(num_layers)
         rows: list[Row] = list(as_rows(train))
-        job = (
-            TRAINABLE[task].from_rows(rows, **task_options).for_model(start.require_config(), start.require_tokenizer())
-        )
-        dev_set = None
-        if dev is not None:
-            dev_set = fine_tuning.DevSet(job, list(as_rows(dev)), start.require_tokenizer(), eval_batch_size)
+        tokenizer = start.require_tokenizer()
+        job = TRAINABLE[task].from_rows(rows, **task_options).for_model(start.require_config(), tokenizer)
+        dev_set = None if dev is None else fine_tuning.DevSet(job, list(as_rows(dev)), tokenizer, eval_batch_size)
         model = fine_tuning.fine_tune(job, start, rows, dev_set, settings, chosen, run, overwrite)
         if dev_set:
             fine_tuning.write_results(model, {"": dev_set}, run)

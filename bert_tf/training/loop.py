@@ -87,7 +87,7 @@ def train(
         _resume(model, step, run, total)
         if warmup > total:
             log.warning(f"The warm-up ({warmup} steps) outlasts the run ({total}). Lower --num_warmup_steps.")
-        if settings.unfreeze_steps * (model.config.num_hidden_layers + 1) >= total:
+        if step.optimizer.last_thaw >= total:
             log.warning(f"The run's {total} steps end before the lowest layers thaw. Lower --unfreeze_steps.")
         key = data["the training data"]
         run.record["index"] = {key: source.index(run.record.get("index", {}).get(key))}

@@ -4,6 +4,7 @@ Keras's optimizers clip each replica's gradient before the sum, and cannot leave
 """
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -47,6 +48,8 @@ class Optimizer:
     ) -> None:
         self._layer_rate_decay, self._unfreeze_steps = layer_rate_decay, unfreeze_steps
         self.variables, self.schedule = dict(variables), schedule
+        self._depths = _depths(variables)
+        self.last_thaw = max(self._depths.values()) * unfreeze_steps  # the step from which every layer learns
         self._name, self._weight_decay, self._scale_loss, self._fuse = name, weight_decay, scale_loss, fuse
         # float16 cannot hold small gradients, so its backward pass runs on a multiple of the loss.
         self.loss_scale = tf.Variable(_FIRST_LOSS_SCALE if scale_loss else 1.0, trainable=False)
@@ -66,20 +69,18 @@ class Optimizer:
         Returns False on divergence.
         """
         context = tf.distribute.get_replica_context()
-        gradients = context.all_reduce(tf.distribute.ReduceOp.SUM, list(gradients))
-        depths = _depths(self.variables)
+        named = dict(zip(self.variables, context.all_reduce(tf.distribute.ReduceOp.SUM, list(gradients)), strict=True))
         if self._unfreeze_steps:  # a frozen layer counts neither in the norm nor in its moments
-            gradients = [
-                gradient * tf.cast(step >= depths[name] * self._unfreeze_steps, tf.float32)
-                for name, gradient in zip(self.variables, gradients, strict=True)
-            ]
+            for name, depth in self._depths.items():
+                named[name] *= tf.cast(step >= depth * self._unfreeze_steps, tf.float32)
         loss_scale = self.loss_scale.read_value()
-        norm = tf.linalg.global_norm(gradients) / loss_scale
+        norm = tf.linalg.global_norm(list(named.values())) / loss_scale
         finite = tf.math.is_finite(norm)
         factor, rate = MAX_NORM / tf.maximum(norm, MAX_NORM) / loss_scale, self.schedule(step)
 
-        def numbers(depth: int) -> dict[str, tf.Tensor]:
-            t = tf.cast(step + 1 - depth * self._unfreeze_steps, tf.float32)  # the layer's own updates, with this one
+        @functools.cache
+        def numbers(first_step: int, rate_share: float) -> dict[str, tf.Tensor]:
+            t = tf.cast(step + 1 - first_step, tf.float32)  # the layer's own updates, with this one
             # The moments start at 0, so early on they are too small by these factors. The original ignores that.
             m_bias, v_bias = (
                 tf.constant(1.0) if self._name == "bert_adam" else 1 - beta ** tf.maximum(t, 1)
@@ -88,20 +89,20 @@ class Optimizer:
             return {
                 "finite": finite,
                 "gradient_factor": factor,
-                "rate": tf.where(t > 0, rate * self._layer_rate_decay**depth, 0.0),
+                "rate": tf.where(t > 0, rate * rate_share, 0.0),
                 "weight_decay": tf.constant(self._weight_decay, tf.float32),
                 "m_bias": m_bias,
                 "v_bias": v_bias,
             }
 
         update, own = (_fused_update, _own_copy) if self._fuse else (_update, lambda variable: variable)
-        named = dict(zip(self.variables, gradients, strict=True))
-        for (depth, _), names in itertools.groupby(named, lambda name: (depths[name], _layer_of(name))):
+        for (depth, _), names in itertools.groupby(named, lambda name: (self._depths[name], _layer_of(name))):
             tensors = [
                 (own(self.variables[name]), own(self.moments[f"{name}.m"]), own(self.moments[f"{name}.v"]), named[name])
                 for name in names
             ]
-            update(tensors, numbers(depth), lamb=self._name == "lamb", guard=self._scale_loss)
+            layers_numbers = numbers(depth * self._unfreeze_steps, self._layer_rate_decay**depth)
+            update(tensors, layers_numbers, lamb=self._name == "lamb", guard=self._scale_loss)
         if self._scale_loss:
             grown = tf.where((step + 1) % _LOSS_SCALE_GROWTH_STEPS == 0, 2 * loss_scale, loss_scale)
             self.loss_scale.assign(tf.where(finite, grown, loss_scale / 2))

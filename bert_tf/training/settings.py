@@ -1,11 +1,16 @@
 """How to train. Each field has a flag of the same name."""
 
 import dataclasses
+import math
+import numbers
+import typing
 from typing import Any
 
 from bert_tf.errors import InputError
 
 OPTIMIZERS = ("adamw", "bert_adam", "lamb")
+_MAY_BE_ZERO = ("num_warmup_steps", "warmup_proportion", "weight_decay", "dropout", "seed", "unfreeze_steps")
+_HIGHEST = {"warmup_proportion": 1, "layer_rate_decay": 1, "dropout": 0.99, "seed": 2**31 - 1}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,14 +43,10 @@ class Settings:
     early_stopping_patience: int | None = None
 
     def __post_init__(self) -> None:
-        may_be_zero = ("num_warmup_steps", "warmup_proportion", "weight_decay", "dropout", "seed", "unfreeze_steps")
-        limits = {"warmup_proportion": 1.000001, "layer_rate_decay": 1.000001, "dropout": 1, "seed": 2**31}
-        for name, value in dataclasses.asdict(self).items():
-            limit = limits.get(name, float("inf"))
-            if type(value) in (int, float) and not (0 < value < limit or (value == 0 and name in may_be_zero)):
-                lowest = "at least 0" if name in may_be_zero else "above 0"
-                highest = f" and below {int(limit)}" if name in limits else ""
-                raise InputError(f"--{name} is {value}. It must be {lowest}{highest}.")
+        for field in dataclasses.fields(self):
+            kinds, value = typing.get_args(field.type) or (field.type,), getattr(self, field.name)
+            if kinds[0] in (int, float) and not (value is None and type(None) in kinds):
+                object.__setattr__(self, field.name, checked_number(field.name, value, kinds[0]))
         if self.optimizer not in OPTIMIZERS:
             raise InputError(f"--optimizer is {self.optimizer!r}. It must be one of {', '.join(OPTIMIZERS)}.")
         if self.gradient_accumulation_steps > self.train_batch_size:
@@ -68,3 +69,14 @@ class Settings:
         warmup = "warmup_proportion" if self.num_warmup_steps is None else "num_warmup_steps"
         names = (warmup, "train_batch_size", "learning_rate", "optimizer", "weight_decay", "seed", "best_metric")
         return {name: getattr(self, name) for name in (*names, "layer_rate_decay", "unfreeze_steps")}
+
+
+def checked_number(name: str, value: Any, kind: type) -> Any:
+    """As a plain int or float, since a program may pass NumPy's, which JSON cannot hold."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or (kind is int and value % 1):
+        raise InputError(f"--{name} is {value!r}. It must be a {'whole ' * (kind is int)}number.")
+    number, may_be_zero = float(value), name in _MAY_BE_ZERO
+    if not (math.isfinite(number) and 0 <= number <= _HIGHEST.get(name, number) and (number or may_be_zero)):
+        highest = f" and at most {_HIGHEST[name]}" if name in _HIGHEST else ""
+        raise InputError(f"--{name} is {value}. It must be {'at least' if may_be_zero else 'above'} 0{highest}.")
+    return kind(value)
