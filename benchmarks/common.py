@@ -1,11 +1,14 @@
 """What the benchmarks share."""
 
 import argparse
+import functools
+import json
 import os
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("BERT_TF_SHARED", ROOT.parent / "shared")) / "data"
@@ -31,6 +34,24 @@ def _arguments(command: str, flags: dict[str, object]) -> list[str]:
     arguments = [command, *(f"--{name}={value}" for name, value in flags.items())]
     print("bert-tf", *arguments, file=sys.stderr)
     return arguments
+
+
+def peer(function: str, /, **arguments: object) -> Any:
+    """Calls a function of tests/oracle.py, or of tests/oracles/, in the peers' environment."""
+    process = _peers_process()
+    assert process.stdout
+    print(json.dumps([function, arguments]), file=process.stdin, flush=True)
+    reply = json.loads(process.stdout.readline())
+    if "error" in reply:
+        raise RuntimeError(reply["error"])
+    return reply["result"]
+
+
+@functools.cache
+def _peers_process() -> subprocess.Popen[str]:
+    """It ends with its input, when this process does."""
+    command = [str(PEER_PYTHON), "-I", str(ROOT / "tests/oracle.py")]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
 def eval_results(run: Path) -> dict[str, float]:

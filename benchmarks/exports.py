@@ -17,7 +17,7 @@ from bert_tf.progress import showing
 from bert_tf.serving.checking import encode, padded
 from bert_tf.serving.export import FORMATS, export
 from bert_tf.serving.predictor import Predictor
-from bert_tf.tasks.base import Arrays
+from bert_tf.tasks.batch import Arrays
 from bert_tf.tasks.classification import Classification
 from bert_tf.tasks.examples import Row
 

@@ -1,7 +1,6 @@
 """Compares released models, too large for the tests, with transformers: the largest difference on real text."""
 
 import json
-import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 import bert_tf
 from benchmarks import common
-from benchmarks.common import DATA, PEER_PYTHON, ROOT, TINY
+from benchmarks.common import DATA, TINY, peer
 
 ENCODERS = (TINY, "google-bert/bert-base-uncased", "google-bert/bert-base-chinese")
 RELATIVES = ("FacebookAI/roberta-base", "albert/albert-base-v2")
@@ -34,14 +33,8 @@ def batch(name: str, path: Path) -> dict[str, np.ndarray]:
     return {key: np.array([row[key] + [0] * (width - len(row[key])) for row in rows], np.int32) for key in rows[0]}
 
 
-def oracle(function: str, **arguments: Any) -> Any:
-    command = [str(PEER_PYTHON), "-I", str(ROOT / "tests/oracle.py")]
-    reply = subprocess.run(command, input=json.dumps([function, arguments]), text=True, stdout=subprocess.PIPE)
-    return json.loads(reply.stdout)["result"]
-
-
 def transformers(name: str, architecture: str, inputs: dict[str, np.ndarray]) -> dict[str, Any]:
-    return oracle("forward", model=name, architecture=architecture, inputs={k: v.tolist() for k, v in inputs.items()})
+    return peer("forward", model=name, architecture=architecture, inputs={k: v.tolist() for k, v in inputs.items()})
 
 
 def report(what: str, ours: Any, theirs: Any, inputs: dict[str, np.ndarray]) -> None:
@@ -61,7 +54,7 @@ def compare_ids(name: str) -> None:
         for p in paragraphs(path)
         for text in (p["context"], p["qas"][0]["question"])
     ]
-    tokenizer, theirs = bert_tf.Tokenizer.from_pretrained(name), oracle("released.encode", model=name, texts=texts)
+    tokenizer, theirs = bert_tf.Tokenizer.from_pretrained(name), peer("released.encode", model=name, texts=texts)
     differing = sum(tokenizer.encode(text).ids != own["input_ids"] for text, own in zip(texts, theirs, strict=True))
     print(f"{name}, ids: {differing} of {len(texts):,} English and Chinese texts differ", flush=True)
 

@@ -1,11 +1,9 @@
 """Trains taggers on real data, checks them against seqeval and transformers, and prints the tables of docs/tag.md."""
 
 import json
-import subprocess
 from pathlib import Path
-from typing import Any
 
-from benchmarks.common import DATA, PEER_PYTHON, ROOT, bert_tf, fine_tuned, run_parts
+from benchmarks.common import DATA, bert_tf, fine_tuned, peer, run_parts
 
 RELEASED = "dslim/bert-base-NER"
 EWT = {"train_file": DATA / "tagging/en_ewt-ud-dev.conllu", "dev_file": DATA / "tagging/en_ewt-ud-test.conllu"}
@@ -21,23 +19,13 @@ FEATURES: dict[str, dict[str, object]] = {
 }
 
 
-def peer(function: str, **arguments: object) -> Any:
-    """Calls a function of tests/oracles/tagging.py in the peers' environment."""
-    request = json.dumps([f"tagging.{function}", arguments])
-    command = [str(PEER_PYTHON), "-I", str(ROOT / "tests/oracle.py")]
-    reply = json.loads(subprocess.run(command, input=request, stdout=subprocess.PIPE, text=True, check=True).stdout)
-    if "error" in reply:
-        raise RuntimeError(reply["error"])
-    return reply["result"]
-
-
 def wnut(folder: Path) -> str:
     data = DATA / "tagging/wnut17"
     files = {"train_file": data / "wnut17train.conll", "dev_file": data / "emerging.dev.conll"}
     ours = fine_tuned("tag", folder, num_train_epochs=5, **files)
     blocks = (folder / "dev_predictions.conll").read_text("utf-8").strip().split("\n\n")
     true, predicted = ([[line.split()[i] for line in block.split("\n")] for block in blocks] for i in (1, 2))
-    theirs = peer("seqeval_scores", true=true, predicted=predicted)["micro avg"]
+    theirs = peer("tagging.seqeval_scores", true=true, predicted=predicted)["micro avg"]
     if abs(ours["eval_f1"] - theirs["f1-score"]) > 1e-6:
         raise SystemExit(f"Our F1 is {ours['eval_f1']}, but seqeval's is {theirs['f1-score']}.")
     others = [
@@ -61,7 +49,7 @@ def released(folder: Path) -> str:
     (folder / "in.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     bert_tf("predict", model=RELEASED, input_file=folder / "in.jsonl", output_file=folder / "out.jsonl")
     ours = [json.loads(line) for line in (folder / "out.jsonl").read_text("utf-8").splitlines()]
-    theirs = peer("tag_texts", model=RELEASED, texts=texts)
+    theirs = peer("tagging.tag_texts", model=RELEASED, texts=texts)
     if differing := [text for text, one, other in zip(texts, ours, theirs, strict=True) if one != other]:
         raise SystemExit(f"transformers tags these differently: {differing}")
     words, entities = (sum(len(row[name]) for row in ours) for name in ("words", "entities"))

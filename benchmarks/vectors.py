@@ -4,20 +4,16 @@ Prints the tables of docs/features.md and docs/score.md.
 """
 
 import argparse
-import json
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
 import bert_tf
-from benchmarks.common import DATA, PEER_PYTHON, ROOT, TINY
+from benchmarks.common import DATA, TINY, peer
 
 MINILM, BASE = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"
 MODES = ["max", "cls", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
-Peer = Callable[..., Any]
 
 
 def translations() -> tuple[list[str], list[str], list[float]]:
@@ -26,7 +22,7 @@ def translations() -> tuple[list[str], list[str], list[float]]:
     return [row[0] for row in rows], [row[1] for row in rows], [float(row[2]) for row in rows]
 
 
-def embeddings(peer: Peer) -> Iterator[str]:
+def embeddings() -> Iterator[str]:
     sentences = translations()[0]
     texts = [*sentences[:60], " ".join(sentences[:20]), "", "Café NAÏVE!", "南京的秋天很好。"]
 
@@ -46,7 +42,7 @@ def embeddings(peer: Peer) -> Iterator[str]:
         yield row("The same, after `save`, opened by sentence-transformers", made, saved)
 
 
-def bert_score(peer: Peer, name: str, num_layers: int, compared: int) -> Iterator[str]:
+def bert_score(name: str, num_layers: int, compared: int) -> Iterator[str]:
     """With our default layer, and the package's."""
     model, (references, candidates, human) = bert_tf.load(name), translations()
 
@@ -67,31 +63,19 @@ def bert_score(peer: Peer, name: str, num_layers: int, compared: int) -> Iterato
         yield f"| {len(groups[0])} | {idf} | {np.abs(ours(groups, idf) - expected).max():.1e} |"
 
 
-PARTS: dict[str, Callable[[Peer], Iterator[str]]] = {
+PARTS: dict[str, Callable[[], Iterator[str]]] = {
     "embeddings": embeddings,
-    "tiny": lambda peer: bert_score(peer, TINY, num_layers=1, compared=560),
-    "base": lambda peer: bert_score(peer, BASE, num_layers=9, compared=24),
+    "tiny": lambda: bert_score(TINY, num_layers=1, compared=560),
+    "base": lambda: bert_score(BASE, num_layers=9, compared=24),
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-    parts = parser.parse_args().only
-    command = [str(PEER_PYTHON), "-I", str(ROOT / "tests/oracle.py")]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-
-        def peer(function: str, **arguments: Any) -> Any:
-            assert process.stdout
-            print(json.dumps([function, arguments]), file=process.stdin, flush=True)
-            reply = json.loads(process.stdout.readline())
-            if "error" in reply:
-                raise RuntimeError(reply["error"])
-            return reply["result"]
-
-        for part in parts:
-            for line in PARTS[part](peer):
-                print(line, flush=True)
+    for part in parser.parse_args().only:
+        for line in PARTS[part]():
+            print(line, flush=True)
 
 
 if __name__ == "__main__":
