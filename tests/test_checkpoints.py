@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import bert_tf
 from bert_tf import devices
-from bert_tf.checkpoints import finding, google, model_folder
+from bert_tf.checkpoints import finding, google, growing, model_folder
 from bert_tf.errors import InputError
 from bert_tf.model import Model
 from bert_tf.tasks.pretraining import Pretraining
@@ -103,6 +103,7 @@ def test_a_load_reports_what_was_loaded_new_and_unused(folder, caplog):
         ("config.json", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
         ("tokenizer_config.json", {"tokenizer_class": "BertJapaneseTokenizer"}, "wrong ids"),
         ("tokenizer_config.json", {"word_tokenizer_type": "mecab"}, "wrong ids"),
+        ("tokenizer_config.json", {"cls_token": {"content": "[MASK]"}}, "tokens of its own"),
         ("bert_tf.json", {"format_version": 99}, "Upgrade bert-tf"),
     ],
 )
@@ -117,6 +118,41 @@ def test_another_vocabulary_or_head_count_is_refused(folder):
         finding.complete(finding.find(folder), vocabulary=toys.VOCABULARY[::-1])
     with pytest.raises(InputError, match="4 attention heads"):
         finding.complete(finding.find(folder), toys.start(num_attention_heads=4).config)
+
+
+def test_a_config_cannot_make_a_left_to_right_model_see_both_ways():
+    with pytest.raises(InputError, match="context is bidirectional, but toy was trained with left_to_right"):
+        finding.complete(toys.start(context="left_to_right"), toys.CONFIG)
+
+
+def only_tokenizer_json(folder, entries, **model):
+    """As transformers 5 saves a tokenizer."""
+    (folder / "vocab.txt").unlink()
+    model = {"type": "WordPiece", "vocab": {entry: index for index, entry in enumerate(entries)}, **model}
+    (folder / "tokenizer.json").write_text(json.dumps({"model": model}))
+    return folder
+
+
+def test_entries_with_white_space_keep_every_id_through_a_save(folder, tmp_path):
+    # The Chinese vocabulary has the first two, and people add line ends as tokens.
+    entries = [*toys.VOCABULARY[:-8], "\u2028", "##\u2028", "\n", "a\r\nb", *toys.VOCABULARY[-4:]]
+    load(only_tokenizer_json(folder, entries)).save(tmp_path / "again")
+    again = finding.find(tmp_path / "again").tokenizer
+    assert again.ids("南京") == [entries.index("南"), entries.index("京")]
+    assert finding.complete(finding.find(folder), vocabulary=again.vocabulary).tokenizer.vocabulary == again.vocabulary
+
+
+def test_another_mark_for_later_pieces_is_refused(folder):
+    with pytest.raises(InputError, match="wrong ids"):
+        finding.find(only_tokenizer_json(folder, toys.VOCABULARY, continuing_subword_prefix="@@"))
+
+
+def test_a_new_word_gets_a_bias_in_the_span_boundary_head_too(tmp_path):
+    toys.model(Pretraining(max_seq_length=9, next_sentence=False, span_boundary=True)).save(tmp_path)
+    old = finding.find(tmp_path)
+    grown = Model.trained(growing.with_words(old, ["ab"]), devices.choose())
+    bias = old.weights["span_boundary.scorer.bias"]
+    assert_allclose(grown.variables["span_boundary.scorer.bias"], [*bias, bias[old.tokenizer.ids("ab")].mean()])
 
 
 def test_gelu_means_tanh_to_google_and_erf_to_hugging_face(folder, tmp_path):

@@ -54,6 +54,11 @@ def test_a_padding_mask_under_transformers_name_is_refused(encoder):
         encoder({"input_ids": batch["input_ids"], "token_type_ids": batch["segment_ids"]})
 
 
+def test_a_row_beyond_the_last_position_is_refused(encoder):
+    with pytest.raises(InputError, match="41 tokens, but the model has 40 positions"):
+        encoder(toys.inputs([41]))
+
+
 def test_every_layer_is_what_a_shorter_encoder_gives(encoder):
     short = Encoder(dataclasses.replace(toys.CONFIG, num_hidden_layers=1))
     for name, weight in named_weights(short).items():
@@ -111,7 +116,9 @@ def test_dropout_follows_the_seed_or_else_the_training_flag(encoder):
     assert (run() == run()).all()
 
 
-@pytest.mark.parametrize("change", [{"hidden_size": 10}, {"vocab_size": "5"}, {"hidden_act": "glu"}])
+@pytest.mark.parametrize(
+    "change", [{"hidden_size": 10}, {"vocab_size": "5"}, {"hidden_act": "glu"}, {"share_blocks": "false"}]
+)
 def test_an_impossible_config_names_its_field(change):
     with pytest.raises(InputError, match=next(iter(change))):
         BertConfig(**change)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -20,6 +21,7 @@ from bert_tf.serving import export
 from bert_tf.tasks import marked_text, tag_words
 from bert_tf.tasks.classification import Classification
 from bert_tf.tasks.multiple_choice import MultipleChoice
+from bert_tf.tasks.pretraining import Pretraining
 from bert_tf.tasks.question_answering import QuestionAnswering
 from bert_tf.tasks.recipes import RECIPES
 from bert_tf.text.knowledge import Knowledge
@@ -108,6 +110,10 @@ def test_any_text_gives_ordered_offsets_and_no_special_token(tokenizer):
     check()
 
 
+def test_a_tokenizer_can_go_to_another_process(tokenizer):
+    assert encoded(pickle.loads(pickle.dumps(tokenizer))) == encoded(tokenizer)
+
+
 def test_word_starts(tokenizer):
     ids, offsets = tokenizer.ids_and_offsets(" zebra, quiz")
     assert {start for index, (start, _) in zip(ids, offsets, strict=True) if tokenizer.starts_word[index]} == {1, 6, 8}
@@ -122,6 +128,7 @@ def agrees(oracle, model, folder, architecture):
     theirs = oracle("forward", model=folder, architecture=architecture, inputs=sent)
     assert not theirs.pop("problems")
     names = {"prediction_logits": "logits", "sop_logits": "next_sentence_logits"}
+    names["seq_relationship_logits"] = "next_sentence_logits"
     ours = model.task.serve(model.network, inputs)
     for name, expected in theirs.items():
         own = np.array(ours[names.get(name, name)])
@@ -151,6 +158,24 @@ def test_an_albert_of_our_own_opens_in_transformers_with_its_wordpiece(oracle, t
     tuned.restore(finding.find(tmp_path), allow_new=True)
     tuned.save(tmp_path)
     assert agrees(oracle, tuned, tmp_path, "AlbertForSequenceClassification")
+
+
+@pytest.mark.parametrize(
+    ("next_sentence", "activation", "architecture"),
+    [(True, "gelu", "BertForPreTraining"), (False, "relu", "BertForMaskedLM")],
+)
+def test_heads_that_roberta_lacks_are_written_as_berts(oracle, made, tmp_path, next_sentence, activation, architecture):
+    start = finding.find(made("Roberta"))
+    start.config = dataclasses.replace(start.config, hidden_act=activation, initializer_range=0.2)
+    model = Model(Pretraining(max_seq_length=9, next_sentence=next_sentence), start, devices.choose("off"))
+    model.save(tmp_path)
+    assert agrees(oracle, model, tmp_path, architecture)
+    assert finding.find(tmp_path).config == model.config
+
+
+def test_robertas_masked_lm_is_not_run_with_another_activation(made, tmp_path, caplog):
+    weights = finding.find(edited(made("Roberta"), tmp_path, "config.json", hidden_act="relu")).weights
+    assert "masked_lm.bias" not in weights and "left out" in caplog.text
 
 
 def test_a_typed_mask_is_filled_as_in_transformers(oracle, made, family, tokenizer):

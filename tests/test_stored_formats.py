@@ -45,6 +45,23 @@ def test_a_version_1_model_of_every_task_gives_the_answers_that_it_gave(task, mo
     assert shape == old_shape and numbers == pytest.approx(old_numbers, abs=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("name", "without"), [("byte_pairs", None), ("byte_pairs", "tokenizer.json"), ("sentence_pieces", None)]
+)
+def test_a_version_1_model_with_a_relatives_tokenizer_gives_the_ids_and_answers_that_it_gave(
+    name, without, tmp_path, monkeypatch
+):
+    """transformers gave these ids and scores for the stored folder."""
+    monkeypatch.setattr(inference, "for_any_size", lambda function, free_axes: function)
+    case = json.loads((FIXTURES / "models-v1/tokenizers.json").read_text("utf-8"))[name]
+    folder = shutil.copytree(FIXTURES / "models-v1" / name, tmp_path / "model", ignore=lambda *_: [without])
+    tokenizer = bert_tf.Tokenizer.from_pretrained(folder)
+    for row, answer, old in zip(case["rows"], bert_tf.load(folder).predict(case["rows"]), case["answers"], strict=True):
+        encoding = tokenizer.encode(**row)
+        assert (encoding.ids, encoding.segment_ids) == (old["ids"], old["segment_ids"])
+        assert answer["scores"] == pytest.approx(old["scores"], abs=1e-5)
+
+
 def test_a_version_1_export_is_replaced_and_the_users_file_beside_it_is_kept(tmp_path):
     folder = shutil.copytree(FIXTURES / "export-v1", tmp_path / "export")
     (folder / "notes.txt").write_text("mine")

@@ -96,6 +96,7 @@ def test_a_pickle_is_not_opened(folder, tmp_path):
         ("config.json", {"auto_map": {"AutoModel": "mine.Model"}}, "code of its own"),
         ("config.json", {"hidden_act": "os.system"}, "must be one of"),
         ("config.json", {"vocab_size": 10**12}, "wrong digit"),
+        ("config.json", {"embedding_size": 10**10}, "wrong digit"),
         ("config.json", {"num_hidden_layers": 10**5}, "wrong digit"),
         ("config.json", {"hidden_act": ["gelu"]}, "wrong form"),
         ("tokenizer_config.json", {"added_tokens_decoder": {"x": 1}}, "wrong form"),

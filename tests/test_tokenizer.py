@@ -173,6 +173,11 @@ def test_a_pair_has_segments_and_offsets_into_each_text(english):
     assert encoding.offsets == [(0, 0), (0, 1), (2, 5), (0, 0), (0, 4), (4, 7), (7, 8), (0, 0)]
 
 
+def test_a_list_of_texts_is_refused(english):
+    with pytest.raises(InputError, match="got list"):
+        english.encode(["one", "two"])
+
+
 def test_empty_texts_leave_only_the_markers(english):
     assert english.encode("").tokens == ["[CLS]", "[SEP]"]
     assert english.encode("\u200b ", "").segment_ids == [0, 0, 1]

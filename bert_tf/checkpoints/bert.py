@@ -31,7 +31,9 @@ ENDS = {"kernel": "weight", "bias": "bias", "gamma": "weight", "beta": "bias"}
 class Family:
     """A `model_type`, by default BERT's. `fields` are config.json's, and `tensors` have transformers' names."""
 
-    model_type, masked_lm = "bert", "cls.predictions."
+    model_type = "bert"
+    masked_lm = "cls.predictions."  # how the names of that head's tensors start
+    # Fields for which we run just one value.
     fixed: ClassVar[dict[str, Any]] = {"position_embedding_type": "absolute", "is_decoder": False, "pruned_heads": {}}
     names = NameTable(STARTS, ENDS)
 

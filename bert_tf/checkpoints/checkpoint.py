@@ -49,20 +49,19 @@ class Checkpoint:
         return self.tokenizer
 
     def with_dropout(self, rate: float) -> "Checkpoint":
-        assert self.config is not None
-        config = dataclasses.replace(self.config, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
+        config = dataclasses.replace(self.require_config(), hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
         return dataclasses.replace(self, config=config)
 
     def with_first_blocks(self, count: int | None) -> "Checkpoint":
-        assert self.config is not None
         if count is None:
             return self
-        if not 0 < count <= (blocks := self.config.num_hidden_layers):
+        config = self.require_config()
+        if not 0 < count <= (blocks := config.num_hidden_layers):
             raise InputError(f"num_layers is {count}, but {self.name} has {blocks} blocks. Choose from 1 to {blocks}.")
         dropped = tuple(f"encoder.blocks.{number}." for number in range(count, blocks))
         return dataclasses.replace(
             self,
-            config=dataclasses.replace(self.config, num_hidden_layers=count),
+            config=dataclasses.replace(config, num_hidden_layers=count),
             read_weights=lambda: {name: value for name, value in self.weights.items() if not name.startswith(dropped)},
         )
 

@@ -56,7 +56,8 @@ def saved_steps(run_folder: str) -> dict[int, str]:
     """A run's whole checkpoints, oldest first. Each is a model folder."""
     folder = files.join(run_folder, RUN_CHECKPOINTS)
     steps = sorted(int(m[1]) for name in files.list_folder(folder) if (m := re.fullmatch(r"step-(\d+)", name)))
-    whole = (step for step in steps if in_folder(run_folder)(f"{RUN_CHECKPOINTS}/step-{step}/{model_folder.CONFIG}"))
+    locate = in_folder(run_folder)
+    whole = (step for step in steps if locate(f"{RUN_CHECKPOINTS}/step-{step}/{model_folder.CONFIG}"))
     return {step: files.join(folder, f"step-{step}") for step in whole}
 
 
@@ -74,10 +75,9 @@ def _model_of_run(folder: str) -> str:
 
 def read_config_file(path: str) -> BertConfig:
     """Google's or Hugging Face's, which disagree on what "gelu" means."""
-    theirs = "model_type" in files.read_json(path) or files.exists(
-        files.join(os.path.dirname(path), model_folder.WEIGHTS)
-    )
-    is_google = os.path.basename(path) == "bert_config.json" or not theirs
+    beside_weights = files.exists(files.join(os.path.dirname(path), model_folder.WEIGHTS))
+    looks_hugging_face = "model_type" in files.read_json(path) or beside_weights
+    is_google = os.path.basename(path) == google.CONFIG or not looks_hugging_face
     return google.read_config(path) if is_google else model_folder.read_config(path)
 
 
@@ -90,18 +90,9 @@ def complete(
     """Adds what the user gave to what the checkpoint has, and refuses where the two disagree."""
     if vocabulary and checkpoint.tokenizer:
         checkpoint = _with_vocabulary(checkpoint, vocabulary, may_grow=config is None and bool(checkpoint.config))
-    own = checkpoint.config
-    if config and own and config.num_attention_heads != own.num_attention_heads:  # no tensor's shape would show it
-        raise InputError(
-            f"The config has {config.num_attention_heads} attention heads, but {checkpoint.name} was trained with "
-            f"{own.num_attention_heads}. Leave --bert_config_file and --model_size out: it has its own config."
-        )
-    for field in ("hidden_act", "layer_norm_eps"):
-        if config and own and getattr(config, field) != getattr(own, field):
-            log.warning(
-                f"The config's {field} is {getattr(config, field)}, but {checkpoint.name} has {getattr(own, field)}."
-            )
-    config = config or own
+    if config and checkpoint.config:
+        _compare(config, checkpoint.config, checkpoint.name)
+    config = config or checkpoint.config
     if config is None:
         raise InputError(f"{checkpoint.name} has no bert_config.json beside it. Give one with --bert_config_file.")
 
@@ -112,6 +103,21 @@ def complete(
             f"{config.vocab_size}. Use the vocabulary and config that belong together."
         )
     return dataclasses.replace(checkpoint, config=config, tokenizer=tokenizer)
+
+
+def _compare(given: BertConfig, own: BertConfig, name: str) -> None:
+    """The fields that change the answers, but no tensor's shape."""
+    fix = "Leave --bert_config_file out: it has its own config."
+    if given.num_attention_heads != own.num_attention_heads:
+        raise InputError(
+            f"The config has {given.num_attention_heads} attention heads, but {name} was trained with "
+            f"{own.num_attention_heads}. {fix}"
+        )
+    if given.context != own.context:
+        raise InputError(f"The config's context is {given.context}, but {name} was trained with {own.context}. {fix}")
+    for field in ("hidden_act", "layer_norm_eps"):
+        if getattr(given, field) != getattr(own, field):
+            log.warning(f"The config's {field} is {getattr(given, field)}, but {name} has {getattr(own, field)}.")
 
 
 def _with_vocabulary(checkpoint: Checkpoint, vocabulary: list[str], may_grow: bool) -> Checkpoint:

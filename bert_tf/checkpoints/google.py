@@ -71,8 +71,7 @@ def read(prefix: str) -> Checkpoint:
     config = read_config(path) if (path := locate(CONFIG)) else None
     checkpoint = Checkpoint(prefix, config, read_weights=lambda: _read_weights(prefix), spell=NAMES.theirs)
     if name == PREFIX and (path := locate(model_folder.SETTINGS)):  # our export, which records labels and casing too
-        checkpoint.settings = files.read_json(path)
-        files.check_version(checkpoint.settings, model_folder.FORMAT_VERSION, path)
+        checkpoint.settings = model_folder.read_settings(path)
         checkpoint.tokenizer, checkpoint.casing_recorded = tokenizer_files.read(locate)
     elif path := locate(tokenizer_files.VOCABULARY):
         checkpoint.tokenizer = WordPieceTokenizer(path)

@@ -12,9 +12,8 @@ from bert_tf.text.vocabulary import CONTINUATION
 
 def with_words(checkpoint: Checkpoint, words: list[str]) -> Checkpoint:
     """A new word starts as the mean of the pieces that spelled it, in the word table and the output bias alike."""
-    assert checkpoint.config is not None
-    old = require_wordpiece(checkpoint.require_tokenizer(), "Adding words")
-    known, rows = len(old.vocabulary), checkpoint.config.vocab_size  # a table may have spare rows
+    config, old = checkpoint.require_config(), require_wordpiece(checkpoint.require_tokenizer(), "Adding words")
+    known, rows = len(old.vocabulary), config.vocab_size  # a table may have spare rows
     pieces = [ids or [old.unk_id] for ids in old.batch_ids(word.removeprefix(CONTINUATION) for word in words)]
 
     def grow(table: np.ndarray) -> np.ndarray:
@@ -22,13 +21,13 @@ def with_words(checkpoint: Checkpoint, words: list[str]) -> Checkpoint:
         return np.concatenate([table[:known], [table[ids].mean(0) for ids in pieces], table[known + len(words) :]])
 
     def read_weights() -> Weights:
-        by_word = ("encoder.embeddings.words", "masked_lm.bias")
+        by_word = ("encoder.embeddings.words", "masked_lm.bias", "span_boundary.scorer.bias")
         return {name: grow(value) if name in by_word else value for name, value in checkpoint.weights.items()}
 
     log.info(f"Adding {len(words):,} words to the {known:,} of {checkpoint.name}.")
     return dataclasses.replace(
         checkpoint,
-        config=dataclasses.replace(checkpoint.config, vocab_size=max(rows, known + len(words))),
+        config=dataclasses.replace(config, vocab_size=max(rows, known + len(words))),
         tokenizer=old.with_vocabulary(old.vocabulary + words),
         read_weights=read_weights,
     )

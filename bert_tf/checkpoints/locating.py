@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from bert_tf import files
 from bert_tf.errors import InputError
@@ -23,6 +24,10 @@ def in_folder(folder: str) -> Locate:
         return path
 
     return locate
+
+
+def optional_json(locate: Locate, name: str) -> dict[str, Any]:
+    return files.read_json(path) if (path := locate(name)) else {}
 
 
 def _own_folders(folder: str) -> list[str]:

@@ -9,12 +9,11 @@ import numpy as np
 import safetensors.numpy
 
 from bert_tf import __version__, files
-from bert_tf.checkpoints import sentence_transformers, tokenizer_files
+from bert_tf.checkpoints import roberta, sentence_transformers, tokenizer_files
 from bert_tf.checkpoints.albert import Albert
 from bert_tf.checkpoints.bert import Family
 from bert_tf.checkpoints.checkpoint import Checkpoint, Weights
 from bert_tf.checkpoints.locating import Locate
-from bert_tf.checkpoints.roberta import Roberta
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.progress import log
@@ -31,7 +30,7 @@ ENCODER_ALONE = {"architectures": ["BertModel"]}
 _WEIGHT_INDEX = WEIGHTS + ".index.json"
 
 _ACTIVATION_ALIASES = {"gelu_fast": "gelu_new", "gelu_pytorch_tanh": "gelu_new", "gelu_python": "gelu", "swish": "silu"}
-_FAMILIES = {"bert": Family(), OWN_TYPE: Family(), "roberta": Roberta(), "albert": Albert()}
+_FAMILIES = {"bert": Family(), OWN_TYPE: Family(), "roberta": roberta.Roberta(), "albert": Albert()}
 
 
 def is_model_folder(path: str) -> bool:
@@ -41,9 +40,9 @@ def is_model_folder(path: str) -> bool:
 def read_config(path: str) -> BertConfig:
     fields = files.read_json(path)
     family = _family(fields, path)
-    own = {"is_decoder": fields.get("context") == "left_to_right"}
-    for key, plain in family.fixed.items():
-        if fields.get(key, plain) not in (plain, None, own.get(key)):
+    for key, usual in family.fixed.items():
+        is_our_decoder = key == "is_decoder" and fields.get("context") == "left_to_right"
+        if fields.get(key) not in (usual, None) and not is_our_decoder:
             raise InputError(f"{path} has {key} {fields[key]!r}, which bert-tf would run wrongly. Use another model.")
     if "AutoModel" in fields.get("auto_map", {}):
         raise InputError(f"{path} names model code of its own, which bert-tf never runs. Use a plain BERT.")
@@ -60,8 +59,7 @@ def read(name: str, locate: Locate) -> Checkpoint:
     config = read_config(config_path)
     fields = files.read_json(config_path)
     if path := locate(SETTINGS):
-        settings = files.read_json(path)
-        files.check_version(settings, FORMAT_VERSION, path)
+        settings = read_settings(path)
         if settings.get("knowledge"):
             if not (path := locate(KNOWLEDGE)) or (knowledge := Knowledge.read(path)) != settings["knowledge"]:
                 raise InputError(f"{name} lacks the {KNOWLEDGE} that it was trained with. Copy the whole folder again.")
@@ -72,6 +70,12 @@ def read(name: str, locate: Locate) -> Checkpoint:
     family = _family(fields, config_path)
     read_weights = functools.partial(_read_weights, name, locate, family, fields)
     return Checkpoint(name, config, tokenizer, casing_recorded, settings, read_weights, family.names.theirs)
+
+
+def read_settings(path: str) -> dict[str, Any]:
+    settings = files.read_json(path)
+    files.check_version(settings, FORMAT_VERSION, path)
+    return settings
 
 
 def _family(fields: dict[str, Any], path: str) -> Family:
@@ -125,7 +129,8 @@ def _read_weights(name: str, locate: Locate, family: Family, fields: dict[str, A
             )
         theirs |= {_modern(key, family): value for key, value in read_tensors(path).items()}
 
-    names, head, theirs = family.names, family.masked_lm, family.our_tensors(theirs, fields)
+    theirs = family.our_tensors(theirs, fields)
+    names, head = family.names, family.masked_lm
     # The decoder is the word table under another name, and a file may hold either or both.
     if (bias := theirs.pop(f"{head}decoder.bias", None)) is not None:
         theirs.setdefault(f"{head}bias", bias)
@@ -162,7 +167,8 @@ def write(
     for name in (CONFIG, OWN_HEADS, KNOWLEDGE, *tokenizer_files.NAMES, *sentence_transformers.NAMES):
         files.remove(files.join(folder, name))
     family, fields = _described(config, tokenizer, transformers_config)
-    names, wanted = family.names, "encoder." if transformers_config == ENCODER_ALONE else ""
+    names = family.names
+    wanted = "encoder." if transformers_config == ENCODER_ALONE else ""
     shared = {name: value for name, value in weights.items() if names.knows(name) and name.startswith(wanted)}
     tensors, fields = family.theirs({names.theirs(name): _orient(name, w) for name, w in shared.items()}, fields)
     write_tensors(files.join(folder, WEIGHTS), tensors)
@@ -181,16 +187,21 @@ def _described(
     config: BertConfig, tokenizer: BaseTokenizer | None, task: dict[str, Any]
 ) -> tuple[Family, dict[str, Any]]:
     """The family that transformers would run the model rightly as, and the fields of config.json."""
-    kind: dict[str, Any] = {"model_type": "bert"} | ({"is_decoder": True} if config.context == "left_to_right" else {})
+    fields = config.fields() | task
+    kind: dict[str, Any]
     if config.embedding_size and config.share_blocks and config.context == "bidirectional":
         kind = {"model_type": "albert"}
-    elif config.embedding_size or config.share_blocks:
+    elif config.embedding_size or config.share_blocks:  # ELMo too
         kind = {"model_type": OWN_TYPE}
-    elif config.is_plain and isinstance(tokenizer, BytePairTokenizer):
+    elif config.context == "left_to_right":
+        kind = {"model_type": "bert", "is_decoder": True}
+    elif isinstance(tokenizer, BytePairTokenizer) and roberta.can_hold(fields):
         kind = {"model_type": "roberta", "pad_token_id": tokenizer.pad_id}
+    else:
+        kind = {"model_type": "bert"}
     family = _FAMILIES[kind["model_type"]]
     classes = [name.replace("Bert", family.model_type.title()) for name in task["architectures"]]
-    return family, kind | config.fields() | task | {"architectures": classes}
+    return family, kind | fields | {"architectures": classes}
 
 
 def write_settings(folder: str, settings: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from bert_tf.checkpoints import bert
 from bert_tf.checkpoints.checkpoint import NameTable, Weights
+from bert_tf.progress import log
 
 _POSITIONS = "roberta.embeddings.position_embeddings.weight"
 _IN_CLASSIFIER = {  # RobertaForSequenceClassification has its pooler within its head
@@ -33,6 +34,9 @@ class Roberta(bert.Family):
     def our_tensors(self, tensors: Weights, fields: dict[str, Any]) -> Weights:
         if _POSITIONS in tensors:
             tensors[_POSITIONS] = tensors[_POSITIONS][_offset(fields) :]
+        if not _has_gelu(fields) and (head := [name for name in tensors if name.startswith(self.masked_lm)]):
+            log.warning("RoBERTa's masked-LM head has gelu, and the model's hidden_act differs, so it is left out.")
+            tensors = {name: value for name, value in tensors.items() if name not in head}
         moved = {ours: tensors.pop(theirs) for ours, theirs in _IN_CLASSIFIER.items() if theirs in tensors}
         return tensors | moved
 
@@ -41,6 +45,17 @@ class Roberta(bert.Family):
         if fields["architectures"] == ["RobertaForSequenceClassification"]:
             tensors = {_IN_CLASSIFIER.get(name, name): value for name, value in tensors.items()}
         return tensors, fields | {"max_position_embeddings": len(tensors[_POSITIONS])}
+
+
+def can_hold(fields: dict[str, Any]) -> bool:
+    """Whether one of RoBERTa's classes runs the heads of a BERT with this config.json."""
+    (architecture,) = fields["architectures"]
+    return architecture != "BertForPreTraining" and (architecture != "BertForMaskedLM" or _has_gelu(fields))
+
+
+def _has_gelu(fields: dict[str, Any]) -> bool:
+    """RoBERTa's masked-LM head has it whatever `hidden_act` is. BERT's, and so ours, follows that field."""
+    return fields.get("hidden_act", "gelu") in ("gelu", "gelu_python")
 
 
 def _offset(fields: dict[str, Any]) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 
 from bert_tf import files
 from bert_tf.checkpoints import tokenizer_files
-from bert_tf.checkpoints.locating import Locate
+from bert_tf.checkpoints.locating import Locate, optional_json
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 
@@ -38,23 +38,24 @@ def encoder_files(locate: Locate) -> Locate:
 
 
 def read_settings(locate: Locate, config: BertConfig) -> dict[str, Any]:
-    """Named as the embedding task's fields. None for a model that sentence-transformers did not write."""
+    """Named as the embedding task's fields. A model has none if sentence-transformers did not write it."""
     if not (modules := _modules(locate)):
         return {}
     encoder, kinds = modules[0][1], [kind for kind, _ in modules]
-    options = _json(encoder, OPTIONS)
-    length = options.get("max_seq_length") or _json(encoder, tokenizer_files.OPTIONS).get("model_max_length")
+    options = optional_json(encoder, OPTIONS)
+    length = options.get("max_seq_length") or optional_json(encoder, tokenizer_files.OPTIONS).get("model_max_length")
     if not isinstance(length, int | float | None):
         raise InputError(f"{encoder(OPTIONS) or encoder(tokenizer_files.OPTIONS)}: {length!r} is no length. Mend it.")
     settings: dict[str, Any] = {
         "max_seq_length": int(min(length or config.max_position_embeddings, config.max_position_embeddings)),
         "lower_case": bool(options.get("do_lower_case")),
     }
-    faults = [*_module_faults(modules), *_option_faults(options, _json(locate, _MODEL_OPTIONS))]
+    faults = [*_module_faults(modules), *_option_faults(options, optional_json(locate, _MODEL_OPTIONS))]
     if "Pooling" in kinds:
-        modes = _modes(_json(modules[kinds.index("Pooling")][1], "config.json"))
+        modes = _modes(optional_json(modules[kinds.index("Pooling")][1], "config.json"))
         unknown = [f"the pooling mode {mode!r}" for mode in modes if mode not in _POOLING_FLAGS]
-        settings["pooling"], faults = "mean" if unknown else "+".join(modes), faults + unknown
+        settings["pooling"] = "mean" if unknown else "+".join(modes)
+        faults += unknown
     return settings | {"normalize": "Normalize" in kinds and not faults, "unsupported": " and ".join(faults)}
 
 
@@ -63,7 +64,7 @@ def _modules(locate: Locate) -> list[tuple[str, Locate]]:
     if not (path := locate(MODULES)):
         return []
     try:
-        listed = [(module["type"], module["path"]) for module in json.loads("".join(files.read_lines(path)))]
+        listed = [(module["type"], module["path"]) for module in json.loads(files.read_text(path))]
         return [
             (re.sub(r"^sentence_transformers\.(\w+\.)*", "", kind), _under(folder, locate, path))
             for kind, folder in listed
@@ -76,10 +77,6 @@ def _under(folder: str, locate: Locate, listing: str) -> Locate:
     if re.search(r"^/|[\\:\0]|(^|/)\.\.(/|$)", folder):
         raise InputError(f"{listing} has the module path {folder!r}, which leads outside the model's folder. Mend it.")
     return lambda name: locate("/".join(part for part in (*folder.split("/"), name) if part not in ("", ".")))
-
-
-def _json(locate: Locate, name: str) -> dict[str, Any]:
-    return files.read_json(path) if (path := locate(name)) else {}
 
 
 def _modes(pooling: dict[str, Any]) -> list[str]:
@@ -96,7 +93,7 @@ def _module_faults(modules: list[tuple[str, Locate]]) -> Iterator[str]:
     for kind, locate in modules:
         if kind == "Pooling" and not locate("config.json"):
             yield "a Pooling module whose config.json is missing"
-        if kind == "Normalize" and _json(locate, "config.json").get("module_input_name") == "token_embeddings":
+        if kind == "Normalize" and optional_json(locate, "config.json").get("module_input_name") == "token_embeddings":
             yield "a Normalize module for tokens"
 
 
@@ -117,9 +114,9 @@ def write(folder: str, settings: Mapping[str, Any], config: BertConfig) -> None:
     recipe = [settings[name] for name in ("pooling", "normalize", "lower_case", "max_seq_length")]
     if recipe == ["mean", False, False, config.max_position_embeddings]:
         return
-    paths = {"Transformer": "", "Pooling": "1_Pooling"} | (
-        {"Normalize": "2_Normalize"} if settings["normalize"] else {}
-    )
+    paths = {"Transformer": "", "Pooling": "1_Pooling"}
+    if settings["normalize"]:
+        paths["Normalize"] = "2_Normalize"
     modules = [
         {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}
         for index, (kind, path) in enumerate(paths.items())

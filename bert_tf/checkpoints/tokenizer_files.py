@@ -1,25 +1,23 @@
 """The tokenizer's part of a model folder."""
 
 import json
+import re
 from typing import Any
 
 from bert_tf import files
 from bert_tf.checkpoints import relatives_tokenizers
-from bert_tf.checkpoints.locating import Locate
+from bert_tf.checkpoints.locating import Locate, optional_json
 from bert_tf.errors import InputError
 from bert_tf.progress import log
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.tokenizer import WordPieceTokenizer
-from bert_tf.text.vocabulary import read_vocabulary, write_vocabulary
+from bert_tf.text.vocabulary import CLS, CONTINUATION, SEP, UNK, read_vocabulary, write_vocabulary
 
-VOCABULARY, OPTIONS, COMBINED, ADDED = (
-    "vocab.txt",
-    "tokenizer_config.json",
-    "tokenizer.json",  # transformers 5 saves this instead of vocab.txt
-    "added_tokens.json",
-)
+VOCABULARY, OPTIONS, ADDED = "vocab.txt", "tokenizer_config.json", "added_tokens.json"
+COMBINED = "tokenizer.json"  # transformers 5 saves this instead of vocab.txt
 NAMES = (VOCABULARY, OPTIONS, COMBINED, ADDED, *relatives_tokenizers.NAMES)
 _MOST_GAPS = 100_000  # ids without an entry
+_ROLES = ("cls_token", "sep_token", "unk_token", "pad_token", "mask_token")  # in the order of a tokenizer's SPECIAL
 _WORDPIECE_CLASSES = {"Bert", "DistilBert", "Electra", "MobileBert", "PreTrainedTokenizerFast", "TokenizersBackend"}
 
 
@@ -27,53 +25,91 @@ def read(
     locate: Locate, named_class: str | None = None, model_type: str | None = None
 ) -> tuple[BaseTokenizer | None, bool]:
     """The tokenizer, if there is a vocabulary, and whether its casing was recorded. config.json gives the rest."""
-    paths = {name: locate(name) for name in (VOCABULARY, OPTIONS, COMBINED, ADDED)}
-    options, combined, added = (
-        files.read_json(path) if (path := paths[name]) else {} for name in (OPTIONS, COMBINED, ADDED)
-    )
+    options, combined = optional_json(locate, OPTIONS), optional_json(locate, COMBINED)
+    added = _added_entries(options, combined, optional_json(locate, ADDED))
     # Chinese ALBERTs have a vocab.txt, and often do not name the class that reads it.
-    usual = model_type.title() if model_type in ("roberta", "albert") and not paths[VOCABULARY] else "Bert"
+    usual = model_type.title() if model_type in ("roberta", "albert") and not locate(VOCABULARY) else "Bert"
     kind = options.get("tokenizer_class") or named_class or usual
-    if (relative := kind.partition("Tokenizer")[0]) in ("Roberta", "Albert"):
-        sources = {name: files.read_text(path) for name in NAMES if (path := locate(name))}
-        if not sources and not locate("spiece.model"):
-            return None, False
-        extra = _added_entries(options, combined, added)
-        if relative == "Roberta":
-            own = relatives_tokenizers.read_roberta(locate, options, combined.get("model", {}), extra)
-        else:
-            own = relatives_tokenizers.read_albert(options, combined, extra)
-        own.sources = sources | {OPTIONS: json.dumps(options | {"tokenizer_class": f"{relative}Tokenizer"})}
-        return own, True
-    if (
-        not {kind, kind.partition("Tokenizer")[0]} & _WORDPIECE_CLASSES
-        or combined.get("model", {}).get("type", "WordPiece") != "WordPiece"
-        or (combined.get("normalizer") or {"type": "BertNormalizer"}).get("type") != "BertNormalizer"
-        or (combined.get("pre_tokenizer") or {"type": "BertPreTokenizer"}).get("type") != "BertPreTokenizer"
-        or {"word_tokenizer_type", "subword_tokenizer_type"} & options.keys()
-        or not options.get("do_basic_tokenize", True)
-    ):
+    if (family := kind.partition("Tokenizer")[0]) in ("Roberta", "Albert"):
+        relative = _read_relative(family, locate, options, combined, added)
+        return relative, relative is not None
+    if not {kind, family} & _WORDPIECE_CLASSES or not _has_berts_rules(options, combined):
         raise InputError(
-            f"{paths[OPTIONS] or paths[COMBINED] or 'config.json'} describes a tokenizer other than BERT's, "
+            f"{locate(OPTIONS) or locate(COMBINED) or 'config.json'} describes a tokenizer other than BERT's, "
             "RoBERTa's or ALBERT's, so bert-tf would give this model the wrong ids. Use another model."
         )
-    if path := paths[VOCABULARY]:
+    return _read_wordpiece(locate, options, combined, added)
+
+
+def _has_berts_rules(options: dict[str, Any], combined: dict[str, Any]) -> bool:
+    model = combined.get("model", {})
+    return (
+        model.get("type", "WordPiece") == "WordPiece"
+        and model.get("continuing_subword_prefix", CONTINUATION) == CONTINUATION
+        and (combined.get("normalizer") or {"type": "BertNormalizer"}).get("type") == "BertNormalizer"
+        and (combined.get("pre_tokenizer") or {"type": "BertPreTokenizer"}).get("type") == "BertPreTokenizer"
+        and not {"word_tokenizer_type", "subword_tokenizer_type"} & options.keys()
+        and options.get("do_basic_tokenize", True)
+    )
+
+
+def _read_wordpiece(
+    locate: Locate, options: dict[str, Any], combined: dict[str, Any], added: dict[int, str]
+) -> tuple[WordPieceTokenizer | None, bool]:
+    if path := locate(VOCABULARY):
         vocabulary = read_vocabulary(path)
     elif combined:
         vocabulary = _in_order({index: token for token, index in combined["model"]["vocab"].items()}, 0)
     else:
         return None, False
-
+    _refuse_own_tokens(_renamed(options, (CLS, SEP, UNK)))
+    if later := _in_order(added, len(vocabulary)):
+        log.warning(
+            f"This model has {len(later)} added tokens, such as {later[0]!r}. bert-tf treats them as WordPiece "
+            "entries, which match from the start of a word; transformers matches them anywhere in the text."
+        )
     normalizer = combined.get("normalizer") or {}
     lower_case = options.get("do_lower_case", normalizer.get("lowercase"))
-    vocabulary += _added_tokens(_added_entries(options, combined, added), len(vocabulary))
     tokenizer = WordPieceTokenizer(
-        vocabulary,
+        vocabulary + later,
         lower_case,
         strip_accents=options.get("strip_accents", normalizer.get("strip_accents")),
         split_chinese=options.get("tokenize_chinese_chars", normalizer.get("handle_chinese_chars", True)),
     )
     return tokenizer, lower_case is not None
+
+
+def _read_relative(
+    family: str, locate: Locate, options: dict[str, Any], combined: dict[str, Any], added: dict[int, str]
+) -> BaseTokenizer | None:
+    """It keeps its files, to be saved again as they came."""
+    stored = {name: files.read_text(path) for name in NAMES if (path := locate(name))}
+    if not stored and not locate("spiece.model"):
+        return None
+    tokenizer = (
+        relatives_tokenizers.read_roberta(locate, options, combined, added)
+        if family == "Roberta"
+        else relatives_tokenizers.read_albert(options, combined)
+    )
+    special = tokenizer.SPECIAL
+    _refuse_own_tokens(_renamed(options, special) + [token for token in added.values() if token not in special])
+    tokenizer.stored_files = stored | {OPTIONS: json.dumps(options | {"tokenizer_class": f"{family}Tokenizer"})}
+    return tokenizer
+
+
+def _renamed(options: dict[str, Any], special: tuple[str, ...]) -> list[str]:
+    """The tokens that the model has in place of the usual ones."""
+    named = (options.get(role) or usual for role, usual in zip(_ROLES, special, strict=False))
+    tokens = (token["content"] if isinstance(token, dict) else token for token in named)
+    return [token for token, usual in zip(tokens, special, strict=True) if token != usual]
+
+
+def _refuse_own_tokens(tokens: list[str]) -> None:
+    if tokens:
+        raise InputError(
+            f"The model's tokenizer has added or special tokens of its own, such as {tokens[0]!r}, so bert-tf would "
+            "give it the wrong ids. Use another model."
+        )
 
 
 def _added_entries(options: dict[str, Any], combined: dict[str, Any], added: dict[str, Any]) -> dict[int, str]:
@@ -83,26 +119,17 @@ def _added_entries(options: dict[str, Any], combined: dict[str, Any], added: dic
     return entries
 
 
-def _added_tokens(entries: dict[int, str], size: int) -> list[str]:
-    tokens = _in_order(entries, size)
-    if tokens:
-        log.warning(
-            f"This model has {len(tokens)} added tokens, such as {tokens[0]!r}. bert-tf treats them as WordPiece "
-            "entries, which match from the start of a word; transformers matches them anywhere in the text."
-        )
-    return tokens
-
-
 def _in_order(entries: dict[int, str], first: int) -> list[str]:
+    """As they will be read from the vocab.txt that we save, where a line end in one would move every later id."""
     if (last := max(entries, default=0)) > first + len(entries) + _MOST_GAPS:
         raise InputError(f"The model's entry or added token {entries[last]!r} has the id {last:,}, far past the rest.")
-    return [entries.get(index, "") for index in range(first, last + 1)]
+    return [re.sub("[\r\n]", " ", entries.get(index, "").strip()) for index in range(first, last + 1)]
 
 
 def write(folder: str, tokenizer: BaseTokenizer, max_length: int) -> None:
     if not isinstance(tokenizer, WordPieceTokenizer):
-        options = json.loads(tokenizer.sources[OPTIONS]) | {"model_max_length": max_length}
-        for name, text in {**tokenizer.sources, OPTIONS: json.dumps(options, indent=2)}.items():
+        options = json.loads(tokenizer.stored_files[OPTIONS]) | {"model_max_length": max_length}
+        for name, text in {**tokenizer.stored_files, OPTIONS: json.dumps(options, indent=2)}.items():
             files.write_text(files.join(folder, name), text)
         return
     write_vocabulary(files.join(folder, VOCABULARY), tokenizer.vocabulary)

@@ -50,21 +50,21 @@ class BertConfig:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if (field.type is int or (field.name == "embedding_size" and value is not None)) and not (
-                type(value) is int and value > 0
-            ):
+            is_size = field.type is int or (field.name == "embedding_size" and value is not None)
+            if is_size and not (type(value) is int and value > 0):
                 raise InputError(f"{field.name} is {value!r}. It must be a whole number above 0.")
             if field.type is float and not (isinstance(value, int | float) and 0 <= value < 1):
                 raise InputError(f"{field.name} is {value!r}. It must be at least 0 and below 1.")
+            if field.type is bool and not isinstance(value, bool):
+                raise InputError(f"{field.name} is {value!r}. It must be true or false.")
         if self.hidden_size % self.num_attention_heads:
             raise InputError(
                 f"hidden_size ({self.hidden_size}) must be a multiple of "
                 f"num_attention_heads ({self.num_attention_heads})."
             )
-        tables = self.vocab_size + self.max_position_embeddings + self.type_vocab_size
-        size = self.hidden_size * (
-            tables + self.num_hidden_layers * (4 * self.hidden_size + 2 * self.intermediate_size)
-        )
+        rows = self.vocab_size + self.max_position_embeddings + self.type_vocab_size
+        block = self.hidden_size * (4 * self.hidden_size + 2 * self.intermediate_size)
+        size = rows * self.word_size + block * (1 if self.share_blocks else self.num_hidden_layers)
         if size > MAX_PARAMETERS or self.num_hidden_layers > MAX_BLOCKS:
             raise InputError(
                 f"This shape has {self.num_hidden_layers:,} blocks and about {size:,} parameters, but the limits are "
@@ -79,10 +79,12 @@ class BertConfig:
 
     @property
     def word_size(self) -> int:
+        """The width of the embedding tables."""
         return self.embedding_size or self.hidden_size
 
     @property
     def is_plain(self) -> bool:
+        """Whether it is BERT's own shape, and not a relative's."""
         return not self.fields().keys() & set(RELATIVES_FIELDS)
 
     def fields(self) -> dict[str, Any]:

@@ -6,10 +6,11 @@ Shapes are written with a letter per dimension:
     T  tokens in a row          N  attention heads
     Q  tokens that ask (T, or   D  size of one head, H / N
        fewer in the last block)
+
+BERT's relatives add a few lines, each marked with its name: ALBERT, GPT or ELMo. For BERT, skip them.
 """
 
 import functools
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,12 +47,13 @@ class Encoder(keras.Model):
 
     def __init__(self, config: BertConfig, *, pooler: bool = True, recompute: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if config.context == "recurrent":
+        if config.context == "recurrent":  # ELMo: see elmo.py
             raise InputError("This config is ELMo's, which has no attention. Use `bert_tf.load` for such a model.")
         self.config, self.recompute = config, recompute
         dtype = self.dtype_policy.name
         self.embeddings = Embeddings(config, dtype)
-        self.blocks = [Block(config, dtype) for _ in range(1 if config.share_blocks else config.num_hidden_layers)]
+        count = 1 if config.share_blocks else config.num_hidden_layers  # ALBERT: one block runs again and again
+        self.blocks = [Block(config, dtype) for _ in range(count)]
         self.pooler: Any = Pooler(config, dtype) if pooler else None
         self.seeds = keras.random.SeedGenerator()
         self.built = True
@@ -60,45 +62,30 @@ class Encoder(keras.Model):
         self, inputs: Mapping[str, Tensor], training: bool = False, all_layers: bool = False, seed: Seed = None
     ) -> dict[str, Any]:
         """Dropout is on with a `seed`, or with `training=True`, which draws one."""
-        if unknown := set(inputs) - set(INPUTS):  # such as token_type_ids, which would be ignored in silence
-            raise ValueError(f"The encoder has no input {unknown.pop()!r}. Its inputs are {', '.join(INPUTS)}.")
+        _check_inputs(inputs, self.config)
         if training and seed is None:
             seed = self.seeds.next()
-        embedding_seed, *block_seeds = fork(seed, 1 + self.config.num_hidden_layers)
+        layers = self.config.num_hidden_layers
+        embedding_seed, *block_seeds = fork(seed, 1 + layers)
+        left_to_right = self.config.context == "left_to_right"  # GPT
 
-        bias = _attention_bias(inputs, self.config.context == "left_to_right")
+        bias = _attention_bias(inputs, left_to_right)
         x = self.embeddings(inputs["input_ids"], inputs.get("segment_ids"), inputs.get("position_ids"), embedding_seed)
         states = [x]
-        # ALBERT has one block, which runs again and again.
-        for block, block_seed in zip(itertools.cycle(self.blocks), block_seeds):
+        for layer, block_seed in enumerate(block_seeds):
+            block = self.blocks[0 if self.config.share_blocks else layer]  # ALBERT
             # Nothing attends to the last block's output, so positions that nobody reads need not be computed.
-            positions = inputs.get("output_positions") if len(states) == len(block_seeds) else None
+            positions = inputs.get("output_positions") if layer == layers - 1 else None
             run = functools.partial(block, bias=bias, positions=positions, seed=block_seed)
             x = keras.remat(run)(x) if self.recompute and seed is not None else run(x)
             states.append(x)
 
         outputs = {"sequence_output": x}
-        if self.pooler is not None and self.config.context != "left_to_right":  # where [CLS] has seen nothing
+        if self.pooler is not None and not left_to_right:  # GPT: its [CLS] has seen nothing
             outputs["pooled_output"] = self.pooler(x[:, 0])
         if all_layers:
             outputs |= {"embedding_output": states[0], "layer_outputs": states[1:]}
         return outputs
-
-
-def _attention_bias(inputs: Mapping[str, Tensor], left_to_right: bool) -> Tensor:
-    """What to add to attention scores: [B, 1 or T, T], 0 where a token may look and very low elsewhere.
-
-    Not minus infinity, which would make a row of padding alone NaN.
-    """
-    allowed = ops.expand_dims(ops.cast(inputs.get("input_mask", ops.ones_like(inputs["input_ids"])), "float32"), 1)
-    if "attention_mask" in inputs:
-        if len(inputs["attention_mask"].shape) != 3:
-            raise ValueError("attention_mask is pairwise, [batch, length, length]. Give padding as input_mask.")
-        allowed = allowed * ops.cast(inputs["attention_mask"], "float32")
-    if left_to_right:
-        places = ops.arange(ops.shape(allowed)[2])
-        allowed = allowed * ops.cast(ops.expand_dims(places, 1) >= places, "float32")
-    return (allowed - 1) * 1e9
 
 
 class Embeddings(Part):
@@ -112,6 +99,7 @@ class Embeddings(Part):
         self.segments = table(config.type_vocab_size, name="segments")
         self.positions = table(config.max_position_embeddings, name="positions")
         self.norm = LayerNorm(config, "float32", config.word_size)
+        # ALBERT: its tables are narrower than H.
         self.widen = Dense(config, config.word_size, config.hidden_size, dtype) if config.embedding_size else None
 
     def call(self, input_ids: Tensor, segment_ids: Tensor | None, position_ids: Tensor | None, seed: Seed) -> Tensor:
@@ -119,11 +107,12 @@ class Embeddings(Part):
             segment_ids = ops.zeros_like(input_ids)
         if position_ids is None:
             position_ids = ops.expand_dims(ops.arange(ops.shape(input_ids)[1]), 0)
-        lookups = (self.words, input_ids), (self.segments, segment_ids), (self.positions, position_ids)
-        word, segment, position = (ops.take(table, ops.cast(ids, "int32"), axis=0) for table, ids in lookups)
+        word = ops.take(self.words, ops.cast(input_ids, "int32"), axis=0)  # [B, T, H]
+        segment = ops.take(self.segments, ops.cast(segment_ids, "int32"), axis=0)
+        position = ops.take(self.positions, ops.cast(position_ids, "int32"), axis=0)
         x = ops.cast(self.norm(word + segment + position), self.compute_dtype)
         x = dropout(x, self.config.hidden_dropout_prob, seed)
-        return self.widen(x) if self.widen else x  # [B, T, H]; only ALBERT's tables are narrower
+        return self.widen(x) if self.widen else x  # ALBERT
 
 
 class Block(Part):
@@ -145,8 +134,10 @@ class Block(Part):
             x = gather_positions(x, positions)  # [B, Q, H]
             bias = bias if bias.shape[1] == 1 else gather_positions(bias, positions)
 
-        x = self.attention_norm(x + dropout(self.attention(x, context, bias, seeds[0]), rate, seeds[1]))
-        return self.output_norm(x + dropout(self.contract(act(self.expand(x))), rate, seeds[2]))
+        attended = self.attention(x, context, bias, seeds[0])
+        x = self.attention_norm(x + dropout(attended, rate, seeds[1]))
+        transformed = self.contract(act(self.expand(x)))
+        return self.output_norm(x + dropout(transformed, rate, seeds[2]))
 
 
 class SelfAttention(Part):
@@ -160,6 +151,7 @@ class SelfAttention(Part):
         self.autocast = False  # `bias` stays float32
 
     def call(self, x: Tensor, context: Tensor, bias: Tensor, seed: Seed = None) -> Tensor:
+        """`x` [B, Q, H] asks, and `context` [B, T, H] answers. But for the last block, they are the same."""
         heads, rate = self.config.num_attention_heads, self.config.attention_probs_dropout_prob
         head_size = self.config.hidden_size // heads
         query, key, value = (
@@ -171,12 +163,41 @@ class SelfAttention(Part):
         if keras.backend.backend() in _FUSED_ATTENTION and (seed is None or rate == 0):
             mixed = _fused_attention(query, key, value, bias)
         else:
-            scores = ops.matmul(ops.transpose(query * head_size**-0.5, (0, 2, 1, 3)), ops.transpose(key, (0, 2, 3, 1)))
-            weights = ops.cast(ops.softmax(ops.cast(scores, "float32") + bias), self.compute_dtype)  # [B, N, Q, T]
+            query = ops.transpose(query * head_size**-0.5, (0, 2, 1, 3))  # [B, N, Q, D]
+            key = ops.transpose(key, (0, 2, 3, 1))  # [B, N, D, T]
+            scores = ops.cast(ops.matmul(query, key), "float32") + bias  # [B, N, Q, T]
+            weights = ops.cast(ops.softmax(scores), self.compute_dtype)
             # This drops whole tokens from another token's view, as the Transformer's authors did.
             weights = dropout(weights, rate, seed)
-            mixed = ops.transpose(ops.matmul(weights, ops.transpose(value, (0, 2, 1, 3))), (0, 2, 1, 3))
+            value = ops.transpose(value, (0, 2, 1, 3))  # [B, N, T, D]
+            mixed = ops.transpose(ops.matmul(weights, value), (0, 2, 1, 3))
         return self.merge(ops.reshape(mixed, ops.shape(x)))  # [B, Q, N, D] -> [B, Q, H]
+
+
+class Pooler(Part):
+    """Turns the state of [CLS] into a vector for the whole example. Next-sentence prediction trains it."""
+
+    def __init__(self, config: BertConfig, dtype: str | None = None) -> None:
+        super().__init__(config, dtype)
+        self.dense = Dense(config, config.hidden_size, config.hidden_size, dtype)
+
+    def call(self, cls_state: Tensor) -> Tensor:
+        return ops.tanh(self.dense(cls_state))
+
+
+def _attention_bias(inputs: Mapping[str, Tensor], left_to_right: bool) -> Tensor:
+    """What to add to attention scores: [B, 1 or T, T], 0 where a token may look and very low elsewhere.
+
+    Not minus infinity, which would make a row of padding alone NaN.
+    """
+    real = inputs.get("input_mask", ops.ones_like(inputs["input_ids"]))  # [B, T]
+    allowed = ops.expand_dims(ops.cast(real, "float32"), 1)
+    if "attention_mask" in inputs:
+        allowed = allowed * ops.cast(inputs["attention_mask"], "float32")
+    if left_to_right:  # GPT
+        places = ops.arange(ops.shape(allowed)[2])
+        allowed = allowed * ops.cast(ops.expand_dims(places, 1) >= places, "float32")
+    return (allowed - 1) * 1e9
 
 
 def _fused_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
@@ -189,12 +210,12 @@ def _fused_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) ->
     return ops.dot_product_attention(query, key, value, mask=mask, flash_attention=None if even else False)
 
 
-class Pooler(Part):
-    """Turns the state of [CLS] into a vector for the whole example. Next-sentence prediction trains it."""
-
-    def __init__(self, config: BertConfig, dtype: str | None = None) -> None:
-        super().__init__(config, dtype)
-        self.dense = Dense(config, config.hidden_size, config.hidden_size, dtype)
-
-    def call(self, cls_state: Tensor) -> Tensor:
-        return ops.tanh(self.dense(cls_state))
+def _check_inputs(inputs: Mapping[str, Tensor], config: BertConfig) -> None:
+    """Mistakes that would give an answer, and a wrong one."""
+    if unknown := set(inputs) - set(INPUTS):  # such as token_type_ids
+        raise InputError(f"The encoder has no input {unknown.pop()!r}. Its inputs are {', '.join(INPUTS)}.")
+    if "attention_mask" in inputs and len(inputs["attention_mask"].shape) != 3:
+        raise InputError("attention_mask is pairwise, [batch, length, length]. Give padding as input_mask.")
+    length, positions = inputs["input_ids"].shape[-1], config.max_position_embeddings
+    if "position_ids" not in inputs and isinstance(length, int) and length > positions:  # a GPU's lookup would not fail
+        raise InputError(f"The rows have {length} tokens, but the model has {positions} positions. Cut them to that.")

@@ -9,6 +9,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from bert_tf.errors import InputError
+
 Spans = list[tuple[int, int]]
 
 
@@ -35,11 +37,12 @@ class BaseTokenizer(abc.ABC):
     unk_id: int
     do_lower_case: bool
     starts_word: np.ndarray  # [len(vocabulary)]: False for a piece that goes on with the word before it
-    sources: Mapping[str, str] = MappingProxyType({})  # by name, the files to save it as, unless it is WordPiece
+    stored_files: Mapping[str, str] = MappingProxyType({})  # name to text: what to save, unless it is WordPiece
+    _mask_id: int
 
     @property
-    @abc.abstractmethod
-    def mask_id(self) -> int: ...
+    def mask_id(self) -> int:
+        return self._mask_id
 
     @abc.abstractmethod
     def batch_ids(self, texts: Iterable[str]) -> list[list[int]]:
@@ -71,7 +74,10 @@ class BaseTokenizer(abc.ABC):
         return ids + rest, [0] * len(ids) + [self.second_segment] * len(rest)
 
     def encode(self, text: str, text_pair: str | None = None) -> Encoding:
-        parts = [self.ids_and_offsets(part) for part in ([text] if text_pair is None else [text, text_pair])]
+        texts = [text] if text_pair is None else [text, text_pair]
+        if wrong := [type(part).__name__ for part in texts if not isinstance(part, str)]:
+            raise InputError(f"encode takes a string, or two for a pair, but got {wrong[0]}. Call it for each text.")
+        parts = [self.ids_and_offsets(part) for part in texts]
         ids, segment_ids = self.joined([own for own, _ in parts])
         spans = (span for _, own in parts for span in own)
         offsets = [(0, 0) if index in (self.cls_id, self.sep_id) else next(spans) for index in ids]

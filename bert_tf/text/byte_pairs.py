@@ -36,10 +36,6 @@ class BytePairTokenizer(BaseTokenizer):
         self._bytes = [token.translate(_BYTE_OF).encode("latin-1", "replace") for token in vocabulary]
         self.starts_word = np.array([not _WITHIN_WORD.match(piece) for piece in self._bytes])
 
-    @property
-    def mask_id(self) -> int:
-        return self._mask_id
-
     def batch_ids(self, texts: Iterable[str]) -> list[list[int]]:
         prepared = [self._prefix(text) + without_surrogates(text) for text in texts]
         return [encoding.ids for encoding in self._pairs.encode_batch(prepared)]

@@ -1,6 +1,5 @@
 """ALBERT's tokenizer: a SentencePiece unigram model, which cuts each word into its likeliest pieces."""
 
-import functools
 import json
 import re
 import unicodedata
@@ -30,25 +29,22 @@ class SentencePieceTokenizer(BaseTokenizer):
         matchable = [(f" {token}" if token in self.SPECIAL else token, score) for token, score in entries]
         unigram = tokenizers.Tokenizer(tokenizers.models.Unigram(matchable, self.unk_id))
         unigram.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-        self._unigram, self._speller = unigram.compile(), _speller(replacements, do_lower_case)
-        self._normalized = functools.cache(self._normalize)
+        self._unigram, self._normalized = unigram.compile(), _Normalized(replacements, do_lower_case)
         alone = Normalizer(do_lower_case=False)  # which sets apart what BERT counts as a word by itself
         self.starts_word = np.array(
             [token[:1] == SPACE or " " in alone.normalize(token[:1]) for token in self.vocabulary]
         )
 
-    @property
-    def mask_id(self) -> int:
-        return self._mask_id
-
     def batch_ids(self, texts: Iterable[str]) -> list[list[int]]:
-        normalized = ("".join(map(self._normalized, _UNIT.findall(text))) for text in texts)
+        normalized = ("".join(map(self._normalized.__getitem__, _UNIT.findall(text))) for text in texts)
         marked = [" ".join(SPACE + word for word in text.split(" ") if word) for text in normalized]
         return [encoding.ids for encoding in self._unigram.encode_batch(marked)]
 
     def ids_and_offsets(self, text: str) -> tuple[list[int], Spans]:
         """A piece that is the mark of a word's start alone spans that word's first character."""
-        ids, (spelled, sources), offsets, start = self.ids(text), self._spelled(text), [], 0
+        ids = self.ids(text)
+        spelled, sources = self._spelled(text)
+        offsets, start = [], 0
         for place, index in enumerate(ids, 1):
             if index != self.unk_id:
                 stop = start + len(self.vocabulary[index])
@@ -70,7 +66,7 @@ class SentencePieceTokenizer(BaseTokenizer):
         sources: Spans = []
         in_word = False
         for unit in _UNIT.finditer(text):
-            normalized = self._normalized(unit[0])
+            normalized = self._normalized[unit[0]]
             if in_word and not normalized and unicodedata.category(unit[0][0]).startswith("M"):
                 sources[-1] = sources[-1][0], unit.end()  # a stripped accent belongs to its letter
             for character in normalized:
@@ -80,17 +76,22 @@ class SentencePieceTokenizer(BaseTokenizer):
                 in_word = bool(added)
         return "".join(characters), sources
 
-    def _normalize(self, unit: str) -> str:
+
+class _Normalized(dict[str, str]):
+    """Each unit's normal form, which is worked out when it is first asked for."""
+
+    def __init__(self, replacements: str | None, do_lower_case: bool) -> None:
+        quotes = ("``", "''")
+        steps: list[dict[str, Any]] = [{"type": "Replace", "pattern": {"String": q}, "content": '"'} for q in quotes]
+        steps += [{"type": "NFKD"}, {"type": "StripAccents"}]
+        steps += [{"type": "Lowercase"}] if do_lower_case else []
+        steps += [{"type": "Precompiled", "precompiled_charsmap": replacements}] if replacements else []
+        # A tokenizer whose ids are the bytes of the normalised text, which the library has no other way to give.
+        model = {"type": "BPE", "vocab": {f"<0x{n:02X}>": n for n in range(256)}, "merges": [], "byte_fallback": True}
+        description = {"version": "1.0", "normalizer": {"type": "Sequence", "normalizers": steps}, "model": model}
+        self._speller = tokenizers.Tokenizer.from_str(json.dumps(description)).compile()
+
+    def __missing__(self, unit: str) -> str:
         normalized = bytes(self._speller.encode(without_surrogates(unit)).ids).decode()
-        return re.sub(rf"[^\S\x1c-\x1f]|{SPACE}", " ", normalized)  # only Python counts those four as spaces
-
-
-def _speller(replacements: str | None, do_lower_case: bool) -> tokenizers.CompiledTokenizer:
-    """Its ids are the bytes of the normalised text, which the library has no other way to give."""
-    steps: list[dict[str, Any]] = [{"type": "Replace", "pattern": {"String": q}, "content": '"'} for q in ("``", "''")]
-    steps += [{"type": "NFKD"}, {"type": "StripAccents"}]
-    steps += [{"type": "Lowercase"}] if do_lower_case else []
-    steps += [{"type": "Precompiled", "precompiled_charsmap": replacements}] if replacements else []
-    model = {"type": "BPE", "vocab": {f"<0x{n:02X}>": n for n in range(256)}, "merges": [], "byte_fallback": True}
-    description = {"version": "1.0", "normalizer": {"type": "Sequence", "normalizers": steps}, "model": model}
-    return tokenizers.Tokenizer.from_str(json.dumps(description)).compile()
+        self[unit] = re.sub(rf"[^\S\x1c-\x1f]|{SPACE}", " ", normalized)  # only Python counts those four as spaces
+        return self[unit]

@@ -9,7 +9,7 @@ import tokenizers
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import log
-from bert_tf.text.base import BaseTokenizer
+from bert_tf.text.base import BaseTokenizer, Spans
 from bert_tf.text.normalizer import UNREADABLE, Normalizer
 from bert_tf.text.vocabulary import CLS, CONTINUATION, MASK, SEP, UNK, check_vocabulary, looks_cased, read_vocabulary
 
@@ -75,7 +75,7 @@ class WordPieceTokenizer(BaseTokenizer):
         normalized = [self.normalizer.normalize(text) for text in texts]
         return [encoding.ids for encoding in self._wordpiece.encode_batch(normalized)]
 
-    def ids_and_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+    def ids_and_offsets(self, text: str) -> tuple[list[int], Spans]:
         # The pieces, laid end to end, spell the words. So their lengths give their places among the words'
         # characters, and the normalizer knows where each of those came from.
         ids = self.ids(text)

@@ -1,0 +1,117 @@
+"""Names and folders, on the local disk or through `tf.io.gfile`."""
+
+import contextlib
+import glob
+import os
+import posixpath
+import shutil
+from collections.abc import Iterator
+from typing import Any
+
+from bert_tf.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+PARTIAL_SUFFIX = ".partial"  # of a file that is still being written
+
+
+def is_remote(path: PathLike) -> bool:
+    return "://" in os.fspath(path)
+
+
+@contextlib.contextmanager
+def os_errors() -> Iterator[Any]:
+    """Makes TensorFlow's file operations raise OSError, as Python's do. Gives `tf.io.gfile`."""
+    import tensorflow as tf
+
+    try:
+        yield tf.io.gfile
+    except tf.errors.OpError as error:
+        raise OSError(error.message) from error
+
+
+def call_gfile(function: str, *args: Any) -> Any:
+    with os_errors() as gfile:
+        return getattr(gfile, function)(*args)
+
+
+def join(folder: PathLike, *names: str) -> str:
+    return (posixpath if is_remote(folder) else os.path).join(os.fspath(folder), *names)
+
+
+def exists(path: PathLike) -> bool:
+    return bool(call_gfile("exists", path)) if is_remote(path) else os.path.exists(path)
+
+
+def is_folder(path: PathLike) -> bool:
+    return bool(call_gfile("isdir", path)) if is_remote(path) else os.path.isdir(path)
+
+
+def is_special(path: PathLike) -> bool:
+    """Whether it is a pipe or a device."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
+def size(path: PathLike) -> int:
+    return int(call_gfile("stat", path).length) if is_remote(path) else os.path.getsize(path)
+
+
+def list_folder(folder: PathLike) -> list[str]:
+    """The sorted names in a folder; none if there is no such folder."""
+    if not is_folder(folder):
+        return []
+    names = call_gfile("listdir", folder) if is_remote(folder) else os.listdir(folder)
+    return sorted(name.rstrip("/") for name in names)
+
+
+def make_folder(folder: PathLike) -> None:
+    if is_remote(folder):
+        call_gfile("makedirs", folder)
+    else:
+        os.makedirs(folder or ".", exist_ok=True)
+
+
+def remove(path: PathLike) -> None:
+    """Removes a file or a whole folder, if it is there."""
+    if not exists(path):
+        return
+    if is_remote(path):
+        call_gfile("rmtree" if is_folder(path) else "remove", path)
+    elif is_folder(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    else:
+        os.remove(path)
+
+
+def is_within(path: PathLike, folder: PathLike) -> bool:
+    """Whether `path` is `folder` itself or lies under it."""
+    inner, outer = (os.fspath(p).rstrip("/") if is_remote(p) else os.path.realpath(p) for p in (path, folder))
+    return inner == outer or inner.startswith(join(outer, ""))
+
+
+def walk(path: str) -> Iterator[str]:
+    """The file itself, or a folder's visible files at any depth, sorted."""
+    if not is_folder(path):
+        yield path
+    for name in list_folder(path):
+        if not name.startswith("."):
+            yield from walk(join(path, name))
+
+
+def expand(patterns: str, flag: str) -> list[str]:
+    """The files that a comma-separated list of paths, globs and folders names. Each must match."""
+    found: list[str] = []
+    for pattern in [patterns] if exists(patterns) else filter(None, map(str.strip, patterns.split(","))):
+        if exists(pattern):  # a real name may hold glob characters, as in "notes [2].txt"
+            matches = [pattern]
+        elif is_remote(pattern):
+            matches = call_gfile("glob", pattern)
+        else:
+            matches = glob.glob(os.path.expanduser(pattern), recursive=True)
+        paths = [path for match in sorted(matches) for path in walk(match) if not path.endswith(PARTIAL_SUFFIX)]
+        if not paths:
+            raise InputError(f"{flag}: no file matches {pattern}. Check the path; commas separate patterns.")
+        found += paths
+    if not found:
+        raise InputError(f"{flag} is empty. Give it a file, a folder or a pattern.")
+    return list(dict.fromkeys(found))
