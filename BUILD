@@ -93,8 +93,13 @@ py_library(
     name = "tests",
     testonly = True,
     srcs = glob(["tests/**/*.py"]),
-    data = glob(["tests/fixtures/**"]) + [
+    data = glob([
+        "docs/*",
+        "tests/fixtures/**",
+    ]) + [
         "BUILD",
+        "LICENSE",
+        "README.md",
         "pyproject.toml",
         "requirements.txt",
     ],

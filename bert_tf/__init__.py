@@ -1,4 +1,4 @@
-"""BERT for TensorFlow and Keras 3. `__all__` is the public interface; everything else is internal and may change."""
+"""BERT for TensorFlow and Keras 3. docs/python.md lists the public interface; the rest is internal and may change."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

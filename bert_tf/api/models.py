@@ -33,6 +33,7 @@ _DEVICE_OPTIONS = (
     "xla",
     "pack",
 )
+_FOUND_SETTINGS = {"pairs", "columns", "marker_ids", "knowledge"}  # of tasks; the data and the model decide them
 
 
 def load(
@@ -84,7 +85,7 @@ def fine_tune(
 
     settings = Settings(**take(field.name for field in dataclasses.fields(Settings)))
     eval_batch_size = checked_number("eval_batch_size", eval_batch_size, int)
-    task_options = take(field.name for field in dataclasses.fields(TRAINABLE[task]))
+    task_options = take({field.name for field in dataclasses.fields(TRAINABLE[task])} - _FOUND_SETTINGS)
     device_options = take(_DEVICE_OPTIONS)
     if "knowledge_file" in options and hasattr(TRAINABLE[task], "knowledge"):
         task_options["knowledge"] = Knowledge.read(options.pop("knowledge_file"))

@@ -1,0 +1,100 @@
+"""The public interface is what the docs list, and what was released is still there."""
+
+import collections
+import dataclasses
+import importlib
+import inspect
+import re
+
+from absl import flags
+
+import bert_tf
+from bert_tf.api import models
+from bert_tf.serving.predictor import Predictor
+from bert_tf.tasks.registry import TRAINABLE
+from bert_tf.training.settings import Settings
+from run_scripts.cli import COMMANDS
+from tests.conftest import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PYTHON_PAGE = (ROOT / "docs/python.md").read_text("utf-8")
+
+
+def calls():
+    """Each public call, as the docs write it."""
+    found = {name: getattr(bert_tf, name) for name in bert_tf.__all__ if name != "InputError"}
+    found |= {f"model.{name}": value for name, value in vars(Predictor).items() if not name.startswith("_")}
+    found |= {
+        "Tokenizer.from_pretrained": bert_tf.Tokenizer.from_pretrained,
+        "tokenizer.encode": bert_tf.Tokenizer.encode,
+        "BertConfig.named": bert_tf.BertConfig.named,
+        "BertEncoder": bert_tf.BertEncoder.__init__,  # Keras's __new__ hides it
+        "BertEncoder.from_pretrained": bert_tf.BertEncoder.from_pretrained,
+    }
+    for name, function in found.items():
+        parameters = inspect.signature(function).parameters.values()
+        yield f"{name}{inspect.Signature([p.replace(annotation=p.empty) for p in parameters if p.name != 'self'])}"
+
+
+def all_flags():
+    for name, (module, _) in COMMANDS.items():
+        importlib.import_module(module).define_flags(values := flags.FlagValues())
+        yield from ((name, values[flag]) for flag in values)
+
+
+def test_what_was_released_is_still_there():
+    """A new flag or argument goes into the fixture too. Nothing in it may be taken out or get another default."""
+    commands = collections.defaultdict(list)
+    for command, flag in all_flags():
+        choices = "".join(f" <{choice}>" for choice in getattr(flag.parser, "enum_values", ()))
+        commands[f"--{flag.name}={flag.default_unparsed}{choices}"].append(command)
+    now = {*calls(), *(f"{flag}: {' '.join(names)}" for flag, names in commands.items())}
+    assert now == set((ROOT / "tests/fixtures/interface.txt").read_text().splitlines())
+
+
+def test_the_docs_list_each_public_call():
+    listed = set(re.findall(r"^\| `([\w.]+\(.*?\))` \|", PYTHON_PAGE, re.MULTILINE))
+    assert listed == {re.sub(r"^BertConfig\(.*", "BertConfig(...)", call) for call in calls()}
+
+
+def test_the_docs_list_each_option_of_fine_tune():
+    fields = {field.name for kind in (Settings, *TRAINABLE.values()) for field in dataclasses.fields(kind)}
+    options = (fields - models._FOUND_SETTINGS) | {*models._DEVICE_OPTIONS, "knowledge_file"}
+    section = PYTHON_PAGE.partition("## Fine-tuning")[2].partition("\n## ")[0]
+    last_cells = re.findall(r"^\| (?!`task`).*\|([^|]*)\|$", section, re.MULTILINE)
+    assert set(re.findall(r"`(\w+)`", " ".join(last_cells))) == options
+
+
+def test_every_flag_in_the_docs_exists():
+    known = {prefix + flag.name for _, flag in all_flags() for prefix in ("", "no")[: 1 + flag.boolean]}
+    known |= {
+        "help",
+        "nocache_test_results",
+        "only",
+        "steps",
+        "padded",
+        "library",
+        "compile",
+    }  # Bazel's and the benchmarks'
+    used = set()
+    for page in PAGES:
+        text = page.read_text("utf-8").replace("\\\n", "")
+        # Those that stand alone as code, and those of our own commands but not inside their quoted values.
+        commands = re.findall(r"`--[^`]*`|bert-tf \w+ +--.*", re.sub(r"='[^']*'", "", text))
+        used |= {(page.name, name) for name in re.findall(r"--(\w+)\b(?![*-])", " ".join(commands))}
+    assert len(used) > 100 and {(page, name) for page, name in used if name not in known} == set()
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+        return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    links = [
+        (page, link) for page in PAGES for link in re.findall(r"\]\((?!https:)([^ ]*?)\)", page.read_text("utf-8"))
+    ]
+    assert len(links) > 100
+    for page, link in links:
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {link}"
