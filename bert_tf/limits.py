@@ -13,9 +13,13 @@ EXPANSION = 200  # unpacked bytes for each packed one; text gives about 4
 EXPANSION_FLOOR = 1 << 25  # bytes to which any file may unpack
 
 
+def exceeded(limit: int, what: str, fix: str, unit: str = "characters") -> InputError:
+    return InputError(f"{what} has more than {limit:,} {unit}, which is the limit. {fix}")
+
+
 def check(size: int, limit: int, what: str, fix: str, unit: str = "characters") -> None:
     if size > limit:
-        raise InputError(f"{what} has more than {limit:,} {unit}, which is the limit. {fix}")
+        raise exceeded(limit, what, fix, unit)
 
 
 def check_expansion(name: str, unpacked: int, packed: int) -> None:

@@ -15,7 +15,6 @@ if not __package__:  # run by path: make the checkout importable
 
 import dataclasses
 import functools
-import os
 from collections import Counter
 from typing import Any
 
@@ -81,10 +80,10 @@ def main(values: flags.FlagValues) -> None:
     command.require(values, "output_file", "vocab_file")
     settings = _settings(values)
     _check_settings(settings)
-    corpus, vocab_file = _corpus(values), os.path.expanduser(values.vocab_file)
+    corpus = _corpus(values)
     inputs = corpus.paths if isinstance(corpus, FileCorpus) else []
-    outputs = parse_outputs(values.output_file, [*inputs, vocab_file])
-    tokenizer = WordPieceTokenizer(vocab_file, values.do_lower_case)
+    outputs = parse_outputs(values.output_file, [*inputs, values.vocab_file])
+    tokenizer = WordPieceTokenizer(values.vocab_file, values.do_lower_case)
     _ = tokenizer.mask_id  # if there is none, say so before reading the corpus
     runner = _runner(values, outputs[0])
 
@@ -96,12 +95,7 @@ def main(values: flags.FlagValues) -> None:
         job = Job(shards, tokenizer, settings, scratch)
         job.run(runner)
         with job.results() as (records, counts):
-            if counts["tokens"] and not counts["records"]:
-                raise InputError(
-                    f"--recipe={settings.recipe} needs documents of two sentences or more. Check the format."
-                )
-            if not counts["records"]:
-                raise InputError("The corpus holds only characters that the tokenizer drops. Check its encoding.")
+            _check_counts(counts, settings)
             write_outputs(outputs, records, counts, tokenizer, settings)
         _report(counts, outputs, settings)
         warn_of_unknowns(counts["unknown_tokens"], counts["tokens"], lambda: tokenizer.unknown_words(shards.sample()))
@@ -111,7 +105,7 @@ def _settings(values: flags.FlagValues) -> Settings:
     settings = Settings(**{field.name: getattr(values, field.name) for field in dataclasses.fields(Settings)})
     if settings.recipe == "bert":
         return settings
-    for name in ("next_sentence", "do_whole_word_mask"):
+    for name in ("next_sentence", "do_whole_word_mask", "segmenter"):
         if command.given(values, name):
             raise InputError(f"--recipe={settings.recipe} has its own pairs and masks. Drop --{name}.")
     # These draw their masks in training or have none, so without pairs a second pass would only repeat the first.
@@ -168,9 +162,15 @@ def _check_corpus(shards: ShardStore, settings: Settings) -> None:
         )
 
 
+def _check_counts(counts: Counter[str], settings: Settings) -> None:
+    if not counts["tokens"]:
+        raise InputError("The corpus holds only characters that the tokenizer drops. Check its encoding.")
+    if not counts["records"]:
+        raise InputError(f"--recipe={settings.recipe} needs documents of two sentences or more. Check the format.")
+
+
 def _report(counts: Counter[str], outputs: list[str], settings: Settings) -> None:
     records, tokens = counts["records"], counts["tokens"]
-    random_share, overlong_share = counts["random_next"] / records, counts["overlong_tokens"] / tokens
     log.info(
         f"Read {counts['documents']:,} document{'s' * (counts['documents'] > 1)}, {counts['sentences']:,} sentences "
         f"and {tokens:,} tokens, {counts['unknown_tokens'] / tokens:.2%} of them [UNK]."
@@ -182,23 +182,32 @@ def _report(counts: Counter[str], outputs: list[str], settings: Settings) -> Non
     )
     if records < len(outputs):
         log.warning(f"{len(outputs) - records:,} files are empty, for lack of records. Name fewer in --output_file.")
-    if not settings.next_sentence:
-        return
-    held = (counts["record_tokens"] - 3 * records) / (tokens * settings.dupe_factor)
+    if settings.next_sentence:
+        _report_pairs(counts, settings)
+
+
+def _report_pairs(counts: Counter[str], settings: Settings) -> None:
+    records, tokens = counts["records"], counts["tokens"]
+    random_share, overlong_share = counts["random_next"] / records, counts["overlong_tokens"] / tokens
+    held = (counts["record_tokens"] - 3 * records) / (tokens * settings.dupe_factor)  # less [CLS] and each [SEP]
     if settings.recipe == "albert" and held < 0.7:
-        log.warning(f"The records hold {held:.0%} of the text: a pair needs two sentences of one document, and room.")
+        log.warning(
+            f"The records hold {held:.0%} of the text: a pair needs two sentences of one document, and room. "
+            "Keep blank lines between documents only, or raise --max_seq_length."
+        )
     other = "swapped" if settings.recipe == "albert" else "random"
     log.info(f"Next sentence: {1 - random_share:.1%} true, {random_share:.1%} {other}.")
-    if random_share > 0.75:
+    if settings.recipe == "bert" and random_share > 0.75:
         log.warning(
             "The next-sentence labels are one-sided: a true pair needs two sentences of one document in one record. "
             "Keep blank lines between documents only, not after each sentence; if sentences are long, raise "
             f"--max_seq_length; or {_MASKED_LM_ALONE}."
         )
     if overlong_share > 0.1:
+        alone = f", or {_MASKED_LM_ALONE}" if settings.recipe == "bert" else ""
         log.warning(
             f"{overlong_share:.0%} of the text is cut from sentences that are longer than a record. If lines hold "
-            f"paragraphs, give --input_format=paragraphs; otherwise raise --max_seq_length, or {_MASKED_LM_ALONE}."
+            f"paragraphs, give --input_format=paragraphs; otherwise raise --max_seq_length{alone}."
         )
 
 

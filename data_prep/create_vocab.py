@@ -62,7 +62,8 @@ def _extend(paths: list[str], values: flags.FlagValues) -> None:
         raise InputError("With --model, give --words or --input_file, and --output_dir or --output_file.")
     if values.output_dir and files.list_folder(values.output_dir):
         raise InputError(f"--output_dir: {values.output_dir} is not empty. Name a new folder.")
-    checkpoint = finding.complete(finding.find(values.model))
+    do_lower_case = values.do_lower_case if command.given(values, "do_lower_case") else None
+    checkpoint = finding.complete(finding.find(values.model), do_lower_case=do_lower_case)
     tokenizer = require_wordpiece(checkpoint.require_tokenizer(), "Adding words")
     if values.output_file and files.is_within(values.output_file, checkpoint.name):
         raise InputError(f"--output_file: {values.output_file} is inside the model. Write the vocabulary elsewhere.")

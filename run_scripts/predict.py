@@ -23,8 +23,8 @@ from bert_tf.progress import Progress, log
 from bert_tf.tasks.examples import Row
 from data_prep import command
 from data_prep.datasets import choices, relations, tagged
+from data_prep.datasets.columns import Columns
 from data_prep.datasets.inputs import line_rows, read_inputs
-from data_prep.datasets.labelled import Columns
 from run_scripts import shared_flags
 from run_scripts.runtime import start_tensorflow
 

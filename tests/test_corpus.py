@@ -271,7 +271,14 @@ def test_missing_and_altered_sidecars(tmp_path):
     assert read_manifest_vocabulary(path, manifest) is None
 
     content = json.loads(manifest_file.read_text())
-    for change, message in [({"format_version": 2}, "Upgrade"), ({"num_records": "many"}, "num_records")]:
+    manifest_file.write_text(json.dumps(content | {"blocks": [[0, 4], [1140, 7]], "from_a_later_release": 1}))
+    assert read_manifest(path).blocks == [[0, 4], [1140, 7]]
+    wrong_blocks = [[[0, 10]], [[0, 4], [0, 7]], [[285, 11]], [[0, 4], [9999, 7]], [[0, "11"]], [11]]
+    for change, message in [
+        ({"format_version": 2, "num_records": None}, "version 2.*Upgrade"),
+        ({"num_records": "many"}, "num_records"),
+        *(({"blocks": blocks}, "no valid blocks") for blocks in wrong_blocks),
+    ]:
         manifest_file.write_text(json.dumps(content | change))
         with pytest.raises(InputError, match=message):
             read_manifest(path)

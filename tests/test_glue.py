@@ -8,8 +8,10 @@ import pytest
 
 from bert_tf.errors import InputError
 from data_prep.datasets import tfds
+from data_prep.datasets.classifier_data import ClassifierData
+from data_prep.datasets.columns import Columns
 from data_prep.datasets.glue import find_task, task_of_tfds, write_submission
-from data_prep.datasets.labelled import Columns, read_labelled_tfds
+from data_prep.datasets.labelled import read_labelled_tfds
 from tests import local_tfds
 
 
@@ -218,3 +220,13 @@ def test_without_the_package_the_error_says_how_to_install_it(tmp_path, monkeypa
     monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
     with pytest.raises(InputError, match="pip install tensorflow-datasets"):
         tfds.split_names("glue/rte", str(tmp_path))
+
+
+def test_a_task_refuses_the_flags_that_it_would_ignore():
+    def data(columns, problem):
+        return ClassifierData({}, find_task("STS-B"), None, None, None, columns, problem, None)
+
+    assert data(Columns(), None).problem == data(Columns(), "regression").problem == "regression"
+    for flags in ((Columns(), "classification"), (Columns(label="genre"), None), (Columns(text_pair=""), None)):
+        with pytest.raises(InputError, match="STS-B is regression, with columns of its own"):
+            data(*flags)

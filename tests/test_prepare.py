@@ -12,6 +12,7 @@ import sys
 import time
 from pathlib import Path
 
+import absl.flags
 import numpy as np
 import pytest
 
@@ -248,6 +249,7 @@ TWO_DOCUMENTS = counting_text([50, 50])
         (counting_text([500]), "--next_sentence", "--nonext_sentence"),
         ("w1\nw2\n\n\u200b\n", "--next_sentence", "only one document has tokens"),
         ("\u200b\n\n\u200b\n", "--next_sentence", "characters that the tokenizer drops"),
+        ("w1 w2\n\nw3 w4\n", "--recipe=albert", "documents of two sentences"),
         (TWO_DOCUMENTS, "--output_file=./my corpus.txt", "is an input"),
         (TWO_DOCUMENTS, "--output_file=vocab.txt", "is an input"),
         (TWO_DOCUMENTS, "--output_file=out/a,out/./a", "twice"),
@@ -283,6 +285,30 @@ def test_bad_input_is_an_error_and_leaves_no_output(prepare, text, flag, message
 )
 def test_doubtful_input_gets_a_warning(prepare, text, flag, message):
     assert any(line.startswith("warning") and message in line for line in prepare(text, flag).splitlines())
+
+
+def test_albert_warns_of_the_text_that_no_pair_holds(prepare):
+    pair = "w1 w2\nw3 w4\n\n"
+    assert "warning" not in prepare(pair * 3 + "w5 w6 w7 w8", "--recipe=albert")  # 12 tokens of 16
+    assert "warning: The records hold 50% of the text" in prepare(pair + "w5 w6 w7 w8", "--recipe=albert")
+    assert read_manifest("out/a").settings["recipe"] == "albert"
+    said = prepare("w1 " * 300 + "\nw2", "--recipe=albert")
+    assert "longer than a record" in said and "--nonext_sentence" not in said
+
+
+@pytest.mark.parametrize("flag", ["--nonext_sentence", "--do_whole_word_mask", "--segmenter=jieba"])
+def test_a_recipe_refuses_the_flags_that_it_decides(prepare, flag):
+    assert "has its own pairs and masks" in prepare(TWO_DOCUMENTS, "--recipe=roberta", flag, status=2)
+
+
+def test_the_manual_names_every_flag_and_every_field_of_a_manifest(prepare, pytestconfig):
+    prepare("天天\n天\n\n天\n天", "--do_whole_word_mask", "--segmenter=jieba")
+    manifest, values = files.read_json("out/a.manifest.json"), absl.flags.FlagValues()
+    create_pretraining_data.define_flags(values)
+    manual = (pytestconfig.rootpath / "docs/records.md").read_text("utf-8")
+    section = manual.partition("## Manifest")[2].partition("\n## ")[0]
+    assert not [name for name in (*manifest, *manifest["settings"], *manifest["counts"]) if f"`{name}`" not in section]
+    assert not [name for name in values if f"| `--{name}`" not in manual and f", `--{name}` |" not in manual]
 
 
 def test_casing_is_read_off_the_vocabulary_and_a_contradiction_is_refused(prepare):

@@ -62,3 +62,12 @@ def test_a_manifest_lists_the_blocks_that_a_scan_finds(cli, tmp_path):
     blocks = read_manifest(tmp_path / "records").blocks
     assert len(blocks) > 1 and blocks == record_blocks.scan(str(tmp_path / "records"))
     assert Records(str(tmp_path / "records"), "--input_file").index() == {}
+
+
+def test_records_that_name_no_recipe_count_as_berts(cli, tmp_path):
+    (tmp_path / "text").write_text("the good film\nthe bad film\n")
+    flags = {"input_file": tmp_path / "text", "vocab_file": toys.write_model_files(tmp_path)["vocab_file"]}
+    cli("prepare", **flags, recipe="albert", output_file=tmp_path / "out/a", num_workers=1)
+    assert Records(str(tmp_path / "out"), "--input_file").recorded("recipe") == {"albert"}
+    (tmp_path / "out/as the original writes").write_bytes((tmp_path / "out/a").read_bytes())
+    assert Records(str(tmp_path / "out"), "--input_file").recorded("recipe") == {"albert", "bert"}

@@ -13,8 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bert_tf.errors import InputError
+from data_prep.datasets.choices import ChoiceReader
+from data_prep.datasets.columns import Columns
 from data_prep.datasets.inputs import read_inputs
-from data_prep.datasets.labelled import Columns, read_labelled
+from data_prep.datasets.labelled import read_labelled
 from data_prep.datasets.tables import parse_table
 
 TEXT, PAIR, QUESTION = ("text",), ("text", "text_pair"), ("question", "context")
@@ -227,3 +229,22 @@ def test_the_format_can_be_forced(save):
 def test_inputs_that_do_not_fit_the_model(save, content, name, fields, message):
     with pytest.raises(InputError, match=f"{name}.*{message}"):
         list(read_inputs(save(content, name), fields, Columns()))
+
+
+@pytest.mark.parametrize("header", ["0,1,2", ",0,1", "id,3,1"])
+def test_columns_named_by_digits_are_found_again_in_the_next_file(save, header):
+    path = save(f"{header}\n0,good film,pos\n1,bad film,neg\n")
+    train = read_labelled(path, Columns("2", None, "3"), None)
+    assert [(row["text"], row["label"]) for row in train.rows] == [("good film", "pos"), ("bad film", "neg")]
+    assert read_labelled(path, train.columns, train.problem).rows == train.rows
+
+
+def test_choices_are_one_unbroken_series_of_columns(save):
+    def read(header):
+        return ChoiceReader(Columns())(save(f"question,{header}\nwhy,w,x,y,z\n"), need_labels=False)[0]["choices"]
+
+    assert read("option2,i,option1,notes") == ["y", "w"]
+    assert read("B,answer1,A,C") == ["y", "w", "z"]
+    for header in ("A,B,answer1,answer2", "A,B,C,i", "ending0,ending1,ending3,notes"):
+        with pytest.raises(InputError, match="not clear which column is the choices"):
+            read(header)

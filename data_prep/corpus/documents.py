@@ -1,11 +1,10 @@
 """Reads a corpus file as documents, each a list of sentences, in bounded memory."""
 
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
 from bert_tf import files
-from bert_tf.errors import InputError
 from data_prep.corpus import formats
 from data_prep.corpus.sentences import split_sentences
 
@@ -20,6 +19,8 @@ INPUT_FORMATS = {
 # All in characters.
 PART_SIZE = 100_000
 _LINE_LIMIT = _SAMPLE_SIZE = 1 << 16
+
+T = TypeVar("T")
 
 
 class Part(NamedTuple):
@@ -43,7 +44,7 @@ def read_parts(
     """The file's format, detected if it is not given, and its parts."""
     lines = _read_lines(path, encoding)
     if input_format is None:
-        sample = next(_batches(lines, _SAMPLE_SIZE), [])
+        sample = next(batches(lines, _SAMPLE_SIZE, len), [])
         input_format, lines = formats.detect(sample, path), itertools.chain(sample, lines)
     match input_format:
         case "sentences" | "paragraphs":
@@ -57,23 +58,24 @@ def read_parts(
         case "jsonl":
             passages = formats.read_jsonl(lines, path, text_field)
         case _:
-            raise InputError(f"--input_format={input_format} is unknown. Choose from {', '.join(INPUT_FORMATS)}.")
+            raise ValueError(f"{input_format} is not one of INPUT_FORMATS")
     return input_format, into_parts(passages, already_split=input_format == "sentences")
 
 
 def into_parts(passages: formats.Passages, already_split: bool = False) -> Iterator[Part]:
     for document, group in itertools.groupby(passages, key=lambda passage: passage[0]):
         sentences = split_sentences((text for _, text in group), already_split)
-        for batch in _batches(sentences, PART_SIZE):
+        for batch in batches(sentences, PART_SIZE, len):
             yield Part(document, batch)
 
 
-def _batches(texts: Iterable[str], characters: int) -> Iterator[list[str]]:
+def batches(items: Iterable[T], enough: int, size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Runs of items whose sizes add up to `enough`, and then the rest. It never reads ahead."""
     batch, size = [], 0
-    for text in texts:
-        batch.append(text)
-        size += len(text)
-        if size >= characters:
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if size >= enough:
             yield batch
             batch, size = [], 0
     if batch:

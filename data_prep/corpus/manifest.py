@@ -1,8 +1,9 @@
 """What a record file holds and how it was made. The manifest is written last, so it also marks the file complete."""
 
 import dataclasses
+import itertools
 import os
-from typing import Any
+from typing import Any, get_origin
 
 from bert_tf import files
 from bert_tf.errors import InputError
@@ -12,6 +13,8 @@ FORMAT_VERSION = 1
 MANIFEST_SUFFIX = ".manifest.json"
 VOCABULARY_SUFFIX = ".vocab.txt"
 BLOCK_RECORDS = 4096  # a few megabytes, which an object store reads well
+
+Blocks = list[list[int]]  # of one file: each block's first byte, and its number of records
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,9 +29,9 @@ class Manifest:
     vocab_file: str  # a name in the manifest's own folder
     num_records: int  # of this file, as is num_bytes
     num_bytes: int
-    blocks: list[list[int]] = dataclasses.field(default_factory=list)  # first byte and records of each; optional
-    settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # of the whole run, as are the counts
-    counts: dict[str, int] = dataclasses.field(default_factory=dict)
+    blocks: Blocks  # may be absent or empty, and the file is then scanned
+    settings: dict[str, Any]  # of the whole run, as are the counts
+    counts: dict[str, int]
 
 
 def manifest_path(records_path: files.PathLike) -> str:
@@ -53,9 +56,25 @@ def read_manifest(records_path: files.PathLike) -> Manifest | None:
     files.check_version(content, FORMAT_VERSION, path)
     fields = dataclasses.fields(Manifest)
     for field in fields:
-        if type(content.get(field.name)) is not getattr(field.type, "__origin__", field.type):
-            raise InputError(f"{path} has no valid {field.name}. Prepare the records again, or remove this manifest.")
-    return Manifest(**{field.name: content[field.name] for field in fields})
+        if type(content.get(field.name)) is not (get_origin(field.type) or field.type):
+            raise _invalid(path, field.name)
+    manifest = Manifest(**{field.name: content[field.name] for field in fields})
+    if manifest.blocks and not _blocks_fit(manifest):
+        raise _invalid(path, "blocks")
+    return manifest
+
+
+def _blocks_fit(manifest: Manifest) -> bool:
+    """Training reads only what the blocks list, so a wrong list would lose or repeat records in silence."""
+    if not all(isinstance(block, list) and list(map(type, block)) == [int, int] for block in manifest.blocks):
+        return False
+    starts, sizes = zip(*manifest.blocks, strict=True)
+    ascending = all(start < stop for start, stop in itertools.pairwise([*starts, manifest.num_bytes]))
+    return starts[0] == 0 and ascending and min(sizes) > 0 and sum(sizes) == manifest.num_records
+
+
+def _invalid(path: str, field: str) -> InputError:
+    return InputError(f"{path} has no valid {field}. Prepare the records again, or remove this manifest.")
 
 
 def read_manifest_vocabulary(records_path: files.PathLike, manifest: Manifest) -> list[str] | None:

@@ -4,13 +4,13 @@ import dataclasses
 import hashlib
 import json
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import log
 from data_prep.corpus import scratch
-from data_prep.corpus.documents import Part
+from data_prep.corpus.documents import Part, batches
 from data_prep.corpus.sources import Corpus, Place
 
 SHARD_BYTES = 1 << 20  # of text
@@ -24,17 +24,8 @@ class Shard:
     borrowed: list[Part]  # of other documents, used only as random second segments
 
 
-def group(parts: Iterable[Part]) -> Iterator[list[Part]]:
-    """The parts of each shard."""
-    shard, size = [], 0
-    for part in parts:
-        shard.append(part)
-        size += len("".join(part.sentences).encode())
-        if size >= SHARD_BYTES:
-            yield shard
-            shard, size = [], 0
-    if shard:
-        yield shard
+def _text_bytes(part: Part) -> int:
+    return len("".join(part.sentences).encode())
 
 
 def _hash(content: bytes) -> str:
@@ -57,13 +48,13 @@ class ShardStore:
             place = Place(**note["place"])
         if self._documents:
             log.info(f"Resuming: the text of {len(self):,} shard{'s' * (len(self) > 1)} has been read.")
-        for number, shard in enumerate(group(corpus.read(place)), len(self)):
+        for number, shard in enumerate(batches(corpus.read(place), SHARD_BYTES, _text_bytes), len(self)):
             content = json.dumps(shard, ensure_ascii=False)
             files.write_text(self._path(number), content)
             facts = {
                 "documents": [shard[0].document, shard[-1].document + 1],
                 "hash": _hash(files.encode(content)),
-                "place": dataclasses.asdict(place),  # exact, because `group` does not read ahead
+                "place": dataclasses.asdict(place),  # exact, because `batches` does not read ahead
             }
             self._add(scratch.write_note(self._folder, number, f"{number}.json", **facts))
 

@@ -12,7 +12,7 @@ import google_crc32c
 import numpy as np
 
 _NO_BYTE = -1
-_FRAME_BYTES = 16  # a length of 8 bytes, and a checksum of 4 after both it and the message
+FRAME_BYTES = 16  # a length of 8 bytes, and a checksum of 4 after both it and the message
 
 
 def encode_records(features: dict[str, np.ndarray]) -> list[bytes]:
@@ -32,7 +32,7 @@ def split_records(data: bytes) -> Iterator[bytes]:
     """The framed records in a run of them."""
     start = 0
     while start < len(data):
-        stop = start + struct.unpack_from("<Q", data, start)[0] + _FRAME_BYTES
+        stop = start + struct.unpack_from("<Q", data, start)[0] + FRAME_BYTES
         yield data[start:stop]
         start = stop
 

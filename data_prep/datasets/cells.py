@@ -7,8 +7,7 @@ import re
 from typing import Any
 
 from bert_tf.errors import InputError
-
-Row = dict[str, Any]
+from bert_tf.tasks.examples import Row
 
 _STRING = re.compile(r"'(?:[^'\\]|\\.)*+'" + r'|"(?:[^"\\]|\\.)*+"')
 _NUMPY_STRINGS = re.compile(rf"\[(?:\s*+(?:{_STRING.pattern}))++\s*+]")

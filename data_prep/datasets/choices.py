@@ -1,9 +1,11 @@
 """Questions with choices, from SWAG's CSV or any other table."""
 
+import itertools
 import os
 import re
 import string
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,18 +13,18 @@ from typing import Any
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import log
+from bert_tf.tasks.examples import Row
 from data_prep.datasets import labels, tables
-from data_prep.datasets.cells import Row, structured, text_cell
-from data_prep.datasets.columns import Chooser, Columns, key
-from data_prep.datasets.inputs import PAIR_SEPARATOR
-from data_prep.datasets.one_a_line import filled_lines, must_be_table
+from data_prep.datasets.cells import structured, text_cell
+from data_prep.datasets.columns import Columns, find_column, key
+from data_prep.datasets.inputs import PAIR_SEPARATOR, filled_lines, must_be_table
 
 # Names as `key` spells them, the likeliest first.
 _CONTEXT_NAMES = ("context", "sent1", "ctx", "passage", "article", "premise", "text", "sentence", "文章", "文本")
 _STEM_NAMES = ("sent2", "question", "prompt", "goal", "问题", "题目")  # what each choice completes or answers
 _LIST_NAMES = ("choices", "options", "endings", "candidates", "选项")
 _LABEL_NAMES = ("label", "answer", "answerkey", "correct", "gold", "target", "答案", "标签")
-_ONE_CHOICE = re.compile(r"(?:(?:ending|choice|option|answer|sol|选项)(\d+|[a-j])|([a-j]))")
+_ONE_CHOICE = re.compile(r"(?P<kind>ending|choice|option|answer|sol|选项|(?=[a-j]))(?P<mark>\d+|[a-j])")
 
 # How a label may name its choice: (what the log calls it, the label of choice number i with this text).
 LABEL_FORMATS: dict[str, tuple[str, Callable[[int, str], str]]] = {
@@ -117,14 +119,15 @@ def line_rows(source: str, lines: Iterator[str]) -> Iterator[Row]:
 
 
 def _questions(table: tables.Table, columns: Columns, need_labels: bool) -> Iterator[_Question]:
-    top = Chooser(table.path, table.columns, header_is_certain=True).find((columns.text or "0").split(",")[0])
-    chooser = table.chooser(Columns() if key(top or "") in (*_CONTEXT_NAMES, *_STEM_NAMES) else columns)  # a header
+    top = find_column(table.columns, columns.text and columns.text.split(",")[0])
+    has_header = key(top or "") in (*_CONTEXT_NAMES, *_STEM_NAMES)  # even if the columns are given by number
+    chooser = table.chooser(Columns() if has_header else columns)
     texts = [chooser.named(name, "--text_column") for name in chooser.several(columns.text)]
     named = [chooser.named(name, "--text_pair_column") for name in chooser.several(columns.text_pair)]
     label = chooser.named(columns.label, "--label_column") if columns.label and need_labels else None
     texts = texts or list(filter(None, (chooser.first(_CONTEXT_NAMES), chooser.first(_STEM_NAMES))))
     named = named or list(filter(None, [chooser.first(_LIST_NAMES)]))
-    choice_columns = named or _lettered(set(table.columns) - {label})
+    choice_columns = named or _lettered(set(table.columns) - {label, *texts})
     label = (label or chooser.first(_LABEL_NAMES)) if need_labels else None
     for found, fault in (
         (0 < len(texts) <= 2, "the context. Give --text_column: one column, or a passage's and a question's"),
@@ -148,9 +151,8 @@ def _questions(table: tables.Table, columns: Columns, need_labels: bool) -> Iter
             raise InputError(f"{where}: {texts[0]!r} is empty. Give the row a context, or remove it.")
         # A JSON file's columns are those of its first rows, and a later row may have more choices.
         has_more = not named and not source.keys() <= set(table.columns)
-        choices = _choices(
-            source, _lettered({*table.columns, *source} - {label}) if has_more else choice_columns, where
-        )
+        own_columns = _lettered({*table.columns, *source} - {label, *texts}) if has_more else choice_columns
+        choices = _choices(source, own_columns, where)
         row: Row = {"context": context, "choices": [" ".join([*stem, choice]) for choice in choices]}
         if id_column in source:
             row["id"] = source[id_column]
@@ -158,9 +160,16 @@ def _questions(table: tables.Table, columns: Columns, need_labels: bool) -> Iter
 
 
 def _lettered(names: Iterable[str]) -> list[str]:
-    """Columns such as ending0, ending1 or A, B, in the order of their numbers or letters."""
-    marks = {name: found[1] or found[2] for name in names if (found := _ONE_CHOICE.fullmatch(key(name)))}
-    return sorted(marks, key=lambda name: marks[name].rjust(9, "0")) if len(marks) > 1 else []
+    """The one unbroken series of columns, such as ending0, ending1 or A, B, in order. Empty if that is not clear."""
+    by_kind: dict[str, list[tuple[int, str]]] = defaultdict(list)  # each column's place in its series, and its name
+    for name in names:
+        if found := _ONE_CHOICE.fullmatch(key(name)):
+            mark = found["mark"]
+            by_kind[found["kind"]].append((int(mark) if mark.isdecimal() else ord(mark) - ord("a"), name))
+    series = [sorted(own) for own in by_kind.values() if len(own) > 1]
+    if len(series) != 1 or any(after[0] != before[0] + 1 for before, after in itertools.pairwise(series[0])):
+        return []
+    return [name for _, name in series[0]]
 
 
 def _choices(source: Row, columns: list[str], where: str) -> list[str]:

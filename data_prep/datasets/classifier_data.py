@@ -10,6 +10,7 @@ from bert_tf.errors import InputError
 from bert_tf.progress import log
 from bert_tf.tasks.examples import Row
 from data_prep.datasets import glue, labelled, relations, tfds
+from data_prep.datasets.columns import Columns
 
 KINDS = ("train", "dev", "test")
 _TFDS_SPLITS = {"train": ("train",), "dev": ("validation", "dev"), "test": ("test",)}
@@ -24,7 +25,7 @@ class ClassifierData:
     data_dir: str | None
     tfds_name: str | None
     tfds_data_dir: str | None
-    columns: labelled.Columns
+    columns: Columns
     problem: str | None
     encoding: str | None
 
@@ -32,7 +33,13 @@ class ClassifierData:
         if self.problem == "relation" and (self.task or self.tfds_name):
             raise InputError("--problem=relation reads files of marked entities. Drop --task_name and --tfds_name.")
         if self.task:
-            self.problem = "classification" if self.task.labels else "regression"
+            own = "classification" if self.task.labels else "regression"
+            if self.problem not in (None, own) or self.columns != Columns():
+                raise InputError(
+                    f"{self.task.name} is {own}, with columns of its own. Drop --problem and the column flags, "
+                    "or give its files as tables of your own, without --task_name or --tfds_name."
+                )
+            self.problem = own
         if self.data_dir and not files.is_folder(self.data_dir):
             raise InputError(f"--data_dir: {self.data_dir} is not a folder. Check the path.")
         if self.data_dir and not self.task and not self.tfds_name:  # a user's own train.tsv, dev.csv...

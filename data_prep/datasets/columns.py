@@ -58,30 +58,40 @@ def is_known(name: str) -> bool:
     return key(name) in _KNOWN
 
 
+def find_column(names: Sequence[str], wanted: str | None) -> str | None:
+    """The column of that name or number, if there is one."""
+    if wanted is None:
+        return None
+    wanted = wanted.strip()
+    if wanted.isdecimal():  # never a name: in a file with no header, "1" may be the first row's label
+        return names[int(wanted) - 1] if 0 < int(wanted) <= len(names) else None
+    alike = [name for name in names if key(name) == key(wanted)]
+    return wanted if wanted in alike else alike[0] if len(alike) == 1 else None
+
+
 def is_header(cells: list[str], numbers: Columns) -> bool:
     """Whether a first row names the columns chosen by number. Each by its role, since a class may be "question"."""
-    if len(cells) > 1 and cells == list(map(str, range(len(cells)))):  # as pandas heads a table without names
-        return True
-    find = Chooser("", cells, header_is_certain=True).find
-    text, label = (key(find(number or "0") or "") for number in (numbers.text, numbers.label))
+    after_index = cells[1:] if _UNNAMED.fullmatch(key(cells[0])) else cells
+    if len(after_index) > 1 and after_index == list(map(str, range(len(after_index)))):
+        return True  # as pandas heads a table without names
+    text, label = (key(find_column(cells, number) or "") for number in (numbers.text, numbers.label))
     return text in (*TEXT_NAMES, *PAIR_NAMES) or label in LABEL_NAMES or key(cells[0]) in ID_NAMES
 
 
 class Chooser:
     """Hands out a table's columns, each at most once."""
 
-    def __init__(self, source: str, names: Sequence[str], header_is_certain: bool) -> None:
+    def __init__(self, source: str, names: Sequence[str], header_is_certain: bool = True) -> None:
         self._source, self._names = source, list(names)
         self._free = list(names)
         self._header_is_certain = header_is_certain or any(map(is_known, names))
 
     def find(self, wanted: str) -> str | None:
-        """The column of that name or number, if there is one."""
-        wanted = wanted.strip()
-        if wanted.isdecimal():  # never a name: in a file with no header, "1" may be the first row's label
-            return self._names[int(wanted) - 1] if 0 < int(wanted) <= len(self._names) else None
-        alike = [name for name in self._names if key(name) == key(wanted)]
-        return wanted if wanted in alike else alike[0] if len(alike) == 1 else None
+        return find_column(self._names, wanted)
+
+    def as_flag(self, name: str) -> str:
+        """What finds this column again. A name of digits would be taken for a number."""
+        return str(self._names.index(name) + 1) if name.isdecimal() else name
 
     def named(self, wanted: str, flag: str) -> str:
         if (name := self.find(wanted)) is None:

@@ -9,8 +9,8 @@ from bert_tf import limits
 from bert_tf.errors import InputError
 from bert_tf.progress import log
 from bert_tf.tasks import tag_schemes
+from bert_tf.tasks.examples import Row
 from data_prep.datasets import tables
-from data_prep.datasets.cells import Row
 from data_prep.datasets.columns import Columns, key
 
 _SUFFIXES = (".conll", ".conllu", ".bio", ".iob", ".iob2", ".bioes", ".bmes")
@@ -132,7 +132,7 @@ def _sentences(path: str, lines: Iterator[str], conllu: bool) -> Iterator[_Sente
                 sentence.lines.append((number, cells))
             if len(sentence.lines) > limits.SENTENCE:
                 where, fix = f"{path}, line {sentence.lines[0][0]}: the sentence", "Put a blank line after each."
-                limits.check(len(sentence.lines), limits.SENTENCE, where, fix, "words")
+                raise limits.exceeded(limits.SENTENCE, where, fix, "words")
 
 
 def _check_width(path: str, sentence: _Sentence, width: int, first_line: int) -> None:

@@ -121,9 +121,8 @@ def _quoted_records(path: str, lines: Iterable[str], start: int, separator: str,
             number = start + reader.line_num
     except csv.Error as error:
         if "field limit" in str(error):
-            limits.check(
-                limits.LINE + 1, limits.LINE, f"{path}, line {number}: a cell", "Close its quote, or split it."
-            )
+            fix = "Close its quote, or split it."
+            raise limits.exceeded(limits.LINE, f"{path}, line {number}: a cell", fix) from error
         raise InputError(
             f"{path}, line {number}: a cell that starts with a quote does not end with one ({error}). "
             'Put the whole cell in quotes and double those inside it, as in "a ""good"" film".'

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import log
+from bert_tf.tasks.examples import Row
 from data_prep.datasets import labels, tfds
-from data_prep.datasets.cells import Row, text_cell
-from data_prep.datasets.columns import Chooser, key
+from data_prep.datasets.cells import text_cell
+from data_prep.datasets.columns import find_column, key
 from data_prep.datasets.delimited import Record
 from data_prep.datasets.tables import DelimitedTable, Table, read_table
 
@@ -32,10 +34,6 @@ class GlueTask:
     tfds_texts: tuple[str, ...] = ()  # where TFDS's names differ from the files'
     tfds_labels: tuple[str, ...] = ()  # likewise, in the order of `labels`
     language: str = ""
-
-    @property
-    def pairs(self) -> bool:
-        return len(self.text_columns) == 2
 
     def splits(self, kind: str) -> list["Split"]:
         """The task's "train", "dev" or "test" sets."""
@@ -123,7 +121,7 @@ class Split:
 
     def _columns(self, table: Table) -> tuple[Sequence[str], str | None, str | None, str | None]:
         """Those of the texts, the label, the index for a submission, and the language."""
-        task, find = self.task, Chooser(table.path, table.columns, header_is_certain=True).find
+        task, find = self.task, partial(find_column, table.columns)
         for names in filter(None, (task.text_columns, task.tfds_texts)):
             if len(texts := list(filter(None, map(find, names)))) == len(names):
                 label = find(task.label_column) or find("label")

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import log
+from bert_tf.tasks.examples import Row
 from data_prep.datasets import tables
-from data_prep.datasets.cells import Row, text_cell
+from data_prep.datasets.cells import text_cell
 from data_prep.datasets.columns import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Chooser, Columns, key
 
-INPUT_FORMATS = ("lines", "table")
 PAIR_SEPARATOR = " ||| "
 _PAIR = ("text", "text_pair")
 
@@ -29,8 +29,6 @@ def read_inputs(
 
     With `may_pair`, a `text_pair` is read where there is one. A table that has the columns `trained_on` uses those.
     """
-    if input_format not in (None, *INPUT_FORMATS):
-        raise InputError(f"--input_format={input_format} is unknown. Choose from {', '.join(INPUT_FORMATS)}.")
     source = tables.Source(path, encoding)
     if input_format == "table" or (input_format is None and is_table(source, columns)):
         table = source.table()
@@ -41,12 +39,15 @@ def read_inputs(
     return line_rows(source.path, source.lines(), fields, may_pair)
 
 
+def must_be_table(source: tables.Source, columns: Columns) -> bool:
+    """By its name, a flag or its being JSON: whatever the task."""
+    return source.is_table or bool(columns.text or columns.text_pair) or _is_json(source.first)
+
+
 def is_table(source: tables.Source, columns: Columns) -> bool:
     """Only on good evidence, since a table's first line is lost as its header."""
     first_line = source.first
-    if source.is_table or columns.text or columns.text_pair or _is_json(first_line):
-        return True
-    if _is_header(first_line.split("\t")):
+    if must_be_table(source, columns) or _is_header(first_line.split("\t")):
         return True
     # Prose has a space after its commas, and a header has none.
     if re.search(r"[,;] ", first_line) or not _is_header(re.split("[,;]", first_line)):
@@ -81,9 +82,21 @@ def line_rows(path: str, lines: Iterator[str], needed: Sequence[str], may_pair: 
         yield dict(zip(fields, parts, strict=True))
 
 
+def filled_lines(source: str, lines: Iterator[str]) -> Iterator[tuple[str, str]]:
+    """Where each line is, and its text, for tasks that have no answer for a blank line. Only the last may be blank."""
+    blank = None
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            blank = blank or number
+        elif blank:
+            raise InputError(f"{source}, line {blank}: the line is blank, so it has no answer. Remove it.")
+        else:
+            yield f"{source}, line {number}", line.removesuffix("\n")
+
+
 def table_rows(table: tables.Table, fields: Sequence[str], columns: Columns, may_pair: bool) -> Iterator[Row]:
     chooser = table.chooser(Columns(columns.text, columns.text_pair))
-    if may_pair and Chooser(table.path, table.columns, header_is_certain=True).texts(columns)[1]:
+    if may_pair and Chooser(table.path, table.columns).texts(columns)[1]:
         fields = _PAIR
     sources = dict(zip(fields, _choose(chooser, fields, columns), strict=True))
     log.info(f"{table.path}: " + ", ".join(f"{field} from {name!r}" for field, name in sources.items()) + ".")

@@ -8,7 +8,7 @@ from typing import Any
 
 from bert_tf import files, limits
 from bert_tf.errors import InputError
-from data_prep.datasets.cells import Row
+from bert_tf.tasks.examples import Row
 
 _FIX = "Write one whole object a line, or one array of objects."
 

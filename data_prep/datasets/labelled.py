@@ -1,6 +1,5 @@
 """A user's own labelled table, or any TFDS text data set, as rows for a classifier."""
 
-import contextlib
 import itertools
 from dataclasses import dataclass
 from typing import Any
@@ -8,12 +7,11 @@ from typing import Any
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import log
+from bert_tf.tasks.examples import Row
 from data_prep.datasets import labels, tfds
-from data_prep.datasets.cells import Row, text_cell
+from data_prep.datasets.cells import text_cell
 from data_prep.datasets.columns import LABEL_NAMES, Chooser, Columns
 from data_prep.datasets.tables import Table, read_table
-
-__all__ = ["Columns", "Labelled", "read_labelled", "read_labelled_tfds"]
 
 
 @dataclass(frozen=True)
@@ -38,8 +36,6 @@ def read_labelled_tfds(
 
 
 def _read(table: Table, columns: Columns, problem: str | None, need_labels: bool) -> Labelled:
-    if problem not in (None, *labels.PROBLEMS):
-        raise InputError(f"--problem={problem} is unknown. Choose from {', '.join(labels.PROBLEMS)}.")
     chooser = table.chooser(columns)
     label_columns = _named_labels(chooser, columns.label, need_labels)
     text, pair = chooser.texts(columns)
@@ -65,9 +61,12 @@ def _read(table: Table, columns: Columns, problem: str | None, need_labels: bool
 
     chosen = problem or "classification"
     if label_columns:
-        with contextlib.suppress(*(() if need_labels else (InputError,))):  # a test file may hold placeholders
+        try:
             chosen, values = _labels(cells, problem)
             rows = [row | {"label": value} for row, value in zip(rows, values, strict=True)]
+        except InputError:
+            if need_labels:  # a test file may hold placeholders
+                raise
     if need_labels and chosen != "regression":
         found = [row["label"] for row in rows]
         every = found if chosen == "classification" else itertools.chain.from_iterable(found)
@@ -79,12 +78,12 @@ def _read(table: Table, columns: Columns, problem: str | None, need_labels: bool
                 label_columns[0],
             )
 
-    label = ",".join(label_columns) or None
-    roles = {"text": text, "pair": pair, "label": label if "label" in rows[0] else None}
+    roles = {"text": text, "pair": pair, "label": ",".join(label_columns) if "label" in rows[0] else None}
     described = ", ".join(f"{role} from {name!r}" for role, name in roles.items() if name)
     hint = "" if problem else " (--problem changes that)"
     log.info("%s: %s rows, %s; %s%s.", table.path, f"{len(rows):,}", described, chosen, hint)
-    return Labelled(rows, chosen, Columns(text, pair or "", label))
+    label = ",".join(map(chooser.as_flag, label_columns)) or None
+    return Labelled(rows, chosen, Columns(chooser.as_flag(text), chooser.as_flag(pair or ""), label))
 
 
 def _named_labels(chooser: Chooser, wanted: str | None, need_labels: bool) -> list[str]:

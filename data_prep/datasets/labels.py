@@ -14,7 +14,6 @@ from data_prep.datasets.cells import structured
 
 Cell = tuple[str, Any]  # where it is, for messages, and its value
 
-PROBLEMS = ("classification", "regression", "multi_label")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _MISSING = {"", "nan", "#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}  # and spreadsheets' errors
@@ -49,7 +48,8 @@ def numbers(cells: Sequence[Cell]) -> list[float]:
             raise _missing(where, text)
         if (number := _number(text)) is None:
             raise InputError(
-                f"{where}: the label {text!r:.40} is not a number. Mend it, or give --problem=classification."
+                f"{where}: the label {text!r:.40} is not a number. Mend it or, if the labels are classes, "
+                "give --problem=classification or --problem=multi_label."
             )
         values.append(number)
     commas = [(where, text) for where, text in texts if "," in text]

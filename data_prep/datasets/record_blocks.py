@@ -8,12 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf.batching.sources import permutation
-from data_prep.corpus.manifest import BLOCK_RECORDS
+from data_prep.corpus.manifest import BLOCK_RECORDS, Blocks
+from data_prep.corpus.tfrecord import FRAME_BYTES
 
 POOL_BLOCKS = 16
-_FRAME_BYTES = 16  # a record's length and two checksums
-
-Blocks = list[list[int]]  # of one file: each block's first byte, and its number of records
 
 
 def scan(path: str) -> Blocks:
@@ -21,7 +19,7 @@ def scan(path: str) -> Blocks:
     blocks, start = [], 0
     for sizes in tf.data.TFRecordDataset(path).batch(BLOCK_RECORDS).map(tf.strings.length).as_numpy_iterator():
         blocks.append([start, len(sizes)])
-        start += int(sizes.sum(dtype=np.int64)) + _FRAME_BYTES * len(sizes)
+        start += int(sizes.sum(dtype=np.int64)) + FRAME_BYTES * len(sizes)
     return blocks
 
 

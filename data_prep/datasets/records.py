@@ -14,10 +14,11 @@ from bert_tf.batching.sources import ALL, Source
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.progress import Progress, log
-from bert_tf.tasks.base import Tensors
+from bert_tf.tasks.batch import Tensors
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.vocabulary import fingerprint
-from data_prep.corpus.manifest import is_sidecar, read_manifest, read_manifest_vocabulary
+from data_prep.corpus.instances import Settings
+from data_prep.corpus.manifest import Blocks, is_sidecar, read_manifest, read_manifest_vocabulary
 from data_prep.datasets import record_blocks
 
 _PER_TOKEN = ("input_ids", "input_mask", "segment_ids")
@@ -79,14 +80,16 @@ class Records(Source):
         return [path for path in other._paths if any(files.is_within(path, own) for own in self._paths)]
 
     def recorded(self, setting: str) -> set[Any]:
-        """The values that the manifests give one of `prepare`'s settings."""
-        return {manifest.settings[setting] for manifest in self._manifests.values() if setting in manifest.settings}
+        """The values that one of `prepare`'s settings had. A file that does not tell counts as having the default."""
+        told = (self._manifests[path].settings if path in self._manifests else {} for path in self._paths)
+        return {settings.get(setting, getattr(Settings, setting)) for settings in told}
 
     def recorded_text_rules(self) -> tuple[list[str] | None, bool | None]:
-        """The vocabulary and `do_lower_case`, as far as a manifest tells."""
-        for path, manifest in self._manifests.items():
-            return read_manifest_vocabulary(path, manifest), manifest.do_lower_case
-        return None, None
+        """The vocabulary and `do_lower_case`, as far as the first manifest tells."""
+        if not self._manifests:
+            return None, None
+        path, manifest = next(iter(self._manifests.items()))
+        return read_manifest_vocabulary(path, manifest), manifest.do_lower_case
 
     def fit(self, config: BertConfig, tokenizer: BaseTokenizer | None) -> None:
         """Refuses records that were not made for this model: now where a manifest tells, or else as they are read."""
@@ -120,11 +123,10 @@ class Records(Source):
                 digest.update(str(files.size(path)).encode() + stream.read(1 << 16))
         return digest.hexdigest()[:16]
 
-    def index(self, known: dict[str, record_blocks.Blocks] | None = None) -> dict[str, record_blocks.Blocks]:
+    def index(self, known: dict[str, Blocks] | None = None) -> dict[str, Blocks]:
         """The blocks of the files whose manifests do not list them, by each file's number."""
-        unlisted = {
-            str(n): path for n, path in enumerate(self._paths) if not getattr(self._manifests.get(path), "blocks", 0)
-        }
+        listed = {path for path, manifest in self._manifests.items() if manifest.blocks}
+        unlisted = {str(number): path for number, path in enumerate(self._paths) if path not in listed}
         progress = Progress("indexing the records", len(unlisted))
         for done, (number, path) in enumerate(unlisted.items(), 1):
             self._blocks[path] = self._blocks.get(path) or (known or {}).get(number) or record_blocks.scan(path)

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator
 from bert_tf import decoding, files, limits
 from bert_tf.errors import InputError
 from bert_tf.progress import log
-from data_prep.datasets import delimited, json_rows, stored
-from data_prep.datasets.cells import Row, RowWithFaults, Unreadable
+from bert_tf.tasks.examples import Row
+from data_prep.datasets import delimited, json_rows, parquet, xlsx
+from data_prep.datasets.cells import RowWithFaults, Unreadable
 from data_prep.datasets.columns import Chooser, Columns, is_header, is_known
 from data_prep.datasets.delimited import Record, filled
 
@@ -44,7 +45,7 @@ class Table:
         return f"{self.path}, {self.unit} {number}"
 
     def chooser(self, columns: Columns) -> Chooser:
-        return Chooser(self.path, self.columns, header_is_certain=True)
+        return Chooser(self.path, self.columns)
 
 
 class DelimitedTable(Table):
@@ -124,9 +125,8 @@ class Source:
         if not self.is_binary:
             return parse_table(self.path, self.lines())
         if _start(self.path).startswith(decoding.PARQUET):
-            return Table.of_objects(self.path, stored.parquet_rows(self.path), "row")
-        records = stored.padded(stored.workbook_records(self.path), _SAMPLE_ROWS)
-        return DelimitedTable(self.path, delimited.from_header(self.path, records), "row")
+            return Table.of_objects(self.path, parquet.read_rows(self.path), "row")
+        return DelimitedTable(self.path, delimited.from_header(self.path, xlsx.read_records(self.path)), "row")
 
 
 def read_table(path: files.PathLike, encoding: str | None = None) -> Table:

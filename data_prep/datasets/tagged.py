@@ -7,8 +7,9 @@ from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import log
 from bert_tf.tasks import tag_words
+from bert_tf.tasks.examples import Row
 from data_prep.datasets import conll, inputs, tables
-from data_prep.datasets.cells import Row, structured, text_cell
+from data_prep.datasets.cells import structured, text_cell
 from data_prep.datasets.columns import LABEL_NAMES, Columns, key
 
 _WORD_FIELDS = ("words", "tokens")

@@ -1,7 +1,9 @@
 """A knowledge graph as text for a classifier, and its rankings, as in KG-BERT (Yao et al. 2019)."""
 
-import collections
+import itertools
 import random
+import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,8 +11,18 @@ import numpy as np
 
 from bert_tf import files
 from bert_tf.errors import InputError
-from bert_tf.progress import log
+from bert_tf.progress import Progress, log
 from bert_tf.tasks.examples import Row
+from data_prep.datasets import delimited, tables
+from data_prep.datasets.columns import key
+
+_HEADER_NAMES = {  # as `key` spells them
+    **dict.fromkeys(("head", "headentity", "subject", "source", "头实体"), "head"),
+    **dict.fromkeys(("relation", "predicate", "关系"), "relation"),
+    **dict.fromkeys(("tail", "tailentity", "object", "target", "尾实体"), "tail"),
+}
+_TRIES = 100  # for each false triple, since in a dense graph there may be none
+_CANDIDATES_AT_ONCE = 200_000  # bounds the memory
 
 
 class Triple(NamedTuple):
@@ -25,12 +37,18 @@ Scorer = Callable[[Sequence[Triple]], Sequence[float]]  # the higher, the likeli
 
 def read_triples(path: str, encoding: str | None) -> list[Triple]:
     """A fourth cell is a label, as in WN11 and FB13. Triples that it marks as false are left out."""
-    triples, false = [], 0
-    for number, cells in _lines(path, encoding):
-        if len(cells) not in (3, 4) or not all(cells) or cells[3:] not in ([], ["1"], ["0"], ["-1"]):
-            raise InputError(f"{path}, line {number}: write a head, a relation and a tail, with tabs between.")
-        if cells[3:] in ([], ["1"]):
-            triples.append(Triple(*cells[:3]))
+    triples, false, order = [], 0, [0, 1, 2]
+    for where, cells in _rows(path, encoding):
+        roles = [_HEADER_NAMES.get(key(cell), "") for cell in cells[:3]]
+        if set(roles) == set(Triple._fields):
+            log.info(f"{where}: read as a header: {', '.join(roles)}.")
+            order = list(map(roles.index, Triple._fields))
+        elif len(cells) not in (3, 4) or not all(cells):
+            raise InputError(f"{where} is {cells!r:.80}. Write a head, a relation and a tail, with tabs between.")
+        elif (label := cells[3] if cells[3:] else "1") not in ("1", "0", "-1"):
+            raise InputError(f"{where}: the fourth cell is {label!r:.40}. Write 1 if true, 0 or -1 if false, or none.")
+        elif label == "1":
+            triples.append(Triple(*(cells[index] for index in order)))
         else:
             false += 1
     if false:
@@ -40,76 +58,93 @@ def read_triples(path: str, encoding: str | None) -> list[Triple]:
     return triples
 
 
-def read_names(path: str, encoding: str | None) -> dict[str, str]:
-    names = {}
-    for number, cells in _lines(path, encoding) if files.exists(path) else ():
-        if len(cells) != 2:
-            raise InputError(f"{path}, line {number}: write a name, a tab and its text.")
-        names[cells[0]] = cells[1]
-    return names
+def read_names(path: str, encoding: str | None) -> Texts:
+    """The file is optional, and so is a name's text."""
+    texts: Texts = {}
+    for where, cells in _rows(path, encoding) if files.exists(path) else ():
+        name, text = cells[0], "".join(cells[1:])
+        if not name or len(cells) > 2:
+            raise InputError(f"{where} is {cells!r:.80}. Write a name, a tab and its text.")
+        if texts.setdefault(name, text) != text:
+            raise InputError(f"{where}: an earlier line gives {name!r:.40} another text. Keep one.")
+    return texts
 
 
-def _lines(path: str, encoding: str | None) -> Iterator[tuple[int, list[str]]]:
-    for number, line in enumerate(files.read_lines(path, encoding), 1):
-        if line.strip():
-            yield number, [cell.strip() for cell in line.rstrip().split("\t")]
+def _rows(path: str, encoding: str | None) -> Iterator[tuple[str, list[str]]]:
+    """Where each row is, and its cells. A blank file has none."""
+    source = tables.Source(path, encoding)
+    lines = (line.removeprefix("\ufeff") for line in source.lines())  # where two files were joined
+    for number, cells in delimited.read_records(path, lines) if source.first or source.is_binary else ():
+        if width := delimited.filled(cells):
+            # Names must match across files, and macOS may store an accent apart.
+            yield f"{path}, line {number}", [unicodedata.normalize("NFC", cell.strip()) for cell in cells[:width]]
 
 
 class Graph:
     def __init__(self, train: list[Triple], held_out: list[Triple], entity_texts: Texts, relation_texts: Texts) -> None:
-        self._train, self._known = train, {*train, *held_out}
-        self._entity_texts, self._relation_texts = entity_texts, relation_texts
-        self.entities = sorted({name for triple in self._known for name in (triple.head, triple.tail)})
+        self._train, self._known = set(train), {*train, *held_out}
+        self._entities = sorted({name for triple in self._known for name in (triple.head, triple.tail)})
         self.relations = sorted({triple.relation for triple in self._known})
-
-    def _text(self, name: str, of_relation: bool = False) -> str:
-        return (self._relation_texts if of_relation else self._entity_texts).get(name) or name.replace("_", " ")
+        self._entity_texts = _text_of_each("entity", self._entities, entity_texts)
+        self._relation_texts = _text_of_each("relation", self.relations, relation_texts)
+        self._head_counts = Counter((triple.head, triple.relation) for triple in train)
+        self._tail_counts = Counter((triple.relation, triple.tail) for triple in train)
 
     def statement(self, triple: Triple) -> Row:
-        return {
-            "text": f"{self._text(triple.head)} {self._text(triple.relation, of_relation=True)}",
-            "text_pair": self._text(triple.tail),
-        }
+        """For telling whether it is true."""
+        head, tail = self._entity_texts[triple.head], self._entity_texts[triple.tail]
+        return {"text": f"{head} {self._relation_texts[triple.relation]}", "text_pair": tail}
 
     def ends(self, triple: Triple) -> Row:
         """For predicting the relation."""
-        return {"text": self._text(triple.head), "text_pair": self._text(triple.tail), "label": triple.relation}
+        head, tail = self._entity_texts[triple.head], self._entity_texts[triple.tail]
+        return {"text": head, "text_pair": tail, "label": triple.relation}
 
     def with_negatives(self, triples: Iterable[Triple], count: int, seed: int, training: bool) -> list[Row]:
         """Each triple, and `count` made from it with another head or tail. Training knows only its own triples."""
-        rng, true, rows = random.Random(seed), set(self._train) if training else self._known, []
+        rng, true, rows = random.Random(seed), self._train if training else self._known, []
         for triple in triples:
-            tries = (
-                triple._replace(**{rng.choice(("head", "tail")): rng.choice(self.entities)}) for _ in range(100 * count)
-            )
-            false = [one for _, one in zip(range(count), (one for one in tries if one not in true), strict=False)]
-            rows += [
-                self.statement(triple) | {"label": "true"},
-                *(self.statement(one) | {"label": "false"} for one in false),
-            ]
+            tries = (self._altered(triple, rng) for _ in range(_TRIES * count))
+            false = itertools.islice((one for one in tries if one not in true), count)
+            rows.append(self.statement(triple) | {"label": "true"})
+            rows += (self.statement(one) | {"label": "false"} for one in false)
         return rows
+
+    def _altered(self, triple: Triple, rng: random.Random) -> Triple:
+        return triple._replace(**{rng.choice(("head", "tail")): rng.choice(self._entities)})
 
     def rank(self, triples: Sequence[Triple], score: Scorer, slots: Sequence[str]) -> dict[str, float]:
         """Filtered: a candidate that makes another true triple does not compete. A tie counts as half a loss."""
-        ranks = []
-        for first in range(0, len(triples), step := max(1, 200_000 // len(self.entities))):  # to bound the memory
+        ranks, step = [], max(1, _CANDIDATES_AT_ONCE // len(self._entities))
+        progress = Progress("ranking the test triples", len(triples))
+        for first in range(0, len(triples), step):
             contests = [self._contest(triple, slot) for triple in triples[first : first + step] for slot in slots]
             distinct = list(dict.fromkeys(triple for contest in contests for triple in contest))
             scores = dict(zip(distinct, score(distinct), strict=True))
-            for own, *others in ([scores[triple] for triple in contest] for contest in contests):
+            for contest in contests:
+                own, *others = (scores[triple] for triple in contest)
                 ranks.append(1 + sum((other > own) + (other == own) / 2 for other in others))
+            progress.update(first + step)
         found = np.array(ranks)
         hits = {f"hits_at_{n}": float((found <= n).mean()) for n in (1, 10)}
         return {"mean_rank": float(found.mean()), "mrr": float((1 / found).mean())} | hits
 
     def _contest(self, triple: Triple, slot: str) -> list[Triple]:
-        candidates = (
-            triple._replace(**{slot: name}) for name in (self.relations if slot == "relation" else self.entities)
-        )
+        """The triple, and then its rivals."""
+        names = self.relations if slot == "relation" else self._entities
+        candidates = (triple._replace(**{slot: name}) for name in names)
         return [triple, *(one for one in candidates if one not in self._known)]
 
     def by_frequency(self, triples: Sequence[Triple]) -> list[float]:
         """A baseline: how often training has this relation with this head, and with this tail."""
-        heads = collections.Counter((triple.head, triple.relation) for triple in self._train)
-        tails = collections.Counter((triple.relation, triple.tail) for triple in self._train)
+        heads, tails = self._head_counts, self._tail_counts
         return [(1 + heads[head, relation]) * (1 + tails[relation, tail]) for head, relation, tail in triples]
+
+
+def _text_of_each(kind: str, names: list[str], given: Texts) -> Texts:
+    if given and (missing := [name for name in names if not given.get(name)]):
+        log.warning(
+            f"{kind}2text.txt has no text for {len(missing):,} of {len(names):,} names, such as {missing[0]!r:.40}, "
+            "so those stand for themselves. Spell each as the triples do, with a tab before its text."
+        )
+    return {name: given.get(name) or name.replace("_", " ") for name in names}

@@ -1,10 +1,8 @@
-"""The binary formats of tables: xlsx workbooks and Parquet files. Their libraries are an optional extra."""
+"""An xlsx workbook's one sheet, as the cells that its CSV export would have."""
 
 import contextlib
 import datetime
-import importlib
 import itertools
-import json
 import re
 import warnings
 import zipfile
@@ -14,46 +12,29 @@ from typing import Any
 from bert_tf import files, limits
 from bert_tf.errors import InputError
 from bert_tf.progress import log
-from data_prep.datasets.cells import Row, Unreadable, whole
+from data_prep.datasets import binary
+from data_prep.datasets.cells import Unreadable, whole
 from data_prep.datasets.columns import is_known
 from data_prep.datasets.delimited import Record, filled
 
-_BATCH_ROWS = 64
+_SAMPLE_ROWS = 100
 _HEADER_ROWS = 12
 _CONTROL_ESCAPE = re.compile(r"_x(00[01][0-9A-F])_")  # XML cannot hold these characters, so Excel spells them out
 
 
-def _library(module: str, path: str, kind: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        package = module.partition(".")[0]
-        raise InputError(
-            f"{path} is {kind}, which needs {package}. Run `pip install {package}`, or save the table as CSV."
-        ) from error
+def read_records(path: str) -> Iterator[Record]:
+    """A sheet does not store the empty cells at the end of a row. These rows have the width of the first ones."""
+    records = _ragged_records(path)
+    head = list(itertools.islice(records, _SAMPLE_ROWS))
+    width = max((filled(cells) for _, cells in head), default=0)
+    for number, cells in itertools.chain(head, records):
+        cells = cells[: filled(cells)]
+        yield number, cells and cells + [""] * (width - len(cells))
 
 
-@contextlib.contextmanager
-def _opened(path: str, kind: str) -> Iterator[str]:
-    """A local name, since both formats have their index at the end. The libraries raise anything for a bad file."""
-    with files.local_copy(path) as local:
-        try:
-            yield local
-        except (InputError, MemoryError):
-            raise
-        except Exception as error:
-            raise InputError(
-                f"{path} is damaged, cut short or not {kind} ({error!s:.100}). Copy it again, or save the table as CSV."
-            ) from error
-
-
-# Workbooks
-
-
-def workbook_records(path: str) -> Iterator[Record]:
-    """The rows of a workbook's one sheet, with each cell as text."""
-    openpyxl = _library("openpyxl", path, "an xlsx workbook")
-    with _opened(path, "an xlsx workbook") as local, contextlib.ExitStack() as stack:
+def _ragged_records(path: str) -> Iterator[Record]:
+    openpyxl = binary.library("openpyxl", path, "an xlsx workbook")
+    with binary.opened(path, "an xlsx workbook") as local, contextlib.ExitStack() as stack:
         never_calculated = _inspect(path, local)
 
         def load(data_only: bool) -> Any:
@@ -144,77 +125,3 @@ def _text(path: str, cell: Any, result: Any, never_calculated: bool) -> str:
     if isinstance(value, float):
         value = whole(float(f"{value:.15g}"))  # the digits that a spreadsheet shows
     return "" if value is None else str(value).upper() if isinstance(value, bool) else str(value)
-
-
-def padded(records: Iterator[Record], sample_size: int) -> Iterator[Record]:
-    """A sheet does not store the empty cells at the end of a row. This gives rows one width, as a CSV export would."""
-    head = list(itertools.islice(records, sample_size))
-    width = max((filled(cells) for _, cells in head), default=0)
-    for number, cells in itertools.chain(head, records):
-        cells = cells[: filled(cells)]
-        yield number, cells and cells + [""] * (width - len(cells))
-
-
-# Parquet
-
-
-def parquet_rows(path: str) -> Iterator[tuple[int, Row]]:
-    """Rows with the values that JSON has, so that they are read as JSON Lines are."""
-    parquet = _library("pyarrow.parquet", path, "a Parquet file")
-    with (
-        _opened(path, "a Parquet file") as local,
-        parquet.ParquetFile(local, buffer_size=1 << 20, pre_buffer=False) as file,
-    ):
-        names, size, number = file.schema_arrow.names, files.size(local), 0
-        limits.check(len(names), limits.COLUMNS, path, "Save only those that you need.", "columns")
-        if len(set(names)) < len(names):
-            raise InputError(f"{path} has two columns of one name, among {names!r:.200}. Rename one.")
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        limits.check_expansion(path, sum(group.total_byte_size for group in groups), size)
-        classes, unpacked = _class_names(file.schema_arrow.metadata or {}), 0
-        for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
-            # Repeats take no room even in the sizes that the file states.
-            limits.check_expansion(path, unpacked := unpacked + batch.nbytes + len(batch), size)
-            for values in zip(*map(_values, batch.columns), strict=True):
-                number += 1
-                row = {name: _plain(value, classes.get(name, [])) for name, value in zip(names, values, strict=True)}
-                longest = max((len(value) for value in row.values() if isinstance(value, str)), default=0)
-                limits.check(longest, limits.LINE, f"{path}, row {number}: a cell", "Split its text.")
-                yield number, row
-
-
-def _values(column: Any) -> list[Any]:
-    import pyarrow as pa
-
-    if pa.types.is_temporal(column.type):  # Python has no nanoseconds
-        column = column.cast(pa.string())
-    elif pa.types.is_float32(column.type):  # or 0.1 would be 0.10000000149
-        column = column.cast(pa.string()).cast(pa.float64())
-    return list(column.to_pylist())
-
-
-def _plain(value: Any, classes: list[str]) -> Any:
-    if isinstance(value, list | tuple):
-        return [_plain(item, classes) for item in value]
-    if isinstance(value, dict):
-        return {name: _plain(item, []) for name, item in value.items()}
-    if isinstance(value, bytes):  # older writers do not mark their strings as text
-        with contextlib.suppress(UnicodeDecodeError):
-            return value.decode()
-        return {"bytes": len(value)}
-    if type(value) is int and 0 <= value < len(classes):
-        return classes[value]
-    if isinstance(value, float):
-        return whole(value) if value == value else None
-    return value if value is None or isinstance(value, str | int) else str(value)
-
-
-def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
-    """Hugging Face's data sets store a class as a number, and the classes' names beside the schema."""
-    features = json.loads(metadata.get(b"huggingface", b"{}")).get("info", {}).get("features") or {}
-    found = {}
-    for name, feature in features.items():
-        item = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-        if isinstance(item, dict) and item.get("_type") == "ClassLabel":
-            found[name] = item.get("names") or []
-    return found
