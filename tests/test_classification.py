@@ -11,6 +11,7 @@ from bert_tf.checkpoints.finding import find
 from bert_tf.errors import InputError
 from bert_tf.tasks.classification import Classification, MultiLabel
 from bert_tf.tasks.examples import Examples
+from bert_tf.tasks.registry import stored_task
 from bert_tf.tasks.regression import Regression
 from bert_tf.tasks.whole_text import truncate
 from tests import toys
@@ -135,3 +136,17 @@ def test_a_stored_head_is_kept_only_for_the_same_labels(tmp_path):
     assert Classification(labels=LABELS).keeps_heads(stored.settings, stored.weights)
     for other in (Classification(labels=LABELS[::-1]), Classification(labels=LABELS[:2]), MultiLabel(labels=LABELS)):
         assert not other.keeps_heads(stored.settings, stored.weights)
+
+
+@pytest.mark.parametrize(
+    ("problem", "outputs", "name"),
+    [
+        (None, 3, "classification"),
+        (None, 1, "regression"),
+        ("single_label_classification", 1, "regression"),
+        ("multi_label_classification", 1, "multi_label"),
+        ("regression", 3, "embedding"),  # three values, which a softmax would pass off as classes
+    ],
+)
+def test_a_classifier_from_elsewhere_is_known_by_its_problem_and_size(problem, outputs, name):
+    assert stored_task({"problem_type": problem}, {"classifier.bias": np.zeros(outputs)}, 20).name == name

@@ -17,7 +17,9 @@ from bert_tf.checkpoints.finding import find
 from bert_tf.model import Model
 from bert_tf.serving import export, saved_model
 from bert_tf.tasks.classification import Classification
+from bert_tf.tasks.embedding import Embedding
 from bert_tf.tasks.question_answering import QuestionAnswering
+from bert_tf.tasks.tagging import Tagging
 from run_scripts.export import FORMATS
 from tests import toys
 from tests.conftest import ROOT
@@ -201,6 +203,21 @@ def test_a_fine_tuned_model_survives_googles_format(run_export, stored, tmp_path
 def test_what_the_other_library_would_run_wrongly_is_refused(run_export, tmp_path, format_name, change):
     toys.model(**change).save(tmp_path / "model")
     assert "another --format" in run_export(model=tmp_path / "model", format=format_name, status=2)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("format_name", "task", "shape", "message"),
+    [
+        ("google", toys.PRETRAINING, {"share_blocks": True, "embedding_size": 4}, "only a plain BERT"),
+        ("keras_hub", MODELS["classifier"][0], {"context": "left_to_right"}, "only a plain BERT"),
+        ("google", Tagging(labels=("x", "y"), max_seq_length=20), {}, "no such heads"),
+        ("litert", Embedding(max_seq_length=20), {"context": "recurrent", "embedding_size": 6}, "this model's LSTM"),
+    ],
+)
+def test_a_shape_or_head_that_a_format_lacks_is_refused(run_export, tmp_path, format_name, task, shape, message):
+    toys.model(task, num_hidden_layers=1, **shape).save(tmp_path / "model")
+    assert message in run_export(model=tmp_path / "model", format=format_name, status=2)
     assert not (tmp_path / "out").exists()
 
 

@@ -67,3 +67,26 @@ def test_a_layer_that_the_model_lacks_is_named():
         toys.model(task(layers=(-1, -3)))
     with pytest.raises(InputError, match="num_layers is 3, but toy has 2 blocks"):
         toys.start().with_first_blocks(3)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "expected"),
+    [
+        ({}, (True, True)),
+        ({"freeze_encoder": False}, (False, True)),
+        ({"mix_layers": False}, (False, False)),
+        ({"mix_layers": False, "freeze_encoder": True}, (True, False)),
+        ({"layers": (-1,)}, (False, False)),
+    ],
+)
+def test_elmo_is_frozen_and_mixed_only_as_far_as_the_user_left_it_open(chosen, expected):
+    elmo, bert = toys.start(context="recurrent", embedding_size=6), toys.start()
+    settled = task(**chosen).for_model(elmo.config, elmo.tokenizer)
+    assert (settled.freeze_encoder, settled.mix_layers) == expected
+    stored = task(**chosen).for_model(bert.config, bert.tokenizer).settings()
+    assert stored["freeze_encoder"] is chosen.get("freeze_encoder", False) and stored["mix_layers"] is False
+
+
+def test_a_bare_layer_number_is_not_taken_for_no_layers():
+    with pytest.raises(InputError, match="Give a list"):
+        task(layers=0).for_model(toys.CONFIG, toys.start().tokenizer)

@@ -9,10 +9,11 @@ from numpy.testing import assert_allclose
 
 import bert_tf
 from bert_tf.batching.packing import Packer
-from bert_tf.tasks.base import encoder_inputs
+from bert_tf.tasks.batch import encoder_inputs
 from bert_tf.tasks.classification import Classification
 from bert_tf.tasks.tagging import Tagging
 from bert_tf.text.knowledge import Knowledge
+from bert_tf.training.fine_tuning import describe
 from data_prep.datasets.triples import Graph, Triple
 from tests import toys
 
@@ -62,6 +63,14 @@ def test_a_model_keeps_its_facts_and_packing_changes_nothing(cli, tmp_path):
     (folder / "knowledge.tsv").write_text("a\tb\tc\n")
     with pytest.raises(bert_tf.InputError, match="that it was trained with"):
         bert_tf.load(folder)
+
+
+def test_the_log_gives_the_texts_own_length_and_the_share_that_got_facts(tmp_path, caplog):
+    task = Classification(labels=("x", "y"), knowledge=knowledge(tmp_path))
+    rows = [{"text": text} for text in ("南京", "good bad", "bad bad", "好差")]
+    with caplog.at_level("INFO", "bert_tf"):
+        describe("train", rows, task.featurize(rows, TOKENIZER), task, TOKENIZER)
+    assert "4 rows, 4 tokens on average, of 128 allowed; 25% got facts" in caplog.text
 
 
 def test_a_line_that_is_no_triple_is_named(tmp_path):

@@ -71,6 +71,11 @@ def test_an_entity_that_cannot_fit_is_reported(monkeypatch):
     assert "entities alone do not fit" in warnings[0]
 
 
+def test_a_left_to_right_model_is_refused():
+    with pytest.raises(InputError, match="markers do not see the entities"):
+        Relation(labels=LABELS).for_model(toys.start(context="left_to_right").config, TOKENIZER)
+
+
 def test_markers_that_became_words_are_refused():
     task = Relation(labels=LABELS).for_model(toys.CONFIG, TOKENIZER)
     extended = TOKENIZER.with_vocabulary([token.replace("[unused1]", "word") for token in TOKENIZER.vocabulary])

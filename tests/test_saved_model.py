@@ -241,7 +241,7 @@ def test_only_a_model_that_does_not_say_whether_it_reads_pairs_has_both_signatur
 def test_vocabulary_and_labels_can_be_read_from_the_export(client, tokenizers):
     extras = client.folder / "chinese/assets.extra"
     assert WordPieceTokenizer(extras / "vocab.txt").vocabulary == tokenizers["chinese"].vocabulary
-    assert json.loads((extras / "task.json").read_bytes())["labels"] == ["差", "中", "好"]
+    assert json.loads((extras / "bert_tf.json").read_bytes())["labels"] == ["差", "中", "好"]
 
 
 def subfields(message, number):
@@ -292,7 +292,7 @@ ROWS = [{"text": "the good film.", "text_pair": "bad " * 30}, {"text": "", "text
 
 def test_the_check_measures_how_far_a_regressor_of_pairs_has_moved(graph_tokenizer, tmp_path):
     model = toys.model(Regression(pairs=True, max_seq_length=14), num_hidden_layers=1)
-    saved_model.write(model, str(tmp_path))
+    saved_model.write(model, str(tmp_path), text_signature=True)
     model.network.classifier.bias.assign_add([0.25])
     assert saved_model.check_text(model, str(tmp_path), ROWS) == pytest.approx(0.25, abs=1e-5)
 
@@ -300,7 +300,7 @@ def test_the_check_measures_how_far_a_regressor_of_pairs_has_moved(graph_tokeniz
 def test_several_labels_are_named_in_their_columns_and_a_wrong_one_fails_the_check(graph_tokenizer, tmp_path):
     model = toys.model(MultiLabel(labels=("yes", "no", "好"), pairs=False, max_seq_length=14), num_hidden_layers=1)
     model.network.classifier.bias.assign([4.0, -4.0, 4.0])
-    saved_model.write(model, str(tmp_path))
+    saved_model.write(model, str(tmp_path), text_signature=True)
     served, rows = tf.saved_model.load(str(tmp_path)), [{"text": "the good film."}]
     signature = served.signatures["serving_text"]
     assert_array_equal(signature(text=["the good film."])["labels"], [[b"yes", b"", "好".encode()]])
@@ -312,17 +312,16 @@ def test_several_labels_are_named_in_their_columns_and_a_wrong_one_fails_the_che
     assert text_signature.difference(model, swapped, rows) == math.inf
 
 
-def test_without_tensorflow_text_only_the_text_signature_is_refused(monkeypatch, tmp_path, caplog):
+def test_question_answering_takes_ids_and_needs_no_tensorflow_text(monkeypatch, tmp_path, caplog):
     monkeypatch.setitem(sys.modules, "tensorflow_text", None)
-    with pytest.raises(InputError, match=r"pip install tensorflow-text.*--notext_signature"):
-        saved_model.write(toys.model(num_hidden_layers=1), str(tmp_path))
-
     task = QuestionAnswering(max_seq_length=32, max_query_length=8, doc_stride=8)
     model, inputs = toys.model(task, num_hidden_layers=1), {k: v.astype("int32") for k, v in toys.inputs().items()}
     with caplog.at_level("INFO", "bert_tf"):
-        saved_model.write(model, str(tmp_path))
+        assert not text_signature.gets_text_signature(model, None)
     assert "question answering has no text signature" in caplog.text
-    assert saved_model.check_text(model, str(tmp_path), ROWS) is None
+    with pytest.raises(InputError, match="Drop --text_signature"):
+        text_signature.gets_text_signature(model, True)
+    saved_model.write(model, str(tmp_path))
     outputs, expected = saved_model.load(str(tmp_path))(inputs), model.task.serve(model.network, inputs)
     for name in ("start_logits", "end_logits"):
         assert_allclose(outputs[name], expected[name], atol=1e-5)

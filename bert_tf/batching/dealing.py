@@ -6,7 +6,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from bert_tf.batching.sources import Source
-from bert_tf.tasks.base import Tensors
+from bert_tf.tasks.batch import Tensors
 
 
 def deal(source: Source, batch_size: int, replicas: int, parts: int, static: bool) -> Callable[[Tensors], Tensors]:

@@ -14,7 +14,8 @@ from bert_tf.batching.tracing import for_any_size
 from bert_tf.errors import InputError
 from bert_tf.modeling.heads import Network
 from bert_tf.progress import Progress
-from bert_tf.tasks.base import Arrays, Task, Tensors
+from bert_tf.tasks.base import Task
+from bert_tf.tasks.batch import Arrays, Tensors
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from bert_tf.batching.sources import ALL, Source, permutation
 from bert_tf.batching.tracing import for_any_size
-from bert_tf.tasks.base import Tensors
+from bert_tf.tasks.batch import Tensors
 from bert_tf.tasks.examples import Examples
 
 

@@ -49,7 +49,7 @@ def idf_weights(vectors: Vectors, cases: Iterable[Case]) -> np.ndarray:
     counts = np.zeros(len(tokenizer.vocabulary))
     for _, chunk in chunks(spaced(text) for _, references in cases for text in references):
         examples = vectors.task.featurize(chunk, tokenizer)
-        for ids in np.split(examples.tokens["input_ids"], examples.lengths.cumsum()[:-1]):
+        for ids in examples.split("input_ids"):
             counts[np.unique(ids)] += 1
         total += len(chunk)
     return np.log((total + 1) / (counts + 1))

@@ -8,7 +8,7 @@ import numpy as np
 
 from bert_tf.errors import InputError
 from bert_tf.model import Model
-from bert_tf.tasks.base import Arrays
+from bert_tf.tasks.batch import Arrays
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.whole_text import encode_texts
 from bert_tf.text.base import BaseTokenizer
@@ -26,10 +26,10 @@ _SAMPLES = (
 
 @dataclasses.dataclass(frozen=True)
 class Difference:
-    """Rounding errors grow with the numbers, so tolerances are shares of an output's size, taken as at least 1."""
+    """Rounding errors grow with the numbers, so tolerances are shares of an output's size."""
 
     largest: float
-    largest_share: float  # of the output's largest value
+    largest_share: float  # of the output's largest value, or of 1 if that is more
     typical_share: float  # root mean square, of the output's root mean square, or of 0.1 if that is more
     scale: float  # the largest value of any output, or 1
 
@@ -76,8 +76,7 @@ def padded(ids: list[np.ndarray], segments: list[np.ndarray]) -> Arrays:
 def encode(model: Model, rows: list[Row]) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """Each row's ids and segments."""
     examples = encode_texts(rows, model.tokenizer, model.task.max_seq_length, pairs=None)
-    ends = examples.lengths.cumsum()[:-1]
-    return np.split(examples.tokens["input_ids"], ends), np.split(examples.tokens["segment_ids"], ends)
+    return examples.split("input_ids"), examples.split("segment_ids")
 
 
 def _sample_batches(model: Model) -> Iterator[Arrays]:

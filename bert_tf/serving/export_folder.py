@@ -4,7 +4,10 @@ import os
 import shutil
 
 from bert_tf import files
+from bert_tf.checkpoints import model_folder, tokenizer_files
 from bert_tf.errors import InputError
+from bert_tf.model import Model
+from bert_tf.serving.checking import tokenizer_of
 
 FORMAT_VERSION = 1
 MANIFEST = "export.json"
@@ -20,6 +23,13 @@ def check_free(folder: str, source: str, overwrite: bool) -> None:
         raise InputError(f"{folder} is a file. Name a folder as --output_dir.")
     if files.list_folder(folder) and not overwrite:
         raise InputError(f"{folder} is not empty. Choose another --output_dir, or add --overwrite.")
+
+
+def describe(model: Model, folder: str) -> None:
+    """Vocabulary, casing, labels and lengths, in the same files as a model folder's."""
+    if tokenizer := tokenizer_of(model):
+        tokenizer_files.write(folder, tokenizer, model.task.max_seq_length)
+    model_folder.write_settings(folder, model.task.settings() | {"global_step": model.step})
 
 
 def publish(scratch: str, folder: str, marker: str) -> None:

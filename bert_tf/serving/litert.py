@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator
 import tensorflow as tf
 
 from bert_tf import files
+from bert_tf.errors import InputError
 from bert_tf.model import Model
+from bert_tf.serving import export_folder
 from bert_tf.serving.saved_model import ID_INPUTS
-from bert_tf.tasks.base import Arrays
+from bert_tf.tasks.batch import Arrays
 
 MARKER = "model.tflite"
 
@@ -20,11 +22,15 @@ def write(model: Model, folder: str, int8: bool = False) -> None:
     root = tf.Module()
     root.weights = [variable.value for variable in model.variables.values()]
     serve = tf.function(lambda **inputs: model.task.serve(model.network, inputs), autograph=False)
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([serve.get_concrete_function(**ID_INPUTS)], root)
+    function = serve.get_concrete_function(**ID_INPUTS)
+    if any(op.type.endswith("While") for op in function.graph.get_operations()):  # only an LSTM loops
+        raise InputError("LiteRT cannot hold this model's LSTM. Use --format=saved_model or onnx.")
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function], root)
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
     converter.optimizations = [tf.lite.Optimize.DEFAULT] if int8 else []
     with files.writing(files.join(folder, MARKER)) as stream, _quiet():
         stream.write(converter.convert())
+    export_folder.describe(model, folder)
 
 
 def load(folder: str) -> Callable[[Arrays], Arrays]:

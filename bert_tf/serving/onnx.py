@@ -7,8 +7,9 @@ import tensorflow as tf
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.model import Model
+from bert_tf.serving import export_folder
 from bert_tf.serving.saved_model import ID_INPUTS
-from bert_tf.tasks.base import Arrays
+from bert_tf.tasks.batch import Arrays
 
 MARKER = "model.onnx"
 OPSET = 17
@@ -45,6 +46,7 @@ def write(model: Model, folder: str) -> None:
         batch.dim_param, length.dim_param = "batch", "length"
     with files.writing(files.join(folder, MARKER)) as stream:
         stream.write(proto.SerializeToString())
+    export_folder.describe(model, folder)
 
 
 def load(folder: str) -> Callable[[Arrays], Arrays]:

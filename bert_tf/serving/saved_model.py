@@ -1,6 +1,5 @@
 """The SavedModel, for TensorFlow Serving and for `tf.saved_model.load`."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -8,15 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf import files
-from bert_tf.checkpoints import tokenizer_files
-from bert_tf.errors import InputError
 from bert_tf.model import Model
 from bert_tf.modeling.encoder import Encoder
 from bert_tf.modeling.layers import named_weights
-from bert_tf.progress import log
+from bert_tf.serving import export_folder, warmup
 from bert_tf.serving import text_signature as text
-from bert_tf.serving import warmup
-from bert_tf.tasks.base import Arrays, Tensors
+from bert_tf.tasks.batch import Arrays, Tensors
 from bert_tf.tasks.examples import Row
 
 MARKER = "saved_model.pb"
@@ -30,13 +26,11 @@ class _Root(tf.Module):
     trainable_variables: Any = None
 
 
-def write(model: Model, folder: str, text_signature: bool = True) -> None:
+def write(model: Model, folder: str, text_signature: bool = False) -> None:
     task, root = model.task, _Root()
     text_fields = text.fields_of(model) if text_signature else {}
     if text_fields:
         root.tokenizer = text.graph_tokenizer(model)
-    elif text_signature:
-        log.info(f"A model for {task.name.replace('_', ' ')} has no text signature: its export takes token ids.")
 
     root.weights = [variable.value for variable in model.variables.values()]
     serve = tf.function(lambda inputs: task.serve(model.network, inputs), input_signature=[ID_INPUTS], autograph=False)
@@ -65,9 +59,7 @@ def _make_reusable(root: _Root, encoder: Encoder) -> None:
 
 def _write_extras(model: Model, folder: str, text_fields: dict[str, tuple[str, ...]]) -> None:
     """What a server or a client reads. The graph needs none of it."""
-    files.write_json(files.join(folder, "task.json"), model.task.settings())
-    with contextlib.suppress(InputError):  # a model with no vocabulary can still take ids
-        tokenizer_files.write(folder, model.tokenizer, model.task.max_seq_length)
+    export_folder.describe(model, folder)
     zeros = np.zeros((2, min(model.task.max_seq_length, 32)), np.int32)
     ids = {"input_ids": zeros, "input_mask": zeros + 1, "segment_ids": zeros}
     texts = {name: dict.fromkeys(fields, ("Warming up.", "Café, 热身。")) for name, fields in text_fields.items()}
@@ -79,13 +71,10 @@ def load(folder: str) -> Callable[[Arrays], Arrays]:
     return lambda inputs: {name: v.numpy() for name, v in loaded.signatures["serving_default"](**inputs).items()}
 
 
-def check_text(model: Model, folder: str, rows: list[Row]) -> float | None:
-    """How far the text signatures are from `predict` or `embed` on these rows; None if there are none."""
-    if not (text_fields := text.fields_of(model)):
-        return None
+def check_text(model: Model, folder: str, rows: list[Row]) -> float:
+    """How far the text signatures are from `predict` or `embed` on these rows."""
     loaded, differences = tf.saved_model.load(folder), []
-    for name, fields in text_fields.items():
-        if name in loaded.signatures:
-            samples = [{field: row.get(field, row["text"]) for field in fields} for row in rows]
-            differences.append(text.difference(model, loaded.signatures[name], samples))
-    return float(np.max(differences)) if differences else None  # np.max, since it keeps a NaN
+    for name, fields in text.fields_of(model).items():
+        samples = [{field: row.get(field, row["text"]) for field in fields} for row in rows]
+        differences.append(text.difference(model, loaded.signatures[name], samples))
+    return float(np.max(differences))  # np.max, since it keeps a NaN

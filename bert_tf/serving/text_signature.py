@@ -9,17 +9,20 @@ import tensorflow as tf
 
 from bert_tf.errors import InputError
 from bert_tf.model import Model
+from bert_tf.progress import log
+from bert_tf.serving import checking, extras
 from bert_tf.serving.predictor import Predictor
 from bert_tf.serving.vectors import Vectors
-from bert_tf.tasks.base import Task, Tensors
+from bert_tf.tasks.base import Task
+from bert_tf.tasks.batch import Tensors
 from bert_tf.tasks.classification import Classification, MultiLabel
 from bert_tf.tasks.embedding import Embedding, embedding_of
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.language_model import LanguageModel
 from bert_tf.tasks.pretraining import Pretraining
-from bert_tf.tasks.regression import Regression
+from bert_tf.tasks.relation import Relation
 from bert_tf.tasks.whole_text import WholeTextTask
-from bert_tf.text.tokenizer import require_wordpiece
+from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece
 
 if TYPE_CHECKING:
     from bert_tf.serving.graph_tokenizer import GraphTokenizer
@@ -33,24 +36,47 @@ def is_encoder(task: Task) -> bool:
 def fields_of(model: Model) -> dict[str, tuple[str, ...]]:
     """The inputs of each text signature that suits the model."""
     task = model.task
-    if not isinstance(task, WholeTextTask) or type(task) not in (Classification, MultiLabel, Regression):
-        return {"serving_text": ("text",)} if is_encoder(task) else {}
+    if is_encoder(task):
+        return {"serving_text": ("text",)}
+    if not isinstance(task, WholeTextTask) or isinstance(task, Relation):
+        return {}
     # A model from elsewhere does not say whether it reads pairs, and a signature cannot have an optional input.
     either = task.pairs is None and model.config.type_vocab_size > 1
     return {"serving_text": task.fields} | ({"serving_text_pair": ("text", "text_pair")} if either else {})
 
 
-def graph_tokenizer(model: Model) -> "GraphTokenizer":
-    try:
-        import tensorflow_text  # noqa: F401
-    except (ImportError, tf.errors.NotFoundError) as error:  # the second, if it was built for another TensorFlow
-        raise InputError(
-            f"The text signature needs tensorflow-text, in the version of TensorFlow ({error}). Install it with "
-            '`pip install ".[text]"` in a clone, or `pip install tensorflow-text`. Or add --notext_signature.'
-        ) from error
-    from bert_tf.serving.graph_tokenizer import GraphTokenizer
+def gets_text_signature(model: Model, wanted: bool | None) -> bool:
+    """With `wanted` None, if it can, and the log says why not."""
+    if wanted is False:
+        return False
+    if not fields_of(model):
+        fact = f"A model for {model.task.name.replace('_', ' ')} has no text signature"
+        if wanted:
+            raise InputError(f"{fact}. Drop --text_signature.")
+        log.info(f"{fact}: its export takes token ids.")
+        return False
+    if (lack := _lack(model)) and wanted:
+        raise InputError(f"--text_signature needs {lack}")
+    if lack:
+        log.warning(f"The export takes token ids only. To take text too, it needs {lack}")
+    return not lack
 
-    return GraphTokenizer(require_wordpiece(model.tokenizer, "The text signature", "Add --notext_signature."))
+
+def _lack(model: Model) -> str | None:
+    tokenizer = checking.tokenizer_of(model)
+    if unsupported := embedding_of(model.task).unsupported:
+        return f"{unsupported}, which bert-tf cannot run. The encoder alone does not give this model's vectors."
+    if not tokenizer:
+        return "a vocabulary. Give --vocab_file."
+    if not isinstance(tokenizer, WordPieceTokenizer):
+        return f"a WordPiece vocabulary, but this model has {tokenizer.kind}."
+    return extras.missing("text")
+
+
+def graph_tokenizer(model: Model) -> "GraphTokenizer":
+    from bert_tf.serving.graph_tokenizer import GraphTokenizer  # here, since it needs tensorflow-text
+
+    return GraphTokenizer(require_wordpiece(model.tokenizer, "The text signature"))
 
 
 def trace(

@@ -13,7 +13,7 @@ from bert_tf.devices import Devices
 from bert_tf.model import Model
 from bert_tf.modeling.features import depth_of
 from bert_tf.serving.rows import ROWS_AT_ONCE, Rows, chunks, numbered_after
-from bert_tf.tasks.base import Arrays
+from bert_tf.tasks.batch import Arrays
 from bert_tf.tasks.embedding import Embedding
 from bert_tf.tasks.examples import Examples
 from bert_tf.tasks.layer_states import LayerEmbedding
@@ -57,8 +57,7 @@ class Vectors:
         """For a `TokenStates` task."""
         batches = _VALUES_AT_ONCE // (self.task.max_seq_length * self.size * self._batch_size)
         for examples, readout in self._run(rows, min(max(1, batches) * self._batch_size, ROWS_AT_ONCE), pack=False):
-            all_ids = np.split(examples.tokens["input_ids"], examples.lengths.cumsum()[:-1])
-            for ids, states, cut in zip(all_ids, readout["states"], examples.notes, strict=True):
+            for ids, states, cut in zip(examples.split("input_ids"), readout["states"], examples.notes, strict=True):
                 yield Tokens(ids, states[: len(ids)], cut)
 
     def _run(self, rows: Rows, rows_at_once: int, pack: bool) -> Iterator[tuple[Examples, Arrays]]:

@@ -13,17 +13,21 @@ from bert_tf.devices import for_serving
 from bert_tf.errors import InputError
 from bert_tf.model import Model, task_of
 from bert_tf.progress import log
-from bert_tf.serving import checking
-from bert_tf.tasks.base import Arrays
+from bert_tf.serving import checking, export_folder
+from bert_tf.tasks.batch import Arrays
 from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece
+
+# Those whose heads have the shape of one in run_pretraining.py, run_classifier.py or run_squad.py.
+_ORIGINAL_TASKS = ("embedding", "pretraining", "classification", "multi_label", "regression", "question_answering")
 
 
 def write_google(model: Model, folder: str) -> None:
-    if not model.task.opens_in_transformers or model.task.name in ("tagging", "multiple_choice"):
+    if model.task.name not in _ORIGINAL_TASKS or not model.task.opens_in_transformers:
         raise InputError(
             "The original has no such heads as this model's. Add --encoder_only, or choose another --format."
         )
     google.write(folder, model.config, _weights(model))
+    export_folder.describe(model, folder)
     tokenizer = _wordpiece(model)
     if tokenizer and (tokenizer.strip_accents != tokenizer.do_lower_case or not tokenizer.split_chinese):
         log.warning(
@@ -61,8 +65,11 @@ def load_keras_hub(folder: str) -> Callable[[Arrays], Arrays]:
     return run
 
 
-def with_tanh_gelu(model: Model) -> Model:
-    """The model as both libraries would run it: they have no erf form of GELU."""
+def as_plain_bert(model: Model) -> Model:
+    """The model as both libraries would run it: they know none of BERT's relatives, and no erf form of GELU."""
+    _wordpiece(model)  # to refuse any other tokenizer
+    if not model.config.is_plain:
+        raise InputError("This format holds only a plain BERT. Choose another --format.")
     if model.config.hidden_act != "gelu":
         return model
     config = dataclasses.replace(model.config, hidden_act="gelu_new")
@@ -79,7 +86,7 @@ def with_tanh_gelu(model: Model) -> Model:
 
 def _wordpiece(model: Model) -> WordPieceTokenizer | None:
     tokenizer = checking.tokenizer_of(model)
-    return require_wordpiece(tokenizer, "This format") if tokenizer else None
+    return require_wordpiece(tokenizer, "This format", "Choose another --format.") if tokenizer else None
 
 
 def _weights(model: Model) -> Weights:

@@ -1,16 +1,4 @@
-"""What the training loop and the predictor ask of a task.
-
-A batch has R rows of T tokens, and each row has S slots for examples. Unpacked, S is 1.
-
-    input_ids, segment_ids, input_mask   [R, T]
-    slots, position_ids                  [R, T]       when packed: whose each token is, from 1, and its place there
-    branches                             [R, T]       if a task has them: an example's parts that do not see each other
-    starts, lengths                      [R, S]       where in its row each example lies
-    example_ids                          [R, S]       from 1
-    a task's own fields                  [R, S, ...]
-
-Filler rows and empty slots are all zeros.
-"""
+"""What the training loop and the predictor ask of a task. `tasks.batch` describes a batch."""
 
 import abc
 import dataclasses
@@ -18,7 +6,6 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from keras import ops
 
 from bert_tf.errors import InputError
@@ -29,11 +16,9 @@ from bert_tf.modeling.features import Layer, LayerReader, states_by_depth
 from bert_tf.modeling.heads import Network
 from bert_tf.modeling.layers import Part, Seed, Tensor, gather_positions
 from bert_tf.progress import log
+from bert_tf.tasks.batch import Arrays, Tensors, encoder_inputs
 from bert_tf.tasks.examples import Examples, Row
 from bert_tf.text.base import BaseTokenizer
-
-Tensors = dict[str, Tensor]
-Arrays = dict[str, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -97,6 +82,11 @@ class Task(abc.ABC):
         """Whether one of its classes runs these heads rightly. If not, it gets the encoder alone."""
         return True
 
+    @property
+    def export_obstacle(self) -> str | None:
+        """Why `serve`, which gets token ids alone, would answer wrongly, and what to do instead."""
+        return None
+
     # On the device.
 
     @abc.abstractmethod
@@ -149,6 +139,13 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer) -> Examples: ...
 
+    def describe(self, examples: Examples) -> str:
+        """How long the examples are, for the log."""
+        return self._describe_length(examples.lengths.mean())
+
+    def _describe_length(self, mean: float) -> str:
+        return f"{mean:.0f} tokens on average, of {self.max_seq_length} allowed"
+
     @abc.abstractmethod
     def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
         """An answer for each of the rows that `examples` came from."""
@@ -159,9 +156,10 @@ class SupervisedTask(Task):
     """A task that is fine-tuned on a user's labelled rows. Its heads read `states`."""
 
     shaping: ClassVar[tuple[str, ...]] = ("freeze_encoder", "layers", "mix_layers")  # fixed once it is trained
-    freeze_encoder: bool = False  # train the pooler and the heads alone
+    # None: the user did not choose. It counts as False, unless `for_model` decides otherwise.
+    freeze_encoder: bool | None = None  # train the pooler and the heads alone
     layers: tuple[Layer, ...] = ()  # feed the heads from these, concatenated, and not from the last block
-    mix_layers: bool = False  # take a learned weighted sum of them, or of all
+    mix_layers: bool | None = None  # take a learned weighted sum of them, or of all
 
     @property
     def reads_layers(self) -> bool:
@@ -182,8 +180,8 @@ class SupervisedTask(Task):
         return network
 
     def keeps_heads(self, settings: dict[str, Any], weights: Arrays) -> bool:
-        stored = settings.get("task", self.name), tuple(settings.get("layers", ())), settings.get("mix_layers", False)
-        return stored == (self.name, tuple(self.layers), self.mix_layers)
+        stored = settings.get("task", self.name), tuple(settings.get("layers", ())), bool(settings.get("mix_layers"))
+        return stored == (self.name, tuple(self.layers), bool(self.mix_layers))
 
     def state_size(self, config: BertConfig) -> int:
         return config.hidden_size * (1 if self.mix_layers else len(self.layers) or 1)
@@ -197,13 +195,15 @@ class SupervisedTask(Task):
         return states if positions is None else gather_positions(states, positions)
 
     def for_model(self, config: BertConfig, tokenizer: BaseTokenizer) -> Self:
-        """A new task, with any setting that depends on the model that it starts from."""
-        if config.context != "bidirectional" and self.settings().get("knowledge"):
-            raise InputError(f"A {config.context} model cannot look ahead to a word's facts. Drop --knowledge_file.")
-        if config.context == "recurrent" and not self.reads_layers:  # as ELMo is meant to be used
-            log.info("The model is recurrent, so it stays frozen and the head reads a learned mix of its layers.")
-            return dataclasses.replace(self, freeze_encoder=True, mix_layers=True)
-        return self
+        """A new task, with what the user left open settled to suit the model that it starts from."""
+        if not isinstance(self.layers, list | tuple):
+            raise InputError(f"layers is {self.layers!r}. Give a list, as in [-1, -2].")
+        freeze, mix = bool(self.freeze_encoder), bool(self.mix_layers)
+        if config.context == "recurrent" and not self.layers and self.mix_layers is None:  # as ELMo is meant to be used
+            freeze, mix = freeze or self.freeze_encoder is None, True
+            frozen = "it stays frozen and " if freeze else ""
+            log.info(f"The model is recurrent, so {frozen}the head reads a learned mix of its layers.")
+        return dataclasses.replace(self, freeze_encoder=freeze, mix_layers=mix)
 
     @classmethod
     def from_rows(cls, rows: Sequence[Row], **settings: Any) -> Self:
@@ -225,53 +225,3 @@ class SupervisedTask(Task):
     def tuned(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Self:
         """The task with any threshold that it has set to suit these dev rows."""
         return self
-
-
-def encoder_inputs(batch: Tensors, output_positions: Tensor | None = None) -> Tensors:
-    names = ("input_ids", "input_mask", "segment_ids", "position_ids")
-    inputs = {name: batch[name] for name in names if name in batch}
-    # Examples that share a row do not see each other, and nor do the branches of one example.
-    masks = {name: _same(batch[name]) for name in ("slots", "branches") if name in batch}
-    if "anchors" in batch:  # but a word of the trunk, which is branch 0, and the branches that hang from it do
-        trunk = ops.equal(batch["branches"], 0)
-        masks["branches"] |= _same(batch["anchors"]) & ~_same(trunk)
-    if masks:
-        inputs["attention_mask"] = functools.reduce(ops.logical_and, masks.values())
-    if output_positions is not None:
-        inputs["output_positions"] = output_positions
-    return inputs
-
-
-def _same(values: Tensor) -> Tensor:
-    """[R, T] -> [R, T, T]."""
-    return ops.equal(ops.expand_dims(values, 1), ops.expand_dims(values, 2))
-
-
-def ownership(batch: Tensors) -> Tensor:
-    """[R, S, T]: 1.0 for each example's own tokens. Rows with no `slots` hold one example each."""
-    if "slots" not in batch:
-        return ops.cast(ops.expand_dims(batch["input_mask"], 1), "float32")
-    numbers = 1 + ops.arange(ops.shape(batch["starts"])[1])
-    return ops.cast(ops.equal(ops.expand_dims(batch["slots"], 1), ops.expand_dims(numbers, 1)), "float32")
-
-
-def mean_states(batch: Tensors, states: Tensor) -> Tensor:
-    """[R, T, D] -> [R, S, D]."""
-    own = ownership(batch)
-    return ops.matmul(own, ops.cast(states, "float32")) / ops.maximum(ops.sum(own, 2, keepdims=True), 1)
-
-
-def is_example(batch: Tensors) -> Tensor:
-    """[R, S]: 1.0 for an example, 0.0 for filler."""
-    return ops.cast(batch["example_ids"] > 0, "float32")
-
-
-def cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
-    return ops.sparse_categorical_crossentropy(labels, logits, from_logits=True)
-
-
-def text_field(row: Row, name: str, number: int) -> str:
-    if not isinstance(row.get(name), str):
-        found = f"it is {row[name]!r}" if name in row else f"it has {', '.join(map(repr, row)) or 'no fields'}"
-        raise InputError(f"Row {number} needs the text field {name!r}, but {found}.")
-    return row[name]

@@ -12,9 +12,9 @@ from keras import ops
 from bert_tf.errors import InputError
 from bert_tf.modeling.layers import Tensor
 from bert_tf.tasks import metrics
-from bert_tf.tasks.base import Arrays, Tensors, cross_entropy, is_example
+from bert_tf.tasks.batch import Arrays, Tensors, cross_entropy, is_example
 from bert_tf.tasks.examples import Examples, Row
-from bert_tf.tasks.whole_text import WholeTextTask, has_whole_text_head
+from bert_tf.tasks.whole_text import WholeTextTask, has_whole_text_head, labels_or_numbers
 
 ClassWeights = str | Mapping[Any, float] | None  # "balanced", or a weight for some of the labels
 
@@ -22,6 +22,7 @@ ClassWeights = str | Mapping[Any, float] | None  # "balanced", or a weight for s
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Classification(WholeTextTask):
     name = "classification"
+    problem_type = "single_label_classification"
     labels: tuple[str, ...]
     class_weights: tuple[float, ...] | None = None
 
@@ -50,13 +51,12 @@ class Classification(WholeTextTask):
     def recognize(cls, settings: Mapping[str, Any], weights: Arrays, max_length: int) -> Self | None:
         if not has_whole_text_head(settings, weights):
             return None
-        size, several = len(weights["classifier.bias"]), settings.get("problem_type") == MultiLabel.problem_type
-        if several != (cls is MultiLabel) or (size == 1 and not several):
+        # Where a model does not name its problem, several outputs are classes, and one is a regression's.
+        problem = settings.get("problem_type") or Classification.problem_type
+        labels = labels_or_numbers(settings, weights)
+        if problem != cls.problem_type or (cls is Classification and len(labels) == 1):
             return None
-        named = settings.get("labels") or []
-        return cls(labels=tuple(named if len(named) == size else map(str, range(size))), max_seq_length=max_length)
-
-    problem_type = "single_label_classification"  # transformers' name for it
+        return cls(labels=labels, max_seq_length=max_length)
 
     @staticmethod
     def _labels_of(row: Row, number: int) -> list[str]:
@@ -73,9 +73,6 @@ class Classification(WholeTextTask):
     @property
     def main_metric(self) -> str:
         return "eval_accuracy"
-
-    def transformers_config(self) -> dict[str, Any]:
-        return super().transformers_config() | {"problem_type": self.problem_type}
 
     def _indices(self, rows: Sequence[Row]) -> list[list[int]]:
         index = {label: number for number, label in enumerate(self.labels)}

@@ -10,7 +10,8 @@ from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import Network
 from bert_tf.modeling.layers import Part, Seed, Tensor, gather_positions
-from bert_tf.tasks.base import Arrays, Task, Tensors, encoder_inputs, mean_states
+from bert_tf.tasks.base import Task
+from bert_tf.tasks.batch import Arrays, Tensors, encoder_inputs, mean_states
 from bert_tf.tasks.examples import Examples, Row
 from bert_tf.tasks.whole_text import encode_texts
 from bert_tf.text.base import BaseTokenizer

@@ -25,6 +25,10 @@ class Examples:
     def __len__(self) -> int:
         return len(self.lengths)
 
+    def split(self, name: str) -> list[np.ndarray]:
+        """One of `tokens`, as an array for each example."""
+        return np.split(self.tokens[name], self.lengths.cumsum()[:-1])
+
     def check_segments(self, type_vocab_size: int) -> None:
         if self.tokens["segment_ids"].max(initial=0) >= type_vocab_size:
             raise InputError("This model has one segment embedding, so it cannot take two texts. Use another model.")
@@ -47,3 +51,10 @@ class Examples:
         tokens = {"input_ids": np.array(ids, np.int32), "segment_ids": np.array(segments, np.int32)}
         lengths = np.array([tokenizer.overhead(len(parts)) + sum(map(len, parts)) for parts in texts], np.int32)
         return cls(tokens, lengths, fields, notes, num_truncated)
+
+
+def text_field(row: Row, name: str, number: int) -> str:
+    if not isinstance(row.get(name), str):
+        found = f"it is {row[name]!r}" if name in row else f"it has {', '.join(map(repr, row)) or 'no fields'}"
+        raise InputError(f"Row {number} needs the text field {name!r}, but {found}.")
+    return row[name]

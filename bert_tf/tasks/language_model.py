@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from keras import ops
 
@@ -9,7 +10,8 @@ from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import MaskedLMHead, Network
 from bert_tf.modeling.layers import Part, Seed, Tensor
-from bert_tf.tasks.base import Arrays, Task, Tensors, cross_entropy, encoder_inputs
+from bert_tf.tasks.base import Task
+from bert_tf.tasks.batch import Arrays, Tensors, cross_entropy, encoder_inputs
 from bert_tf.tasks.examples import Examples, Row
 from bert_tf.text.base import BaseTokenizer
 
@@ -32,7 +34,7 @@ class LanguageModel(Task):
     def heads(self, config: BertConfig, dtype: str | None) -> dict[str, Part]:
         return {"masked_lm": MaskedLMHead(config, dtype, config.hidden_size // (1 + self.both_ways))}
 
-    def transformers_config(self) -> dict:
+    def transformers_config(self) -> dict[str, Any]:
         return {"architectures": ["BertLMHeadModel"]}
 
     @property

@@ -15,8 +15,9 @@ from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import LinearHead, Network
 from bert_tf.modeling.layers import Part, Seed
-from bert_tf.tasks.base import Arrays, SupervisedTask, Tensors, cross_entropy, is_example, text_field
-from bert_tf.tasks.examples import Examples, Row
+from bert_tf.tasks.base import SupervisedTask
+from bert_tf.tasks.batch import Arrays, Tensors, cross_entropy, is_example
+from bert_tf.tasks.examples import Examples, Row, text_field
 from bert_tf.tasks.whole_text import encode_texts, text_logits
 from bert_tf.text.base import BaseTokenizer
 
@@ -96,6 +97,9 @@ class MultipleChoice(SupervisedTask):
         examples = self.featurize(rows, tokenizer)
         targets = np.array([_target(row, number) for number, row in enumerate(rows, 1)], np.int32)
         return dataclasses.replace(examples, fields=examples.fields | {"targets": targets})
+
+    def describe(self, examples: Examples) -> str:
+        return self._describe_length(examples.lengths.sum() / examples.fields["choice_counts"].sum())
 
     def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
         logits = readout["logits"].astype(float)

@@ -20,8 +20,9 @@ from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import LinearHead, MaskedLMHead, Network, SpanBoundaryHead
 from bert_tf.modeling.layers import Part, Seed, Tensor
-from bert_tf.tasks.base import Arrays, Task, Tensors, cross_entropy, encoder_inputs, is_example, text_field
-from bert_tf.tasks.examples import Examples, Row
+from bert_tf.tasks.base import Task
+from bert_tf.tasks.batch import Arrays, Tensors, cross_entropy, encoder_inputs, is_example
+from bert_tf.tasks.examples import Examples, Row, text_field
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.vocabulary import MASK
 

@@ -19,11 +19,12 @@ from keras import ops
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import LinearHead, Network
-from bert_tf.modeling.layers import Part, Seed, gather_positions
+from bert_tf.modeling.layers import Part, Seed
 from bert_tf.progress import log
 from bert_tf.tasks import squad_metrics
-from bert_tf.tasks.base import Arrays, SupervisedTask, Tensors, cross_entropy, text_field
-from bert_tf.tasks.examples import Examples, Row
+from bert_tf.tasks.base import SupervisedTask
+from bert_tf.tasks.batch import Arrays, Tensors, by_slot, cross_entropy
+from bert_tf.tasks.examples import Examples, Row, text_field
 from bert_tf.tasks.gold_answers import Gold, gold_answers, locate, report_placing, warn_of_long_answers
 from bert_tf.tasks.span_decoding import Passage, Ranking, Window, rank
 from bert_tf.text.base import BaseTokenizer
@@ -87,11 +88,8 @@ class QuestionAnswering(SupervisedTask):
     def forward(self, network: Network, batch: Tensors, seed: Seed = None) -> Tensors:
         logits = network.span(self.states(network, batch, seed))  # [R, T, 2]
         # Each example gets its own tokens' logits, from its [CLS] on. Neighbours and padding then cannot compete.
-        rows, width = ops.shape(logits)[:2]
-        own = ops.arange(width) < ops.expand_dims(batch["lengths"], 2)  # [R, S, T]
-        positions = ops.where(own, ops.expand_dims(batch["starts"], 2) + ops.arange(width), 0)
-        logits = ops.reshape(gather_positions(logits, ops.reshape(positions, (rows, -1))), (*ops.shape(positions), 2))
-        return {"logits": ops.where(ops.expand_dims(own, 3), logits, -1e9)}  # [R, S, T, 2]
+        own = ops.arange(ops.shape(logits)[1]) < ops.expand_dims(batch["lengths"], 2)  # [R, S, T]
+        return {"logits": ops.where(ops.expand_dims(own, 3), by_slot(batch, logits), -1e9)}  # [R, S, T, 2]
 
     def loss_weights(self, batch: Tensors) -> Tensors:
         return {self.name: batch["answer_weights"]} if "answer_weights" in batch else {}
@@ -217,8 +215,10 @@ class QuestionAnswering(SupervisedTask):
             return self
         rankings = self.rankings(examples, readout)
         open_cases = [(r.spans[0].text, r.null_odds, gold) for r, gold in zip(rankings, golds, strict=True) if r.spans]
-        spans, odds, answers = zip(*open_cases, strict=True) if open_cases else ((), (), ())
-        threshold = squad_metrics.best_threshold(spans, odds, answers, _is_chinese(rows)) if open_cases else 0.0
+        if not open_cases:
+            return dataclasses.replace(self, null_score_diff_threshold=0.0)
+        spans, odds, answers = zip(*open_cases, strict=True)
+        threshold = squad_metrics.best_threshold(spans, odds, answers, _is_chinese(rows))
         return dataclasses.replace(self, null_score_diff_threshold=threshold)
 
     def _gold_texts(self, rows: Sequence[Row]) -> list[list[str]]:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from bert_tf.errors import InputError
-from bert_tf.tasks.base import Arrays, SupervisedTask, Task
+from bert_tf.tasks.base import SupervisedTask, Task
+from bert_tf.tasks.batch import Arrays
 from bert_tf.tasks.classification import Classification, MultiLabel
 from bert_tf.tasks.embedding import Embedding
 from bert_tf.tasks.language_model import LanguageModel

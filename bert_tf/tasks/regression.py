@@ -11,7 +11,7 @@ from bert_tf.errors import InputError
 from bert_tf.modeling.layers import Tensor
 from bert_tf.progress import log
 from bert_tf.tasks import metrics
-from bert_tf.tasks.base import Arrays
+from bert_tf.tasks.batch import Arrays
 from bert_tf.tasks.examples import Examples, Row
 from bert_tf.tasks.whole_text import WholeTextTask, has_whole_text_head
 
@@ -21,6 +21,7 @@ _LARGEST_EASY_VALUE = 20
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Regression(WholeTextTask):
     name = "regression"
+    problem_type = "regression"
 
     @classmethod
     def from_rows(cls, rows: Sequence[Row], **settings: Any) -> Self:
@@ -45,9 +46,6 @@ class Regression(WholeTextTask):
     @property
     def main_metric(self) -> str:
         return "eval_pearson"
-
-    def transformers_config(self) -> dict[str, Any]:
-        return super().transformers_config() | {"problem_type": "regression"}
 
     def targets(self, rows: Sequence[Row]) -> np.ndarray:
         values = [row.get("label", row.get("value")) for row in rows]

@@ -17,7 +17,7 @@ from bert_tf.modeling.heads import LinearHead, Network
 from bert_tf.modeling.layers import Part, Seed, dropout, fork
 from bert_tf.progress import log
 from bert_tf.tasks import metrics
-from bert_tf.tasks.base import Arrays, SupervisedTask, Tensors
+from bert_tf.tasks.batch import Arrays, Tensors
 from bert_tf.tasks.classification import Classification
 from bert_tf.tasks.examples import Examples, Row
 from bert_tf.tasks.marked_text import TAGS, choose_markers, mark, marked_text
@@ -46,7 +46,7 @@ class Relation(Classification):
             raise InputError("A relation model takes no knowledge_file or language_model_weight. Drop it.")
         if config.context == "left_to_right":
             raise InputError("In a left-to-right model, the markers do not see the entities. Start from another model.")
-        task = SupervisedTask.for_model(self, config, tokenizer)
+        task = super().for_model(config, tokenizer)
         return dataclasses.replace(task, marker_ids=tuple(self.marker_ids) or choose_markers(tokenizer))
 
     @property

@@ -16,32 +16,30 @@ from keras import ops
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import LinearHead, Network
-from bert_tf.modeling.layers import Part, Seed, dropout, fork, gather_positions
+from bert_tf.modeling.layers import Part, Seed, dropout, fork
 from bert_tf.modeling.recurrent import BiLSTM
 from bert_tf.progress import log
 from bert_tf.tasks import metrics, tag_schemes, tag_words
-from bert_tf.tasks.base import Arrays, SupervisedTask, Tensors, cross_entropy
+from bert_tf.tasks.batch import Arrays, Tensors, by_slot, cross_entropy
 from bert_tf.tasks.examples import Examples, Row
-from bert_tf.tasks.facts import with_facts
+from bert_tf.tasks.facts import TaskWithFacts
 from bert_tf.tasks.tag_words import Sentence
-from bert_tf.tasks.whole_text import stored_labels
+from bert_tf.tasks.whole_text import label_tables, labels_or_numbers, stored_labels
 from bert_tf.text.base import BaseTokenizer
-from bert_tf.text.knowledge import Knowledge
 
 _SINGLE_CHARACTERS = 0.99  # of the words, in data that is tagged by character; a few are garbled or emoji
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Tagging(SupervisedTask):
+class Tagging(TaskWithFacts):
     name = "tagging"
-    shaping: ClassVar[tuple[str, ...]] = (*SupervisedTask.shaping, "lstm_layers", "lstm_size", "knowledge")
+    shaping: ClassVar[tuple[str, ...]] = (*TaskWithFacts.shaping, "lstm_layers", "lstm_size")
 
     labels: tuple[str, ...]
     by_character: bool = False  # a word of raw text is one character, and given words have no spaces between them
     document_context: bool = False  # fill an example's spare room with the sentences around it
     lstm_layers: int = 0  # of a BiLSTM between the encoder and the classifier
     lstm_size: int = 384  # in each direction
-    knowledge: Knowledge | None = None  # K-BERT
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -86,21 +84,16 @@ class Tagging(SupervisedTask):
 
     @property
     def opens_in_transformers(self) -> bool:
-        return super().opens_in_transformers and not self.lstm_layers and not self.knowledge
+        return super().opens_in_transformers and not self.lstm_layers
 
     def transformers_config(self) -> dict[str, Any]:
-        return {
-            "architectures": ["BertForTokenClassification"],
-            "id2label": dict(enumerate(self.labels)),
-            "label2id": {label: index for index, label in enumerate(self.labels)},
-        }
+        return {"architectures": ["BertForTokenClassification"]} | label_tables(self.labels)
 
     @classmethod
     def recognize(cls, settings: Mapping[str, Any], weights: Arrays, max_length: int) -> Self | None:
         if not _has_tag_head(settings, weights):
             return None
-        size, named = len(weights["classifier.bias"]), settings.get("labels") or []
-        return cls(labels=tuple(named if len(named) == size else map(str, range(size))), max_seq_length=max_length)
+        return cls(labels=labels_or_numbers(settings, weights), max_seq_length=max_length)
 
     def keeps_heads(self, settings: dict[str, Any], weights: Arrays) -> bool:
         lstm = settings.get("lstm_layers", 0), settings.get("lstm_size", self.lstm_size)
@@ -133,20 +126,22 @@ class Tagging(SupervisedTask):
     def readout(self, batch: Tensors, outputs: Tensors) -> Tensors:
         """Each example's best labels from its [CLS] on, [R, S, T]. Those past its length mean nothing."""
         best = ops.expand_dims(ops.argmax(outputs["logits"], axis=2), 2)  # [R, T, 1]
-        rows, width = ops.shape(best)[:2]
-        positions = ops.minimum(ops.expand_dims(batch["starts"], 2) + ops.arange(width), width - 1)
-        return {"best": ops.reshape(gather_positions(best, ops.reshape(positions, (rows, -1))), ops.shape(positions))}
+        return {"best": by_slot(batch, best)[:, :, :, 0]}
 
     def serve(self, network: Network, inputs: Tensors) -> Tensors:
         return self.forward(network, inputs)
 
     # From rows to examples.
 
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return ("words",)  # or, for prediction, a text that `tag_words` splits
+
     def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer) -> Examples:
         sentences = tag_words.sentences(rows, tokenizer, self.by_character)
         windows = list(tag_words.windows(sentences, self.max_seq_length - 2, self.document_context))
         examples = Examples.from_ids(tokenizer, [[ids] for ids, _ in windows], {}, [window for _, window in windows])
-        return with_facts(examples, self.knowledge, tokenizer, self.max_seq_length)
+        return self.with_facts(examples, tokenizer)
 
     def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
         true, numbers = _true_tags(rows), {label: number for number, label in enumerate(self.labels, 1)}

@@ -12,12 +12,12 @@ from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import LinearHead, MaskedLMHead, Network
 from bert_tf.modeling.layers import Part, Seed, Tensor, dropout, fork, gather_positions
-from bert_tf.tasks.base import Arrays, SupervisedTask, Tensors, is_example, mean_states, ownership, text_field
-from bert_tf.tasks.examples import Examples, Row
-from bert_tf.tasks.facts import with_facts
+from bert_tf.tasks.base import SupervisedTask
+from bert_tf.tasks.batch import Arrays, Tensors, is_example, mean_states, ownership
+from bert_tf.tasks.examples import Examples, Row, text_field
+from bert_tf.tasks.facts import TaskWithFacts
 from bert_tf.tasks.language_model import neighbour_weights, word_losses
 from bert_tf.text.base import BaseTokenizer
-from bert_tf.text.knowledge import Knowledge
 
 
 def encode_texts(rows: Sequence[Row], tokenizer: BaseTokenizer, max_length: int, pairs: bool | None) -> Examples:
@@ -70,12 +70,12 @@ def _classified(network: Network, pooled: Tensor, seed: Seed) -> Tensor:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class WholeTextTask(SupervisedTask):
+class WholeTextTask(TaskWithFacts):
+    problem_type: ClassVar[str]  # transformers' name for it
+    shaping: ClassVar[tuple[str, ...]] = (*TaskWithFacts.shaping, "language_model_weight")
     pairs: bool | None = None  # None: a model from elsewhere, which did not say
     columns: tuple[str, ...] = ()  # of the table that the texts came from, where `predict` looks first
     language_model_weight: float | None = None  # GPT: go on predicting the next token, with this weight
-    knowledge: Knowledge | None = None  # K-BERT
-    shaping: ClassVar[tuple[str, ...]] = (*SupervisedTask.shaping, "language_model_weight", "knowledge")
 
     def for_model(self, config: BertConfig, tokenizer: BaseTokenizer) -> Self:
         task, weight = super().for_model(config, tokenizer), self.language_model_weight
@@ -83,10 +83,6 @@ class WholeTextTask(SupervisedTask):
         if weight and not (can and 0 < weight < np.inf):
             raise InputError("language_model_weight must be above 0, and is for fine-tuning a left-to-right model.")
         return dataclasses.replace(task, language_model_weight=0.5) if can and weight is None else task
-
-    @property
-    def opens_in_transformers(self) -> bool:
-        return super().opens_in_transformers and not self.knowledge
 
     @classmethod
     def from_rows(cls, rows: Sequence[Row], **settings: Any) -> Self:
@@ -117,11 +113,8 @@ class WholeTextTask(SupervisedTask):
         return heads | ({"masked_lm": MaskedLMHead(config, dtype)} if self.language_model_weight else {})
 
     def transformers_config(self) -> dict[str, Any]:
-        return {
-            "architectures": ["BertForSequenceClassification"],
-            "id2label": dict(enumerate(self.outputs)),
-            "label2id": {label: index for index, label in enumerate(self.outputs)},
-        }
+        kind = {"architectures": ["BertForSequenceClassification"], "problem_type": self.problem_type}
+        return kind | label_tables(self.outputs)
 
     def lasting_settings(self) -> dict[str, Any]:
         return {name: value for name, value in self.settings().items() if name != "columns"}
@@ -172,8 +165,7 @@ class WholeTextTask(SupervisedTask):
         return {"logits": self.forward(network, inputs | {"starts": starts})["logits"][:, 0]}
 
     def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer) -> Examples:
-        examples = encode_texts(rows, tokenizer, self.max_seq_length, self.pairs)
-        return with_facts(examples, self.knowledge, tokenizer, self.max_seq_length)
+        return self.with_facts(encode_texts(rows, tokenizer, self.max_seq_length, self.pairs), tokenizer)
 
     def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
         examples = self.featurize(rows, tokenizer)
@@ -191,6 +183,17 @@ def has_whole_text_head(settings: Mapping[str, Any], weights: Arrays) -> bool:
 
 
 def stored_labels(settings: Mapping[str, Any]) -> list[str]:
-    """None if the model's maker named none: transformers then writes LABEL_0, LABEL_1..."""
+    """Empty if the model's maker named none: transformers then writes LABEL_0, LABEL_1..."""
     labels = list(settings.get("labels") or [])
     return [] if "task" not in settings and labels == [f"LABEL_{i}" for i in range(len(labels))] else labels
+
+
+def labels_or_numbers(settings: Mapping[str, Any], weights: Arrays) -> tuple[str, ...]:
+    """A name for each output of a classifier from elsewhere."""
+    size, named = len(weights["classifier.bias"]), settings.get("labels") or []
+    return tuple(named if len(named) == size else map(str, range(size)))
+
+
+def label_tables(labels: Sequence[str]) -> dict[str, Any]:
+    """As transformers' config has them."""
+    return {"id2label": dict(enumerate(labels)), "label2id": {label: index for index, label in enumerate(labels)}}

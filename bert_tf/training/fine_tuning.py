@@ -106,12 +106,9 @@ def describe(name: str, rows: Sequence[Row], examples: Examples, task: Task, tok
     if not len(examples):
         raise InputError(f"The {name} data has no usable rows. Check the file.")
     windows = f" in {len(examples):,} windows" if len(examples) != len(rows) else ""
-    sequences = (examples.tokens["position_ids"] == 0).sum() if "position_ids" in examples.tokens else len(examples)
-    lengths = f"{examples.lengths.sum() / sequences:.0f} tokens on average, of {task.max_seq_length} allowed"
+    lengths = task.describe(examples)
     log.info(f"{name}: {len(rows):,} rows{windows}, {lengths}; {examples.num_truncated:,} cut to length.")
-    if "anchors" in examples.tokens:
-        log.info(f"{name}: {(examples.tokens['branches'] > 0).mean():.0%} of the tokens are facts from the triples.")
     ids = examples.tokens["input_ids"]
-    cells = (row.get(name) or [] for row in rows for name in ("text", "text_pair", "question", "context", "words"))
+    cells = (row[field] for row in rows for field in task.fields)
     texts = (cell if isinstance(cell, str) else " ".join(cell) for cell in cells)
     warn_of_unknowns(int((ids == tokenizer.unk_id).sum()), len(ids), lambda: tokenizer.unknown_words(texts))
