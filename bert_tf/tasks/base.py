@@ -172,7 +172,7 @@ class SupervisedTask(Task):
     def build(self, config: BertConfig, dtype: str = "float32", recompute: bool = False) -> Network:
         network = super().build(config, dtype, recompute)
         if self.reads_layers:
-            network.reader = LayerReader(config, self.layers, self.mix_layers)
+            network.reader = LayerReader(config, self.layers, bool(self.mix_layers))
         if self.freeze_encoder:
             network.encoder.trainable = False
             if self.uses_pooler:

@@ -12,7 +12,7 @@ from bert_tf.batching.dealing import count_micro_batches, deal, distribute
 from bert_tf.batching.sources import Source
 from bert_tf.errors import InputError
 from bert_tf.model import Model
-from bert_tf.tasks.base import Tensors
+from bert_tf.tasks.batch import Tensors
 from bert_tf.training.optimizer import Optimizer, Schedule
 from bert_tf.training.settings import Settings
 
