@@ -103,7 +103,7 @@ def main(values: flags.FlagValues) -> None:
 
 def _recipe(name: str | None, records: "Records") -> Recipe:
     """The named one or else the records' own, if they suit it."""
-    made_for = sorted(records.recorded("recipe")) or ["bert"]
+    made_for = sorted(records.recorded("recipe"))
     if unknown := {name or "bert", *made_for} - RECIPES.keys():
         raise InputError(f"This release does not know the recipe {unknown.pop()!r}. Upgrade bert-tf.")
     if len(made_for) > 1 and not name:
@@ -135,7 +135,7 @@ def _fit(records: "Records", start: Checkpoint, recipe: Recipe) -> None:
     tokenizer = require_wordpiece(start.require_tokenizer(), "Pretraining") if needs_tokenizer else None
     records.fit(start.require_config(), tokenizer)
     if tokenizer and recipe.spans:
-        share = max(records.recorded("masked_lm_prob"), default=Masking.share)
+        share = max(records.recorded("masked_lm_prob"))
         records.remask = Masking(tokenizer, recipe.spans, recipe.span_boundary, share)
     elif recipe.context != "bidirectional":
         records.remask = lambda batch, _: unmasked(batch)

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import bert_tf
 from bert_tf.batching.packing import Packer
+from bert_tf.checkpoints.finding import find
 from bert_tf.tasks.batch import encoder_inputs
 from bert_tf.tasks.classification import Classification
 from bert_tf.tasks.tagging import Tagging
@@ -111,3 +112,13 @@ def test_the_command_learns_relations_and_ranks_them(cli, tmp_path):
     flags = toys.write_model_files(tmp_path, num_hidden_layers=1) | {"max_seq_length": 12, "learning_rate": 0.02}
     cli("triples", data_dir=tmp_path, output_dir=tmp_path / "run", problem="relation", num_train_steps=40, **flags)
     assert json.loads((tmp_path / "run/test_ranks.json").read_text())["model"]["mean_rank"] == 1
+
+
+def test_a_header_orders_the_columns_and_a_spreadsheets_quotes_go(tmp_path):
+    (tmp_path / "graph.tsv").write_text(
+        'Object\tSubject\tPredicate\r\n"好"\t"南京"\t"a"\r\n"""b"""\tfilm\t5" c\r\n', "utf-8"
+    )
+    read = Knowledge.read(tmp_path / "graph.tsv")
+    assert read.text == '南京\ta\t好\nfilm\t5" c\t"b"\n'
+    toys.model(Classification(labels=("x", "y"), max_seq_length=9, knowledge=read)).save(tmp_path / "model")
+    assert find(tmp_path / "model").settings["knowledge"].text == read.text

@@ -61,7 +61,8 @@ def read(name: str, locate: Locate) -> Checkpoint:
     if path := locate(SETTINGS):
         settings = read_settings(path)
         if settings.get("knowledge"):
-            if not (path := locate(KNOWLEDGE)) or (knowledge := Knowledge.read(path)) != settings["knowledge"]:
+            knowledge = Knowledge.of("".join(files.read_lines(path))) if (path := locate(KNOWLEDGE)) else None
+            if knowledge != settings["knowledge"]:
                 raise InputError(f"{name} lacks the {KNOWLEDGE} that it was trained with. Copy the whole folder again.")
             settings["knowledge"] = knowledge
     else:

@@ -3,6 +3,7 @@
 import collections
 import functools
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from typing import Self
 
@@ -11,6 +12,11 @@ from bert_tf.errors import InputError
 from bert_tf.text.tokenizer import WordPieceTokenizer
 
 FACTS_PER_WORD = 2
+TRIPLE_COLUMNS = {  # what a header may call each of the three, in small letters and without spaces or marks
+    **dict.fromkeys(("head", "headentity", "subject", "source", "头实体"), 0),
+    **dict.fromkeys(("relation", "predicate", "关系"), 1),
+    **dict.fromkeys(("tail", "tailentity", "object", "target", "尾实体"), 2),
+}
 Ids = tuple[int, ...]
 
 
@@ -20,21 +26,29 @@ class Knowledge(str):
     text: str  # subject, predicate and object on each line, with tabs between
 
     @classmethod
+    def of(cls, text: str) -> Self:
+        knowledge = cls(hashlib.sha256(files.encode(text)).hexdigest()[:16])
+        knowledge.text = text
+        return knowledge
+
+    @classmethod
     def read(cls, path: files.PathLike, encoding: str | None = None) -> Self:
-        lines = []
+        """A user's file, which may have a header, and a spreadsheet's quotes."""
+        lines, order = [], [0, 1, 2]
         for number, line in enumerate(files.read_lines(path, encoding), 1):
-            cells = [cell.strip() for cell in line.rstrip().split("\t")]
-            if len(cells) == 3 and all(cells):
-                lines.append("\t".join(cells) + "\n")
+            cells = [_unquoted(cell.strip()).strip() for cell in line.rstrip().split("\t")]
+            roles = [TRIPLE_COLUMNS.get(re.sub(r"[\W_]", "", cell).casefold(), -1) for cell in cells]
+            if sorted(roles) == [0, 1, 2]:
+                order = [roles.index(role) for role in range(3)]
+            elif len(cells) == 3 and all(cells):
+                lines.append("\t".join(cells[index] for index in order) + "\n")
             elif line.strip():
                 raise InputError(
                     f"{path}, line {number}: write a subject, a predicate and an object, with tabs between."
                 )
         if not lines:
             raise InputError(f"{path} is empty. It should have a triple on each line.")
-        knowledge = cls(hashlib.sha256(files.encode("".join(lines))).hexdigest()[:16])
-        knowledge.text = "".join(lines)
-        return knowledge
+        return cls.of("".join(lines))
 
     def matches(self, ids: Sequence[int], tokenizer: WordPieceTokenizer) -> Iterator[tuple[range, list[Ids]]]:
         """From the left, the longest subjects that are whole words of the text, each with its facts' ids."""
@@ -49,6 +63,10 @@ class Knowledge(str):
             if found:
                 yield found, facts[tuple(ids[first : found.stop])]
             first += max(1, len(found))
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell
 
 
 @functools.lru_cache(1)

@@ -13,14 +13,10 @@ from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import Progress, log
 from bert_tf.tasks.examples import Row
+from bert_tf.text.knowledge import TRIPLE_COLUMNS
 from data_prep.datasets import delimited, tables
 from data_prep.datasets.columns import key
 
-_HEADER_NAMES = {  # as `key` spells them
-    **dict.fromkeys(("head", "headentity", "subject", "source", "头实体"), "head"),
-    **dict.fromkeys(("relation", "predicate", "关系"), "relation"),
-    **dict.fromkeys(("tail", "tailentity", "object", "target", "尾实体"), "tail"),
-}
 _TRIES = 100  # for each false triple, since in a dense graph there may be none
 _CANDIDATES_AT_ONCE = 200_000  # bounds the memory
 
@@ -39,10 +35,10 @@ def read_triples(path: str, encoding: str | None) -> list[Triple]:
     """A fourth cell is a label, as in WN11 and FB13. Triples that it marks as false are left out."""
     triples, false, order = [], 0, [0, 1, 2]
     for where, cells in _rows(path, encoding):
-        roles = [_HEADER_NAMES.get(key(cell), "") for cell in cells[:3]]
-        if set(roles) == set(Triple._fields):
-            log.info(f"{where}: read as a header: {', '.join(roles)}.")
-            order = list(map(roles.index, Triple._fields))
+        roles = [TRIPLE_COLUMNS.get(key(cell), -1) for cell in cells[:3]]
+        if sorted(roles) == [0, 1, 2]:
+            log.info(f"{where}: read as a header: {', '.join(Triple._fields[role] for role in roles)}.")
+            order = [roles.index(role) for role in range(3)]
         elif len(cells) not in (3, 4) or not all(cells):
             raise InputError(f"{where} is {cells!r:.80}. Write a head, a relation and a tail, with tabs between.")
         elif (label := cells[3] if cells[3:] else "1") not in ("1", "0", "-1"):
