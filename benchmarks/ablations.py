@@ -4,6 +4,8 @@ comparison. It is sized for two CPU cores: --steps makes it larger.
 
 import argparse
 import itertools
+import json
+import math
 import random
 import statistics
 from pathlib import Path
@@ -15,41 +17,61 @@ from benchmarks.tagging import EWT
 
 Scores = dict[str, list[float]]  # each task's accuracy with each seed
 MODELS: dict[str, dict[str, object]] = {  # each one's flags for `prepare`
-    "BERT": {"dupe_factor": 1},
-    "no NSP": {"dupe_factor": 1, "next_sentence": False},
+    "BERT": {"dupe_factor": 2},
+    "no NSP": {"dupe_factor": 2, "next_sentence": False},
     "left-to-right (GPT)": {"recipe": "gpt"},
     "RoBERTa": {"recipe": "roberta"},
-    "ALBERT": {"recipe": "albert", "dupe_factor": 1},
+    "ALBERT": {"recipe": "albert", "dupe_factor": 2},
     "SpanBERT": {"recipe": "spanbert"},
     "ELMo": {"recipe": "elmo"},
 }
-SEEDS, LENGTH, BATCH, VOCAB_SIZE, TUNING_ROWS = (1, 2, 3), 64, 32, 4000, 8000
+# On long rows, a masked LM predicts by word frequency for longer than this budget lasts. Short rows first get it
+# past that, as in the demo, whose shape this is.
+SHORT, LONG, TOKENS_A_STEP = 16, 64, 1024
+SHAPE = {
+    "vocab_size": 4000,
+    "hidden_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "intermediate_size": 256,
+    "max_position_embeddings": LONG,
+    "initializer_range": 0.08,
+}
+SEEDS, TUNING_ROWS = (1, 2, 3), 8000
 _SHARDS = sorted(map(str, (DATA / "corpus/wikipedia-en").iterdir()))
 _T_95 = 4.303  # Student's, with the two degrees of freedom that three seeds give
 
 
 def pretrained(name: str, steps: int, folder: Path) -> Path:
+    """Half of the steps are on short rows, and half on long ones."""
     own = folder / name.split(" (")[0].replace(" ", "-")
-    for split, shards in (("train", _SHARDS[:-1]), ("held_out", _SHARDS[-1:])):
-        if not (own / split).exists():
-            flags = {"input_file": ",".join(shards), "vocab_file": folder / "vocab.txt", "output_file": own / split}
-            in_this_process("prepare", max_seq_length=LENGTH, max_predictions_per_seq=10, **flags, **MODELS[name])
-    in_this_process(
-        "pretrain",
-        input_file=own / "train",
-        eval_file=own / "held_out",
-        output_dir=(run := own / f"steps-{steps}"),
-        model_size="tiny",
-        num_train_steps=steps,
-        num_warmup_steps=steps // 10,
-        train_batch_size=BATCH,
-        learning_rate=2e-3,
-        seed=1,
-    )
+    start = {"bert_config_file": folder / "config.json"}
+    for length in (SHORT, LONG):
+        train, held_out, run = (own / f"{part}-{length}" for part in ("train", "held_out", f"steps-{steps}"))
+        for records, shards in ((train, _SHARDS[:-1]), (held_out, _SHARDS[-1:])):
+            if not records.exists():
+                paths = {"input_file": ",".join(shards), "vocab_file": folder / "vocab.txt", "output_file": records}
+                lengths = {"max_seq_length": length, "max_predictions_per_seq": math.ceil(0.15 * length)}
+                in_this_process("prepare", **paths, **lengths, **MODELS[name])
+        if not (run / "eval_results.txt").exists():
+            in_this_process(
+                "pretrain",
+                input_file=train,
+                eval_file=held_out,
+                output_dir=run,
+                num_train_steps=steps // 2,
+                num_warmup_steps=steps // 40,
+                train_batch_size=TOKENS_A_STEP // length,
+                learning_rate=3e-3,
+                dropout=0,
+                seed=1,
+                **start,
+            )
+        start = {"init_checkpoint": run}
     return run
 
 
-def accuracies(folder: Path, runs: Path, rate: float = 3e-4, **start: object) -> Scores:
+def accuracies(folder: Path, runs: Path, **changes: object) -> Scores:
     tasks = {  # one judges a whole sentence and one each word, which is where the paper found left-to-right to fail
         "SST-2": ("classify", folder / "sst2.tsv", DATA / "glue/SST-2/dev.tsv", 2),
         "EWT": ("tag", EWT["train_file"], EWT["dev_file"], 3),
@@ -57,9 +79,9 @@ def accuracies(folder: Path, runs: Path, rate: float = 3e-4, **start: object) ->
     scores: Scores = {task: [] for task in tasks}
     for (task, (command, train, dev, epochs)), seed in itertools.product(tasks.items(), SEEDS):
         if not ((run := runs / f"{task}-{seed}") / "eval_results.txt").exists():
-            data = {"train_file": train, "dev_file": dev, "max_seq_length": LENGTH}
-            flags = {"learning_rate": rate, "num_train_epochs": epochs, "seed": seed, "eval_steps": 10_000}
-            in_this_process(command, output_dir=run, **data, **flags, **start)
+            data = {"train_file": train, "dev_file": dev, "max_seq_length": LONG, "num_train_epochs": epochs}
+            flags = {"learning_rate": 1e-3, "dropout": 0.1, "seed": seed, "eval_steps": 10_000}
+            in_this_process(command, output_dir=run, **data, **flags | changes)
         scores[task].append(eval_results(run)["eval_accuracy"])
     return scores
 
@@ -96,13 +118,14 @@ def plot(models: dict[str, Scores], by_steps: dict[int, Scores], path: Path) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the runs and ablations.png; finished runs are not trained again")
-    parser.add_argument("--steps", type=int, default=1000, help=f"of {BATCH} rows of {LENGTH} tokens")
+    parser.add_argument("--steps", type=int, default=8000, help=f"of {TOKENS_A_STEP} tokens each")
     arguments = parser.parse_args()
     folder, steps = arguments.folder.resolve(), arguments.steps
-    if not (folder / "vocab.txt").exists():
-        in_this_process(
-            "vocab", input_file=",".join(_SHARDS[:4]), output_file=folder / "vocab.txt", vocab_size=VOCAB_SIZE
-        )
+    new = {"bert_config_file": folder / "config.json", "vocab_file": folder / "vocab.txt"}
+    if not new["vocab_file"].exists():
+        text = ",".join(_SHARDS[:4])
+        in_this_process("vocab", input_file=text, output_file=new["vocab_file"], vocab_size=SHAPE["vocab_size"])
+    new["bert_config_file"].write_text(json.dumps(SHAPE))
     header, *rows = (DATA / "glue/SST-2/train.tsv").read_text("utf-8").splitlines(keepends=True)
     (folder / "sst2.tsv").write_text(header + "".join(random.Random(0).sample(rows, TUNING_ROWS)), "utf-8")
 
@@ -110,11 +133,14 @@ def main() -> None:
     table = ["| Model | Held-out losses | SST-2 | Less BERT's | EWT | Less BERT's |", "|---" * 6 + "|"]
     for name in MODELS:
         run = pretrained(name, steps, folder)
-        # ELMo stays frozen, and a head alone needs a higher rate.
-        models[name] = accuracies(folder, run / "tuned", 1e-2 if name == "ELMo" else 3e-4, init_checkpoint=run)
+        thawed = {"freeze_encoder": False} if name == "ELMo" else {}
+        models[name] = accuracies(folder, run / "tuned", init_checkpoint=run, **thawed)
         table.append(table_row(name, run, models[name], models["BERT"]))
+        if thawed:  # and as it is meant to be used, where a head alone needs a higher rate
+            models["ELMo, frozen"] = accuracies(folder, run / "frozen", init_checkpoint=run, learning_rate=1e-2)
+            table.append(table_row("ELMo, frozen", None, models["ELMo, frozen"], models["BERT"]))
 
-    by_steps = {0: accuracies(folder, folder / "untrained", model_size="tiny", vocab_file=folder / "vocab.txt")}
+    by_steps = {0: accuracies(folder, folder / "untrained", **new)}
     table.append(table_row("BERT, not pretrained", None, by_steps[0], models["BERT"]))
     for fewer in (steps // 4, steps // 2):
         run = pretrained("BERT", fewer, folder)
