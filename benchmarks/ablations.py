@@ -4,7 +4,6 @@ comparison. It is sized for two CPU cores: --steps makes it larger.
 
 import argparse
 import itertools
-import json
 import math
 import random
 import statistics
@@ -14,6 +13,9 @@ from matplotlib.figure import Figure
 
 from benchmarks.common import DATA, eval_results, in_this_process
 from benchmarks.tagging import EWT
+from bert_tf import files
+from bert_tf.modeling.config import BertConfig
+from bert_tf.tasks.recipes import RECIPES
 
 Scores = dict[str, list[float]]  # each task's accuracy with each seed
 MODELS: dict[str, dict[str, object]] = {  # each one's flags for `prepare`
@@ -28,31 +30,33 @@ MODELS: dict[str, dict[str, object]] = {  # each one's flags for `prepare`
 # On long rows, a masked LM predicts by word frequency for longer than this budget lasts. Short rows first get it
 # past that, as in the demo, whose shape this is.
 SHORT, LONG, TOKENS_A_STEP = 16, 64, 1024
-SHAPE = {
-    "vocab_size": 4000,
-    "hidden_size": 64,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "intermediate_size": 256,
-    "max_position_embeddings": LONG,
-    "initializer_range": 0.08,
-}
+SHAPE = BertConfig(
+    vocab_size=4000,
+    hidden_size=64,
+    num_hidden_layers=2,
+    num_attention_heads=4,
+    intermediate_size=256,
+    max_position_embeddings=LONG,
+    initializer_range=0.08,
+)
 SEEDS, TUNING_ROWS = (1, 2, 3), 8000
 _SHARDS = sorted(map(str, (DATA / "corpus/wikipedia-en").iterdir()))
 _T_95 = 4.303  # Student's, with the two degrees of freedom that three seeds give
 
 
 def pretrained(name: str, steps: int, folder: Path) -> Path:
-    """Half of the steps are on short rows, and half on long ones."""
+    """Half of the steps are on short rows, and half on long ones. Only the long have room for pairs."""
     own = folder / name.split(" (")[0].replace(" ", "-")
-    start = {"bert_config_file": folder / "config.json"}
-    for length in (SHORT, LONG):
+    recipe = RECIPES[str(MODELS[name].get("recipe", "bert"))]
+    files.write_json(own / "config.json", recipe.shape(SHAPE).fields())
+    start = {"bert_config_file": own / "config.json"}
+    for length, flags in ((SHORT, MODELS["no NSP" if recipe.pairs else name]), (LONG, MODELS[name])):
         train, held_out, run = (own / f"{part}-{length}" for part in ("train", "held_out", f"steps-{steps}"))
         for records, shards in ((train, _SHARDS[:-1]), (held_out, _SHARDS[-1:])):
             if not records.exists():
                 paths = {"input_file": ",".join(shards), "vocab_file": folder / "vocab.txt", "output_file": records}
                 lengths = {"max_seq_length": length, "max_predictions_per_seq": math.ceil(0.15 * length)}
-                in_this_process("prepare", **paths, **lengths, **MODELS[name])
+                in_this_process("prepare", **paths, **lengths, **flags)
         if not (run / "eval_results.txt").exists():
             in_this_process(
                 "pretrain",
@@ -121,11 +125,10 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=8000, help=f"of {TOKENS_A_STEP} tokens each")
     arguments = parser.parse_args()
     folder, steps = arguments.folder.resolve(), arguments.steps
-    new = {"bert_config_file": folder / "config.json", "vocab_file": folder / "vocab.txt"}
+    new = {"bert_config_file": folder / "BERT/config.json", "vocab_file": folder / "vocab.txt"}
     if not new["vocab_file"].exists():
         text = ",".join(_SHARDS[:4])
-        in_this_process("vocab", input_file=text, output_file=new["vocab_file"], vocab_size=SHAPE["vocab_size"])
-    new["bert_config_file"].write_text(json.dumps(SHAPE))
+        in_this_process("vocab", input_file=text, output_file=new["vocab_file"], vocab_size=SHAPE.vocab_size)
     header, *rows = (DATA / "glue/SST-2/train.tsv").read_text("utf-8").splitlines(keepends=True)
     (folder / "sst2.tsv").write_text(header + "".join(random.Random(0).sample(rows, TUNING_ROWS)), "utf-8")
 
