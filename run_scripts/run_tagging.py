@@ -45,7 +45,7 @@ def main(values: flags.FlagValues) -> None:
 
 
 def _true_tags(outcome: fine_tuning.Outcome, path: str) -> list[list[str]]:
-    """None if the test file has none: its last column may hold something else."""
+    """Empty if the test file has none: its last column may hold something else."""
     try:
         true = [tag_words.tags_of(row, f"row {number}") for number, row in enumerate(outcome.test_rows, 1)]
     except InputError as error:

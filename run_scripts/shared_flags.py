@@ -38,7 +38,7 @@ def define_devices(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("num_cpu_replicas", 1, "Mirror over logical CPUs, to try distribution.", 1, None, values)
     flags.DEFINE_enum("dtype", "auto", DTYPES, "Of activations. auto is the fastest that the device has.", values)
     flags.DEFINE_bool("xla", None, "Compile the model. By default, on GPU and TPU.", values)
-    flags.DEFINE_bool("pack", None, "Let short examples share a row. By default, off TPU. Not for records.", values)
+    flags.DEFINE_bool("pack", None, "Let short examples share a row. On, except on a TPU. Not for records.", values)
 
     flags.DEFINE_bool("use_tpu", False, "The original's way to ask for the TPU in --tpu_name or --master.", values)
     flags.DEFINE_string("tpu_name", None, "With --use_tpu, the same as --tpu.", values)

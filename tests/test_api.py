@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose
 import bert_tf
 from bert_tf.checkpoints.finding import find
 from bert_tf.tasks.embedding import Embedding
-from bert_tf.training.settings import Settings
 from tests import toys
 
 
@@ -98,7 +97,11 @@ def test_fine_tune_learns_several_labels_and_saves(base, tmp_path, capsys):
         ({"learning_rate": "3e-4"}, "learning_rate is '3e-4'. It must be a number"),
         ({"learning_rate": float("nan")}, "must be above 0"),
         ({"train_batch_size": 2.5}, "must be a whole number"),
-        ({"eval_batch_size": 0}, "must be above 0"),
+        ({"eval_batch_size": 0}, "must be at least 1"),
+        ({"freeze_encoder": "False"}, "must be True or False"),
+        ({"labels": "x,y"}, "must be a list"),
+        ({"layers": 0}, "must be a list"),
+        ({"max_seq_length": "12"}, "must be a whole number"),
         ({"layer_rate_decay": 1.5}, "above 0 and at most 1"),
         ({"distribution_strategy": "mirror"}, "must be one of auto, off, mirrored"),
         ({"dtype": "fp16"}, "must be one of auto, float32"),
@@ -109,9 +112,14 @@ def test_fine_tune_refuses_what_a_flag_would(base, option, message):
         bert_tf.fine_tune(base, train=[], **option)
 
 
-def test_numpys_numbers_become_ones_that_a_run_can_record():
-    settings = Settings(train_batch_size=np.int64(4), learning_rate=np.float32(0.5), num_train_steps=1e3, dropout=0)
-    assert json.dumps([settings.train_batch_size, settings.learning_rate, settings.num_train_steps]) == "[4, 0.5, 1000]"
+def test_numpys_values_and_none_are_taken_as_flags_would_be(base, tmp_path):
+    rows = [{"text": "good", "label": 1}, {"text": "bad", "label": 0}]
+    options = {"max_seq_length": np.int64(9), "num_layers": np.int32(1), "labels": np.array([1, 0]), "pack": np.True_}
+    options |= {"learning_rate": np.float32(0.5), "num_train_steps": 1.0, "layers": None, "knowledge_file": None}
+    bert_tf.fine_tune(base, train=rows, output_dir=tmp_path / "run", **options)
+    bert_tf.load(tmp_path / "run", max_seq_length=np.int64(7)).save(tmp_path / "copy")
+    stored = json.loads((tmp_path / "copy/bert_tf.json").read_text())
+    assert (stored["max_seq_length"], stored["labels"], stored["global_step"]) == (7, ["1", "0"], 1)
 
 
 def test_two_added_words_leave_old_ids_and_rows_alone(cli, oracle, base, tmp_path):

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import logging
 import shutil
@@ -125,6 +126,13 @@ def test_a_config_cannot_make_a_left_to_right_model_see_both_ways():
         finding.complete(toys.start(context="left_to_right"), toys.CONFIG)
 
 
+@pytest.mark.parametrize("change", [{"share_blocks": False}, {"num_hidden_layers": 1}])
+def test_a_config_cannot_change_how_often_a_shared_block_runs(change):
+    albert = toys.start(share_blocks=True)
+    with pytest.raises(InputError, match=f"config's {next(iter(change))} is"):
+        finding.complete(albert, dataclasses.replace(albert.config, **change))
+
+
 def only_tokenizer_json(folder, entries, **model):
     """As transformers 5 saves a tokenizer."""
     (folder / "vocab.txt").unlink()
@@ -135,10 +143,10 @@ def only_tokenizer_json(folder, entries, **model):
 
 def test_entries_with_white_space_keep_every_id_through_a_save(folder, tmp_path):
     # The Chinese vocabulary has the first two, and people add line ends as tokens.
-    entries = [*toys.VOCABULARY[:-8], "\u2028", "##\u2028", "\n", "a\r\nb", *toys.VOCABULARY[-4:]]
+    entries = [*toys.VOCABULARY[:-10], "\u2028", "##\u2028", "\n", "a\r\nb", " a", "b\n", *toys.VOCABULARY[-4:]]
     load(only_tokenizer_json(folder, entries)).save(tmp_path / "again")
     again = finding.find(tmp_path / "again").tokenizer
-    assert again.ids("南京") == [entries.index("南"), entries.index("京")]
+    assert again.ids("南京 a b") == [entries.index(token) for token in "南京ab"]
     assert finding.complete(finding.find(folder), vocabulary=again.vocabulary).tokenizer.vocabulary == again.vocabulary
 
 

@@ -85,8 +85,3 @@ def test_elmo_is_frozen_and_mixed_only_as_far_as_the_user_left_it_open(chosen, e
     assert (settled.freeze_encoder, settled.mix_layers) == expected
     stored = task(**chosen).for_model(bert.config, bert.tokenizer).settings()
     assert stored["freeze_encoder"] is chosen.get("freeze_encoder", False) and stored["mix_layers"] is False
-
-
-def test_a_bare_layer_number_is_not_taken_for_no_layers():
-    with pytest.raises(InputError, match="Give a list"):
-        task(layers=0).for_model(toys.CONFIG, toys.start().tokenizer)

@@ -58,8 +58,8 @@ def test_the_docs_list_each_public_call():
 
 
 def test_the_docs_list_each_option_of_fine_tune():
-    fields = {field.name for kind in (Settings, *TRAINABLE.values()) for field in dataclasses.fields(kind)}
-    options = (fields - models._FOUND_SETTINGS) | {*models._DEVICE_OPTIONS, "knowledge_file"}
+    options = {field.name for field in dataclasses.fields(Settings)}
+    options = options.union(models._device_hints(), *map(models._task_hints, TRAINABLE.values()))
     section = PYTHON_PAGE.partition("## Fine-tuning")[2].partition("\n## ")[0]
     last_cells = re.findall(r"^\| (?!`task`).*\|([^|]*)\|$", section, re.MULTILINE)
     assert set(re.findall(r"`(\w+)`", " ".join(last_cells))) == options

@@ -245,6 +245,9 @@ def test_choices_are_one_unbroken_series_of_columns(save):
 
     assert read("option2,i,option1,notes") == ["y", "w"]
     assert read("B,answer1,A,C") == ["y", "w", "z"]
+    assert read("A,B,C,y") == ["w", "x", "y"]
+    letters = ",".join("ABCDEFGHIJKL")
+    assert ChoiceReader(Columns())(save(f"question,{letters}\nwhy,{letters}\n"), False)[0]["choices"][-1] == "L"
     for header in ("A,B,answer1,answer2", "A,B,C,i", "ending0,ending1,ending3,notes"):
         with pytest.raises(InputError, match="not clear which column is the choices"):
             read(header)

@@ -25,8 +25,8 @@ def save(tmp_path):
         PLAIN.replace("\t", " \t").replace("\n", "\t\r\n\r\n").encode("utf-16"),
         PLAIN.replace("南京", "\ufeff南京"),
         "Head\tRelation\tTail\n" + PLAIN,
-        "My graph\n\nsubject\tpredicate\tobject\tlabel\n" + PLAIN.replace("\n", "\t1\n") + "a\tb\tc\t-1\n",
-        "head\ttail\trelation\nWashington,_D.C.\tUSA\tcapital_of\n南京\t江苏\t位于\n",
+        "subject\tpredicate\tobject\tlabel\n" + PLAIN.replace("\n", "\t1\n") + "a\tb\tc\t-1\n",
+        "head_id\ttail_id\trel\nWashington,_D.C.\tUSA\tcapital_of\nhead_id\ttail_id\trel\n南京\t江苏\t位于\n",
         '"Washington,_D.C."\t"capital_of"\t"USA"\n"南京"\t"位于"\t"江苏"\n',
         '"Washington,_D.C.",capital_of,USA\n南京,位于,江苏\n',
     ],
@@ -40,16 +40,23 @@ def test_every_way_of_saving_gives_the_same_triples(save, content):
     ("content", "message"),
     [
         (PLAIN + "a b c\n", "line 3 is .'a b c'.. Write a head"),
+        ("a b c\n" + PLAIN, "line 1 is .'a b c'.. Write a head"),
+        ("id\thead\trelation\ttail\n1\ta\tb\tc\n", "line 1 looks like a header"),
         (PLAIN + "a\t\tc\n", "line 3 is"),
         (PLAIN + "a\tb\tc\t2019\n", "line 3: the fourth cell is '2019'"),
         ("a\tb\tc\t0\n", "no true triples"),
         ("\n", "no true triples"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_faulty_file_is_named(save, content, message):
     with pytest.raises(InputError, match=message):
         read_triples(save(content), None)
+
+
+def test_a_later_triple_of_column_names_is_a_triple(save):
+    rows = read_triples(save("a\tb\tc\n\nobject\trelation\tsubject\t1\nd\te\tf\t1\n"), None)
+    assert rows == [tuple("abc"), ("object", "relation", "subject"), tuple("def")]
 
 
 def test_texts_keep_their_own_quotes_and_lose_a_spreadsheets(save, tmp_path):

@@ -6,6 +6,7 @@ from typing import Any, Self
 import keras
 
 from bert_tf import files
+from bert_tf.api.options import checked
 from bert_tf.checkpoints import finding
 from bert_tf.checkpoints.checkpoint import restore
 from bert_tf.modeling.config import BertConfig
@@ -25,6 +26,7 @@ class BertEncoder(Encoder):
         It has a pooler if the stored model has one, unless `pooler=` says otherwise. `num_layers` keeps only the
         first blocks.
         """
+        num_layers = None if num_layers is None else checked("num_layers", num_layers, int)
         checkpoint = finding.complete(finding.find(name)).with_first_blocks(num_layers)
         assert checkpoint.config is not None
         stored_pooler = "encoder.pooler.dense.bias" in checkpoint.weights

@@ -6,9 +6,10 @@ import logging
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, get_type_hints
 
 from bert_tf import devices, files
+from bert_tf.api.options import checked, take
 from bert_tf.checkpoints import finding
 from bert_tf.cluster import Cluster
 from bert_tf.errors import InputError
@@ -16,24 +17,15 @@ from bert_tf.model import Model, task_of
 from bert_tf.progress import log, showing
 from bert_tf.serving.predictor import Predictor
 from bert_tf.serving.rows import as_rows
+from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.registry import TRAINABLE
 from bert_tf.text.knowledge import Knowledge
 from bert_tf.training import fine_tuning
 from bert_tf.training.run_folder import RunFolder
-from bert_tf.training.settings import Settings, checked_number
+from bert_tf.training.settings import Settings
 
-_DEVICE_OPTIONS = (
-    "distribution_strategy",
-    "tpu",
-    "tpu_zone",
-    "gcp_project",
-    "num_cpu_replicas",
-    "dtype",
-    "xla",
-    "pack",
-)
-_FOUND_SETTINGS = {"pairs", "columns", "marker_ids", "knowledge"}  # of tasks; the data and the model decide them
+_FOUND_SETTINGS = ("pairs", "columns", "marker_ids", "knowledge")  # of tasks; the data and the model decide them
 
 
 def load(
@@ -44,11 +36,13 @@ def load(
     batch_size: int = 32,
 ) -> Predictor:
     """A trained model, from a hub name, a model folder, a run folder or a Google checkpoint."""
-    batch_size = checked_number("batch_size", batch_size, int)
+    given = {"max_seq_length": max_seq_length, "null_score_diff_threshold": null_score_diff_threshold}
+    changes = take(given, {"max_seq_length": int, "null_score_diff_threshold": float})
+    batch_size = checked("batch_size", batch_size, int)
     checkpoint = finding.complete(finding.find(name))
-    changes = {"max_seq_length": max_seq_length, "null_score_diff_threshold": null_score_diff_threshold}
-    task = task_of(checkpoint).changed(**{key: value for key, value in changes.items() if value is not None})
-    return Predictor(Model.trained(checkpoint, devices.for_serving(), task), batch_size)
+    return Predictor(
+        Model.trained(checkpoint, devices.for_serving(), task_of(checkpoint).changed(**changes)), batch_size
+    )
 
 
 def fine_tune(
@@ -80,15 +74,12 @@ def fine_tune(
     if Cluster.from_environment().workers > 1:
         raise InputError("TF_CONFIG names several workers, but fine_tune runs on one. Use the bert-tf command.")
 
-    def take(names: Iterable[str]) -> dict[str, Any]:
-        return {name: options.pop(name) for name in names if name in options}
-
-    settings = Settings(**take(field.name for field in dataclasses.fields(Settings)))
-    eval_batch_size = checked_number("eval_batch_size", eval_batch_size, int)
-    task_options = take({field.name for field in dataclasses.fields(TRAINABLE[task])} - _FOUND_SETTINGS)
-    device_options = take(_DEVICE_OPTIONS)
-    if "knowledge_file" in options and hasattr(TRAINABLE[task], "knowledge"):
-        task_options["knowledge"] = Knowledge.read(options.pop("knowledge_file"))
+    settings = Settings(**take(options, get_type_hints(Settings)))
+    task_options, device_options = take(options, _task_hints(TRAINABLE[task])), take(options, _device_hints())
+    if "knowledge_file" in task_options:
+        task_options["knowledge"] = Knowledge.read(task_options.pop("knowledge_file"))
+    eval_batch_size, overwrite = checked("eval_batch_size", eval_batch_size, int), checked("overwrite", overwrite, bool)
+    num_layers = None if num_layers is None else checked("num_layers", num_layers, int)
     if options:
         raise TypeError(f"fine_tune() has no option {next(iter(options))!r} for {task}.")
 
@@ -106,3 +97,17 @@ def fine_tune(
         if dev_set:
             fine_tuning.write_results(model, {"": dev_set}, run)
         return load(run.model_path)  # as anyone else would get it: in float32, and free of the training devices
+
+
+def _task_hints(task: type[SupervisedTask]) -> dict[str, Any]:
+    """The type of each of a task's options. Two are given in another form than the task keeps them in."""
+    hints = {field.name: field.type for field in dataclasses.fields(task)}
+    if "class_weights" in hints:
+        hints["class_weights"] = Any
+    if "knowledge" in hints:
+        hints["knowledge_file"] = Any
+    return {name: hint for name, hint in hints.items() if name not in _FOUND_SETTINGS}
+
+
+def _device_hints() -> dict[str, Any]:
+    return {name: hint for name, hint in get_type_hints(devices.choose).items() if name != "return"}

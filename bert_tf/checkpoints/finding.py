@@ -113,8 +113,9 @@ def _compare(given: BertConfig, own: BertConfig, name: str) -> None:
             f"The config has {given.num_attention_heads} attention heads, but {name} was trained with "
             f"{own.num_attention_heads}. {fix}"
         )
-    if given.context != own.context:
-        raise InputError(f"The config's context is {given.context}, but {name} was trained with {own.context}. {fix}")
+    for field in ("context", "share_blocks", *(["num_hidden_layers"] if own.share_blocks else [])):
+        if (value := getattr(given, field)) != (trained := getattr(own, field)):
+            raise InputError(f"The config's {field} is {value}, but {name} was trained with {trained}. {fix}")
     for field in ("hidden_act", "layer_norm_eps"):
         if getattr(given, field) != getattr(own, field):
             log.warning(f"The config's {field} is {getattr(given, field)}, but {name} has {getattr(own, field)}.")

@@ -120,10 +120,18 @@ def _added_entries(options: dict[str, Any], combined: dict[str, Any], added: dic
 
 
 def _in_order(entries: dict[int, str], first: int) -> list[str]:
-    """As they will be read from the vocab.txt that we save, where a line end in one would move every later id."""
     if (last := max(entries, default=0)) > first + len(entries) + _MOST_GAPS:
         raise InputError(f"The model's entry or added token {entries[last]!r} has the id {last:,}, far past the rest.")
-    return [re.sub("[\r\n]", " ", entries.get(index, "").strip()) for index in range(first, last + 1)]
+    return [_as_a_line(entries.get(index, ""), index) for index in range(first, last + 1)]
+
+
+def _as_a_line(entry: str, index: int) -> str:
+    """No word matches an entry with white space. In the vocab.txt that we save, one with a line end would move every
+    later id, and " the" would be read as "the".
+    """
+    if entry.strip() in ("", CONTINUATION):  # as in the Chinese vocab.txt
+        return entry.strip()
+    return f"[entry {index}]" if re.search(r"^\s|\s$|[\r\n]", entry) else entry
 
 
 def write(folder: str, tokenizer: BaseTokenizer, max_length: int) -> None:

@@ -169,6 +169,9 @@ class SupervisedTask(Task):
     def opens_in_transformers(self) -> bool:
         return not self.reads_layers
 
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"freeze_encoder": bool(self.freeze_encoder), "mix_layers": bool(self.mix_layers)}
+
     def build(self, config: BertConfig, dtype: str = "float32", recompute: bool = False) -> Network:
         network = super().build(config, dtype, recompute)
         if self.reads_layers:
@@ -196,8 +199,6 @@ class SupervisedTask(Task):
 
     def for_model(self, config: BertConfig, tokenizer: BaseTokenizer) -> Self:
         """A new task, with what the user left open settled to suit the model that it starts from."""
-        if not isinstance(self.layers, list | tuple):
-            raise InputError(f"layers is {self.layers!r}. Give a list, as in [-1, -2].")
         freeze, mix = bool(self.freeze_encoder), bool(self.mix_layers)
         if config.context == "recurrent" and not self.layers and self.mix_layers is None:  # as ELMo is meant to be used
             freeze, mix = freeze or self.freeze_encoder is None, True

@@ -5,7 +5,7 @@ A batch has R rows of T tokens, and each row has S slots for examples. Unpacked,
     input_ids, segment_ids, input_mask   [R, T]
     slots, position_ids                  [R, T]       when packed: whose each token is, from 1, and its place there
     branches                             [R, T]       if a task has them: an example's parts that do not see each other
-    anchors                          [R, T]       likewise: which word each branch hangs from; see `tasks.facts`
+    anchors                              [R, T]       likewise: which word each branch hangs from; see `tasks.facts`
     starts, lengths                      [R, S]       where in its row each example lies
     example_ids                          [R, S]       from 1
     a task's own fields                  [R, S, ...]

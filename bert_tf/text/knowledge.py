@@ -10,13 +10,9 @@ from typing import Self
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.text.triple_header import in_triple_order
 
 FACTS_PER_WORD = 2
-TRIPLE_COLUMNS = {  # what a header may call each of the three, in small letters and without spaces or marks
-    **dict.fromkeys(("head", "headentity", "subject", "source", "头实体"), 0),
-    **dict.fromkeys(("relation", "predicate", "关系"), 1),
-    **dict.fromkeys(("tail", "tailentity", "object", "target", "尾实体"), 2),
-}
 Ids = tuple[int, ...]
 
 
@@ -34,18 +30,13 @@ class Knowledge(str):
     @classmethod
     def read(cls, path: files.PathLike, encoding: str | None = None) -> Self:
         """A user's file, which may have a header, and a spreadsheet's quotes."""
-        lines, order = [], [0, 1, 2]
-        for number, line in enumerate(files.read_lines(path, encoding), 1):
-            cells = [_unquoted(cell.strip()).strip() for cell in line.rstrip().split("\t")]
-            roles = [TRIPLE_COLUMNS.get(re.sub(r"[\W_]", "", cell).casefold(), -1) for cell in cells]
-            if sorted(roles) == [0, 1, 2]:
-                order = [roles.index(role) for role in range(3)]
-            elif len(cells) == 3 and all(cells):
-                lines.append("\t".join(cells[index] for index in order) + "\n")
-            elif line.strip():
-                raise InputError(
-                    f"{path}, line {number}: write a subject, a predicate and an object, with tabs between."
-                )
+        numbered = enumerate(files.read_lines(path, encoding), 1)
+        rows = ((f"{path}, line {number}", _cells(line)) for number, line in numbered if line.strip())
+        lines = []
+        for where, cells in in_triple_order(rows):
+            if len(cells) != 3 or not all(cells):
+                raise InputError(f"{where}: write a subject, a predicate and an object, with tabs between.")
+            lines.append("\t".join(cells) + "\n")
         if not lines:
             raise InputError(f"{path} is empty. It should have a triple on each line.")
         return cls.of("".join(lines))
@@ -65,8 +56,9 @@ class Knowledge(str):
             first += max(1, len(found))
 
 
-def _unquoted(cell: str) -> str:
-    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell
+def _cells(line: str) -> list[str]:
+    cells = (cell.strip() for cell in line.rstrip().split("\t"))
+    return [cell[1:-1].replace('""', '"').strip() if re.fullmatch(r'"([^"]|"")*"', cell) else cell for cell in cells]
 
 
 @functools.lru_cache(1)

@@ -1,1 +1,1 @@
-"""The one training loop, and what it needs: optimizer, devices and the run folder."""
+"""The one training loop, and what it needs: the optimizer, the settings and the run folder."""

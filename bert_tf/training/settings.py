@@ -2,8 +2,6 @@
 
 import dataclasses
 import math
-import numbers
-import typing
 from typing import Any
 
 from bert_tf.errors import InputError
@@ -43,10 +41,9 @@ class Settings:
     early_stopping_patience: int | None = None
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            kinds, value = typing.get_args(field.type) or (field.type,), getattr(self, field.name)
-            if kinds[0] in (int, float) and not (value is None and type(None) in kinds):
-                object.__setattr__(self, field.name, checked_number(field.name, value, kinds[0]))
+        for name, value in dataclasses.asdict(self).items():
+            if type(value) in (int, float):
+                _check_range(name, value)
         if self.optimizer not in OPTIMIZERS:
             raise InputError(f"--optimizer is {self.optimizer!r}. It must be one of {', '.join(OPTIMIZERS)}.")
         if self.gradient_accumulation_steps > self.train_batch_size:
@@ -71,12 +68,8 @@ class Settings:
         return {name: getattr(self, name) for name in (*names, "layer_rate_decay", "unfreeze_steps")}
 
 
-def checked_number(name: str, value: Any, kind: type) -> Any:
-    """As a plain int or float, since a program may pass NumPy's, which JSON cannot hold."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or (kind is int and value % 1):
-        raise InputError(f"--{name} is {value!r}. It must be a {'whole ' * (kind is int)}number.")
-    number, may_be_zero = float(value), name in _MAY_BE_ZERO
-    if not (math.isfinite(number) and 0 <= number <= _HIGHEST.get(name, number) and (number or may_be_zero)):
+def _check_range(name: str, value: float) -> None:
+    may_be_zero = name in _MAY_BE_ZERO
+    if not (math.isfinite(value) and 0 <= value <= _HIGHEST.get(name, value) and (value or may_be_zero)):
         highest = f" and at most {_HIGHEST[name]}" if name in _HIGHEST else ""
         raise InputError(f"--{name} is {value}. It must be {'at least' if may_be_zero else 'above'} 0{highest}.")
-    return kind(value)

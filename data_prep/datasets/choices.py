@@ -24,7 +24,7 @@ _CONTEXT_NAMES = ("context", "sent1", "ctx", "passage", "article", "premise", "t
 _STEM_NAMES = ("sent2", "question", "prompt", "goal", "问题", "题目")  # what each choice completes or answers
 _LIST_NAMES = ("choices", "options", "endings", "candidates", "选项")
 _LABEL_NAMES = ("label", "answer", "answerkey", "correct", "gold", "target", "答案", "标签")
-_ONE_CHOICE = re.compile(r"(?P<kind>ending|choice|option|answer|sol|选项|(?=[a-j]))(?P<mark>\d+|[a-j])")
+_ONE_CHOICE = re.compile(r"(?P<kind>ending|choice|option|answer|sol|选项|(?=[a-z]))(?P<mark>\d+|[a-z])")
 
 # How a label may name its choice: (what the log calls it, the label of choice number i with this text).
 LABEL_FORMATS: dict[str, tuple[str, Callable[[int, str], str]]] = {
@@ -162,10 +162,14 @@ def _questions(table: tables.Table, columns: Columns, need_labels: bool) -> Iter
 def _lettered(names: Iterable[str]) -> list[str]:
     """The one unbroken series of columns, such as ending0, ending1 or A, B, in order. Empty if that is not clear."""
     by_kind: dict[str, list[tuple[int, str]]] = defaultdict(list)  # each column's place in its series, and its name
+    keys = set(map(key, names))
     for name in names:
         if found := _ONE_CHOICE.fullmatch(key(name)):
-            mark = found["mark"]
-            by_kind[found["kind"]].append((int(mark) if mark.isdecimal() else ord(mark) - ord("a"), name))
+            kind, mark = found["kind"], found["mark"]
+            if mark.isdecimal():
+                by_kind[kind].append((int(mark), name))
+            elif mark <= "j" or f"{kind}j" in keys:  # q, y and `options` are no choices, unless there are that many
+                by_kind[kind].append((ord(mark) - ord("a"), name))
     series = [sorted(own) for own in by_kind.values() if len(own) > 1]
     if len(series) != 1 or any(after[0] != before[0] + 1 for before, after in itertools.pairwise(series[0])):
         return []

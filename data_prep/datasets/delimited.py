@@ -25,14 +25,15 @@ _MAX_TITLE_ROWS = 10
 csv.field_size_limit(limits.LINE)
 
 
-def read_records(path: str, lines: Iterator[str]) -> Iterator[Record]:
-    """The header, or the first row if there is none, and all that follows it."""
+def read_records(path: str, lines: Iterator[str], titles: bool = True) -> Iterator[Record]:
+    """The header, or the first row if there is none, and all that follows it. With `titles`, some may come first."""
     head = list(itertools.islice(lines, _SAMPLE_LINES))
     hint = re.fullmatch(r'"?sep=(.)"?[,;\t]*\n?', head[0], re.IGNORECASE) if head else None
     if hint:
         head[0] = "\n"
     separator = hint[1] if hint else _separator(head)
-    start, header = _skip_titles(path, _sample(head, separator), "line")
+    sample = _sample(head, separator)
+    start, header = _skip_titles(path, sample if titles else sample[:1], "line")
 
     lines = itertools.chain(head[start - 1 :], lines)
     if separator == "\t":

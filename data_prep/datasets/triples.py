@@ -13,9 +13,8 @@ from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import Progress, log
 from bert_tf.tasks.examples import Row
-from bert_tf.text.knowledge import TRIPLE_COLUMNS
+from bert_tf.text.triple_header import Line, in_triple_order
 from data_prep.datasets import delimited, tables
-from data_prep.datasets.columns import key
 
 _TRIES = 100  # for each false triple, since in a dense graph there may be none
 _CANDIDATES_AT_ONCE = 200_000  # bounds the memory
@@ -33,18 +32,14 @@ Scorer = Callable[[Sequence[Triple]], Sequence[float]]  # the higher, the likeli
 
 def read_triples(path: str, encoding: str | None) -> list[Triple]:
     """A fourth cell is a label, as in WN11 and FB13. Triples that it marks as false are left out."""
-    triples, false, order = [], 0, [0, 1, 2]
-    for where, cells in _rows(path, encoding):
-        roles = [TRIPLE_COLUMNS.get(key(cell), -1) for cell in cells[:3]]
-        if sorted(roles) == [0, 1, 2]:
-            log.info(f"{where}: read as a header: {', '.join(Triple._fields[role] for role in roles)}.")
-            order = [roles.index(role) for role in range(3)]
-        elif len(cells) not in (3, 4) or not all(cells):
+    triples, false = [], 0
+    for where, cells in in_triple_order(_rows(path, encoding)):
+        if len(cells) not in (3, 4) or not all(cells):
             raise InputError(f"{where} is {cells!r:.80}. Write a head, a relation and a tail, with tabs between.")
-        elif (label := cells[3] if cells[3:] else "1") not in ("1", "0", "-1"):
+        if (label := cells[3] if cells[3:] else "1") not in ("1", "0", "-1"):
             raise InputError(f"{where}: the fourth cell is {label!r:.40}. Write 1 if true, 0 or -1 if false, or none.")
-        elif label == "1":
-            triples.append(Triple(*(cells[index] for index in order)))
+        if label == "1":
+            triples.append(Triple(*cells[:3]))
         else:
             false += 1
     if false:
@@ -66,11 +61,11 @@ def read_names(path: str, encoding: str | None) -> Texts:
     return texts
 
 
-def _rows(path: str, encoding: str | None) -> Iterator[tuple[str, list[str]]]:
-    """Where each row is, and its cells. A blank file has none."""
+def _rows(path: str, encoding: str | None) -> Iterator[Line]:
+    """A blank file has none. There may be no header, so what looks like a title is a faulty row."""
     source = tables.Source(path, encoding)
     lines = (line.removeprefix("\ufeff") for line in source.lines())  # where two files were joined
-    for number, cells in delimited.read_records(path, lines) if source.first or source.is_binary else ():
+    for number, cells in delimited.read_records(path, lines, titles=False) if source.first or source.is_binary else ():
         if width := delimited.filled(cells):
             # Names must match across files, and macOS may store an accent apart.
             yield f"{path}, line {number}", [unicodedata.normalize("NFC", cell.strip()) for cell in cells[:width]]
