@@ -4,7 +4,6 @@ comparison. It is sized for two CPU cores: --steps makes it larger.
 
 import argparse
 import itertools
-import math
 import random
 import statistics
 from pathlib import Path
@@ -19,17 +18,18 @@ from bert_tf.tasks.recipes import RECIPES
 
 Scores = dict[str, list[float]]  # each task's accuracy with each seed
 MODELS: dict[str, dict[str, object]] = {  # each one's flags for `prepare`
-    "BERT": {"dupe_factor": 2},
-    "no NSP": {"dupe_factor": 2, "next_sentence": False},
+    "BERT": {"dupe_factor": 1},
+    "no NSP": {"dupe_factor": 1, "next_sentence": False},
     "left-to-right (GPT)": {"recipe": "gpt"},
     "RoBERTa": {"recipe": "roberta"},
-    "ALBERT": {"recipe": "albert", "dupe_factor": 2},
+    "ALBERT": {"recipe": "albert", "dupe_factor": 1},
     "SpanBERT": {"recipe": "spanbert"},
     "ELMo": {"recipe": "elmo"},
 }
-# On long rows, a masked LM predicts by word frequency for longer than this budget lasts. Short rows first get it
-# past that, as in the demo, whose shape this is.
-SHORT, LONG, TOKENS_A_STEP = 16, 64, 1024
+# On long rows, a masked LM predicts by word frequency for longer than this budget lasts. Very short rows first get it
+# past that: rows of 16 are already too long. The shape is the demo's.
+SHORT, LONG, TOKENS_A_STEP = 10, 64, 1024
+MASKS = {SHORT: 2, LONG: 10}
 SHAPE = BertConfig(
     vocab_size=4000,
     hidden_size=64,
@@ -55,8 +55,8 @@ def pretrained(name: str, steps: int, folder: Path) -> Path:
         for records, shards in ((train, _SHARDS[:-1]), (held_out, _SHARDS[-1:])):
             if not records.exists():
                 paths = {"input_file": ",".join(shards), "vocab_file": folder / "vocab.txt", "output_file": records}
-                lengths = {"max_seq_length": length, "max_predictions_per_seq": math.ceil(0.15 * length)}
-                in_this_process("prepare", **paths, **lengths, **flags)
+                lengths = {"max_seq_length": length, "max_predictions_per_seq": MASKS[length]}
+                in_this_process("prepare", **paths, **lengths, masked_lm_prob=MASKS[length] / length, **flags)
         if not (run / "eval_results.txt").exists():
             in_this_process(
                 "pretrain",
