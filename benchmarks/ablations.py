@@ -84,7 +84,7 @@ def accuracies(folder: Path, runs: Path, **changes: object) -> Scores:
     for (task, (command, train, dev, epochs)), seed in itertools.product(tasks.items(), SEEDS):
         if not ((run := runs / f"{task}-{seed}") / "eval_results.txt").exists():
             data = {"train_file": train, "dev_file": dev, "max_seq_length": LONG, "num_train_epochs": epochs}
-            flags = {"learning_rate": 1e-3, "dropout": 0.1, "seed": seed, "eval_steps": 10_000}
+            flags = {"learning_rate": 3e-3, "dropout": 0.1, "seed": seed, "eval_steps": 10_000}
             in_this_process(command, output_dir=run, **data, **flags | changes)
         scores[task].append(eval_results(run)["eval_accuracy"])
     return scores
