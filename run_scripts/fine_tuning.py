@@ -84,9 +84,17 @@ def run(values: flags.FlagValues, task_name: str, read: Reader) -> Outcome:
 
 
 def train_and_score(
-    values: flags.FlagValues, task_name: str, train_rows: list[Row], dev_rows: list[Row], **extra: Any
+    values: flags.FlagValues,
+    task_name: str,
+    train_rows: list[Row],
+    dev_rows: list[Row],
+    check: Callable[["SupervisedTask"], None] = lambda task: None,
+    **extra: Any,
 ) -> tuple["Model", "RunFolder"]:
-    """Without training rows, it loads the model. Flags named as the task's settings set them, as does `extra`."""
+    """Without training rows, it loads the model, whose task `check` may refuse.
+
+    Flags named as the task's settings set them, as does `extra`.
+    """
     job, do_train = Job(values), bool(train_rows)
 
     from bert_tf.model import task_of
@@ -101,6 +109,7 @@ def train_and_score(
         task: SupervisedTask = kind.from_rows(train_rows, **chosen | extra).for_model(start.require_config(), tokenizer)
     elif isinstance(stored := task_of(start), kind):
         task = dataclasses.replace(stored, **shared_flags.task_settings(values, stored))
+        check(task)
     else:
         raise InputError(
             f"{start.name} was not trained for {task_name.replace('_', ' ')}, so its answers would be random. "

@@ -10,6 +10,7 @@ if not __package__:  # run by path: make the checkout importable
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from absl import flags
 
@@ -19,6 +20,9 @@ from bert_tf.progress import log
 from data_prep import command
 from data_prep.datasets.triples import Graph, Triple, read_names, read_triples
 from run_scripts import fine_tuning, shared_flags
+
+if TYPE_CHECKING:
+    from bert_tf.tasks.base import SupervisedTask
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -46,11 +50,17 @@ def main(values: flags.FlagValues) -> None:
         labels = ["false", "true"]
         train_rows = graph.with_negatives(train, values.negatives, values.seed, training=True)
         dev_rows = graph.with_negatives(dev, 1, seed=0, training=False)
+
+    def check(task: "SupervisedTask") -> None:
+        if list(task.settings()["labels"]) != labels:
+            raise InputError(
+                f"The model was not trained on this graph with --problem={values.problem}. "
+                "Give the --problem and --data_dir that it was trained with."
+            )
+
     model, run = fine_tuning.train_and_score(
-        values, "classification", train_rows if do_train else [], dev_rows if do_eval else [], labels=labels
+        values, "classification", train_rows if do_train else [], dev_rows if do_eval else [], check, labels=labels
     )
-    if list(model.task.settings()["labels"]) != labels:
-        raise InputError(f"The model was not trained on this graph with --problem={values.problem}. Name another.")
 
     def score(triples: Sequence[Triple]) -> list[float]:
         rows = list(map(graph.ends if of_relations else graph.statement, triples))

@@ -66,6 +66,17 @@ def test_a_model_keeps_its_facts_and_packing_changes_nothing(cli, tmp_path):
         bert_tf.load(folder)
 
 
+def test_training_on_without_a_models_facts_is_warned_of(tmp_path, caplog):
+    toys.model(Classification(labels=("x", "y"), max_seq_length=20, knowledge=knowledge(tmp_path))).save(tmp_path / "k")
+    rows = [{"text": "film", "label": "x"}, {"text": "南京", "label": "y"}]
+    options = {"train": rows, "max_seq_length": 20, "num_train_steps": 1, "verbose": False}
+    bert_tf.fine_tune(tmp_path / "k", knowledge_file=tmp_path / "k/knowledge.tsv", **options).save(tmp_path / "on")
+    assert (tmp_path / "on/knowledge.tsv").read_text("utf-8") == TRIPLES
+    assert "trained with facts" not in caplog.text
+    bert_tf.fine_tune(tmp_path / "k", **options)
+    assert "give its knowledge.tsv as --knowledge_file" in caplog.text
+
+
 def test_the_log_gives_the_texts_own_length_and_the_share_that_got_facts(tmp_path, caplog):
     task = Classification(labels=("x", "y"), knowledge=knowledge(tmp_path))
     rows = [{"text": text} for text in ("南京", "good bad", "bad bad", "好差")]
@@ -112,6 +123,8 @@ def test_the_command_learns_relations_and_ranks_them(cli, tmp_path):
     flags = toys.write_model_files(tmp_path, num_hidden_layers=1) | {"max_seq_length": 12, "learning_rate": 0.02}
     cli("triples", data_dir=tmp_path, output_dir=tmp_path / "run", problem="relation", num_train_steps=40, **flags)
     assert json.loads((tmp_path / "run/test_ranks.json").read_text())["model"]["mean_rank"] == 1
+    refused = cli("triples", data_dir=tmp_path, output_dir=tmp_path / "run", do_eval=True, status=2)
+    assert "not trained on this graph with --problem=triple" in refused.err
 
 
 def test_a_header_orders_the_columns_and_a_spreadsheets_quotes_go(tmp_path):

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import os
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -70,6 +71,10 @@ def fine_tune(
     """
     if task not in TRAINABLE:
         raise InputError(f"There is no task {task!r}. Choose one of {', '.join(TRAINABLE)}.")
+
+    for argument, given in (("train", train), ("dev", dev)):
+        if isinstance(given, str | os.PathLike):
+            raise InputError(f"{argument} is {given!r}. It must be rows. For a file, use the bert-tf command.")
 
     if Cluster.from_environment().workers > 1:
         raise InputError("TF_CONFIG names several workers, but fine_tune runs on one. Use the bert-tf command.")

@@ -8,6 +8,7 @@ from bert_tf import files
 from bert_tf.batching.inference import Results
 from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.model_folder import KNOWLEDGE
 from bert_tf.devices import Devices
 from bert_tf.errors import InputError
 from bert_tf.model import Model
@@ -66,6 +67,11 @@ def fine_tune(
     describe("train", rows, examples, task, tokenizer)
     if not start.weights:
         log.warning("Training from random weights. To fine-tune a pretrained model, give --init_checkpoint.")
+    if start.settings.get("knowledge") and not task.settings().get("knowledge"):
+        log.warning(
+            f"{start.name} was trained with facts, and this run has none. "
+            f"To go on with them, give its {KNOWLEDGE} as --knowledge_file."
+        )
     if settings.eval_steps is None:  # after each epoch, but not so often that a tiny set does little else
         total, _ = settings.steps(len(examples))
         epoch = math.ceil(len(examples) / settings.train_batch_size)
