@@ -133,7 +133,8 @@ def main() -> None:
     (folder / "sst2.tsv").write_text(header + "".join(random.Random(0).sample(rows, TUNING_ROWS)), "utf-8")
 
     models: dict[str, Scores] = {}
-    table = ["| Model | Held-out losses | SST-2 | Less BERT's | EWT | Less BERT's |", "|---" * 6 + "|"]
+    head = "| Model | Held-out losses | SST-2 | Difference from BERT | EWT | Difference from BERT |"
+    table = [head, "|---" * 6 + "|"]
     for name in MODELS:
         run = pretrained(name, steps, folder)
         thawed = {"freeze_encoder": False} if name == "ELMo" else {}

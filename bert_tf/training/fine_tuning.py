@@ -70,7 +70,7 @@ def fine_tune(
     if start.settings.get("knowledge") and not task.settings().get("knowledge"):
         log.warning(
             f"{start.name} was trained with facts, and this run has none. "
-            f"To go on with them, give its {KNOWLEDGE} as --knowledge_file."
+            f"Only classify and tag can go on with them: give its {KNOWLEDGE} as --knowledge_file."
         )
     if settings.eval_steps is None:  # after each epoch, but not so often that a tiny set does little else
         total, _ = settings.steps(len(examples))
