@@ -195,7 +195,7 @@ def test_a_fine_tuned_model_survives_googles_format(run_export, stored, tmp_path
     moved = (tmp_path / "out").rename(tmp_path / "moved")
     assert dict(tf.train.list_variables(str(moved)))[head] == shape
     assert toys.largest_difference(folder, moved) == 0
-    assert Model.trained(find(moved), devices.for_serving()).task == model.task
+    assert Model.trained(find(moved), devices.for_serving()).task.settings() == model.task.settings()
 
 
 @pytest.mark.parametrize("format_name", ["google", "keras_hub"])

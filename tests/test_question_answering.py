@@ -332,7 +332,7 @@ def test_transformers_opens_the_folder_and_gives_the_same_logits_and_loss(model,
 
 def test_the_folder_keeps_the_settings_and_one_from_elsewhere_is_recognised(model, tmp_path):
     model.save(tmp_path)
-    assert task_of(find(tmp_path)) == V2
+    assert task_of(find(tmp_path)).settings() == V2.settings()
     assert json.loads((tmp_path / "bert_tf.json").read_text())["doc_stride"] == 5
     (tmp_path / "bert_tf.json").unlink()
     assert task_of(find(tmp_path)) == QuestionAnswering(max_seq_length=toys.CONFIG.max_position_embeddings)
