@@ -16,6 +16,7 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.finding import find
 from bert_tf.model import Model
 from bert_tf.serving import export, saved_model
+from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.classification import Classification
 from bert_tf.tasks.embedding import Embedding
 from bert_tf.tasks.question_answering import QuestionAnswering
@@ -37,6 +38,8 @@ def stored(tmp_path_factory):
     """Name -> (model, its folder)."""
     made = {}
     for name, (task, changes) in MODELS.items():
+        if isinstance(task, SupervisedTask):  # as every command does before it trains
+            task = task.for_model(toys.CONFIG, toys.start().tokenizer)
         made[name] = toys.model(task, **changes), tmp_path_factory.mktemp(name)
         made[name][0].save(made[name][1])
     return made
@@ -195,7 +198,7 @@ def test_a_fine_tuned_model_survives_googles_format(run_export, stored, tmp_path
     moved = (tmp_path / "out").rename(tmp_path / "moved")
     assert dict(tf.train.list_variables(str(moved)))[head] == shape
     assert toys.largest_difference(folder, moved) == 0
-    assert Model.trained(find(moved), devices.for_serving()).task.settings() == model.task.settings()
+    assert Model.trained(find(moved), devices.for_serving()).task == model.task
 
 
 @pytest.mark.parametrize("format_name", ["google", "keras_hub"])

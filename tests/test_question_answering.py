@@ -26,7 +26,7 @@ from data_prep.datasets import squad
 from tests import toys
 
 TOKENIZER = WordPieceTokenizer(toys.VOCABULARY)
-V1 = QuestionAnswering(max_seq_length=16, doc_stride=5)
+V1 = QuestionAnswering(max_seq_length=16, doc_stride=5).for_model(toys.CONFIG, TOKENIZER)
 V2 = dataclasses.replace(V1, version_2_with_negative=True)
 LETTERS = " ".join("abcdefghijklmnopqrstuvwxyz")
 
@@ -332,7 +332,7 @@ def test_transformers_opens_the_folder_and_gives_the_same_logits_and_loss(model,
 
 def test_the_folder_keeps_the_settings_and_one_from_elsewhere_is_recognised(model, tmp_path):
     model.save(tmp_path)
-    assert task_of(find(tmp_path)).settings() == V2.settings()
+    assert task_of(find(tmp_path)) == V2
     assert json.loads((tmp_path / "bert_tf.json").read_text())["doc_stride"] == 5
     (tmp_path / "bert_tf.json").unlink()
     assert task_of(find(tmp_path)) == QuestionAnswering(max_seq_length=toys.CONFIG.max_position_embeddings)
