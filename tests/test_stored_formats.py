@@ -4,13 +4,15 @@ import json
 import shutil
 from pathlib import Path
 
+import keras
+import numpy as np
 import pytest
 
 import bert_tf
 from bert_tf.batching import inference
 from bert_tf.serving import export_folder
 from bert_tf.tasks.registry import TRAINABLE
-from tests import toys
+from tests import stopped_runs, toys
 
 FIXTURES = Path(__file__).resolve().parent / "fixtures"  # resolved, since Bazel gives links
 RUN = FIXTURES / "run-v1"
@@ -84,3 +86,29 @@ def test_a_version_1_run_folder_is_known_as_complete_and_goes_on(cli, tmp_path):
     assert "is complete" in cli("classify", **flags).err
     assert "Resuming at step 60" in cli("classify", **flags | {"num_train_steps": 62}).err
     assert toys.eval_results(folder / "run")["eval_accuracy"] == 1
+
+
+@pytest.mark.parametrize("name", stopped_runs.RUNS)
+def test_a_version_1_run_that_was_stopped_half_way_ends_with_the_model_that_its_release_gave(name, tmp_path, capsys):
+    stored = FIXTURES / "stopped-v1" / name
+    run = shutil.copytree(stored / "run", tmp_path / "run")
+    assert stopped_runs.RUNS[name](FIXTURES, run) == 0
+    assert "Resuming at step 4" in capsys.readouterr().err
+    assert toys.trained_alike(run, stored / "finished")
+    assert {path.name for path in (run / "model").iterdir()} == {path.name for path in (stored / "finished").iterdir()}
+    for file in ("config.json", "bert_tf.json"):
+        now, then = (json.loads((folder / file).read_text("utf-8")) for folder in (run / "model", stored / "finished"))
+        assert now.items() >= {name: value for name, value in then.items() if name != "bert_tf_version"}.items()
+
+
+@pytest.mark.parametrize("name", ["bert", "albert", "gpt"])
+def test_a_version_1_keras_file_with_the_encoder_in_it_answers_and_trains_on_as_it_did(name):
+    """A user's functional model, saved with Adam's moments after three steps."""
+    stored = json.loads((FIXTURES / "keras-v1/answers.json").read_text())
+    inputs = {key: np.array(values, "int32") for key, values in stored["inputs"].items()}
+    assert bert_tf.BertEncoder  # which tells Keras of it
+    model = keras.saving.load_model(FIXTURES / f"keras-v1/{name}.keras")
+    np.testing.assert_allclose(model(inputs), stored[name]["outputs"], atol=1e-5)
+    model.run_eagerly = True
+    model.train_on_batch(inputs, np.eye(3)[:2])
+    np.testing.assert_allclose(model(inputs), stored[name]["after_one_more_step"], atol=1e-4)

@@ -1,0 +1,54 @@
+"""The runs of fixtures/stopped-v1, each a function that starts its run or goes on with it. They stay as they are."""
+
+import json
+
+import bert_tf
+from run_scripts.cli import main
+
+STEPS = {"num_train_steps": 8, "train_batch_size": 3, "learning_rate": 0.01, "eval_steps": 2, "iterations_per_loop": 1}
+
+
+def _command(name, run, **flags):
+    return main([name, f"--output_dir={run}", *(f"--{flag}={value}" for flag, value in (STEPS | flags).items())])
+
+
+def _classify(fixtures, run, start, **flags):
+    tables = {"train_file": fixtures / "run-v1/train.csv", "dev_file": fixtures / "run-v1/dev.csv"}
+    return _command("classify", run, init_checkpoint=fixtures / start, max_seq_length=12, **tables, **flags)
+
+
+def classification(fixtures, run):
+    return _classify(fixtures, run, "run-v1/start", best_metric="eval_loss", class_weights="bad=2")
+
+
+def next_token_loss(fixtures, run):
+    return _classify(fixtures, run, "models-v1/left_to_right", labels="好,bad")
+
+
+def mixed_layers(fixtures, run):
+    return _classify(fixtures, run, "models-v1/language_model")
+
+
+def tagging_with_facts(fixtures, run):
+    data = {"train_file": fixtures / "stopped-v1/tags.conll", "knowledge_file": fixtures / "stopped-v1/facts.tsv"}
+    return _command("tag", run, init_checkpoint=fixtures / "run-v1/start", max_seq_length=12, **data)
+
+
+def pretraining(fixtures, run):
+    records, config = fixtures / "records-v1/tiny.tfrecord", fixtures / "stopped-v1/bert_config.json"
+    return _command("pretrain", run, input_file=records, bert_config_file=config, num_warmup_steps=2)
+
+
+def questions_from_python(fixtures, run):
+    """Their ids are out of order."""
+    rows = json.loads((fixtures / "stopped-v1/questions.json").read_text("utf-8"))
+    bert_tf.fine_tune(
+        fixtures / "run-v1/start", "question_answering", train=rows, output_dir=run, max_seq_length=14, **STEPS
+    )
+    return 0
+
+
+RUNS = {
+    run.__name__: run
+    for run in (classification, next_token_loss, mixed_layers, tagging_with_facts, pretraining, questions_from_python)
+}
