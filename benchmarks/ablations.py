@@ -14,7 +14,7 @@ from benchmarks.common import DATA, eval_results, in_this_process
 from benchmarks.tagging import EWT
 from bert_tf import files
 from bert_tf.modeling.config import BertConfig
-from bert_tf.tasks.recipes import RECIPES
+from bert_tf.tasks.pretraining.recipes import RECIPES
 
 Scores = dict[str, list[float]]  # each task's accuracy with each seed
 MODELS: dict[str, dict[str, object]] = {  # each one's flags for `prepare`

@@ -11,8 +11,8 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.common import DATA, bert_tf, fine_tuned, run_parts
-from bert_tf.tasks import squad_metrics
 from bert_tf.tasks.examples import Row
+from bert_tf.tasks.question_answering import squad_metrics
 from data_prep.datasets import squad
 
 CHINESE = "google-bert/bert-base-chinese"

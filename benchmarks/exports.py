@@ -10,15 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import DATA
-from bert_tf.checkpoints import finding, model_folder
+from bert_tf.checkpoints import model_folder, resolving
 from bert_tf.devices import for_serving
+from bert_tf.export.checking import encode, padded
+from bert_tf.export.exporting import FORMATS, export
 from bert_tf.model import Model
+from bert_tf.prediction.predictor import Predictor
 from bert_tf.progress import showing
-from bert_tf.serving.checking import encode, padded
-from bert_tf.serving.export import FORMATS, export
-from bert_tf.serving.predictor import Predictor
 from bert_tf.tasks.batch import Arrays
-from bert_tf.tasks.classification import Classification
+from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Row
 
 BATCH_SIZE, REPEATS = 32, 3
@@ -52,7 +52,7 @@ def table_row(name: str, classify: Classify, file: Path, rows: list[Row]) -> str
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", help="the folder of a run on SST-2")
-    source = finding.complete(finding.find(parser.parse_args().run))
+    source = resolving.complete(resolving.resolve(parser.parse_args().run))
     lines = (DATA / "glue/SST-2/dev.tsv").read_text("utf-8").splitlines()[1:]
     rows = [dict(zip(("text", "label"), line.split("\t"), strict=True)) for line in lines]
     model = Model.trained(source, for_serving())

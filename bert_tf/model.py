@@ -13,7 +13,7 @@ from bert_tf.batching.inference import Inference, Results, explained_errors
 from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints import model_folder
 from bert_tf.checkpoints.checkpoint import Checkpoint, explained_faults, restore
-from bert_tf.checkpoints.finding import RUN_FILE
+from bert_tf.checkpoints.resolving import RUN_FILE
 from bert_tf.devices import Devices
 from bert_tf.errors import InputError
 from bert_tf.modeling.layers import named_weights

@@ -23,7 +23,7 @@ from absl import flags
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import log
-from bert_tf.tasks.recipes import RECIPES
+from bert_tf.tasks.pretraining.recipes import RECIPES
 from bert_tf.text.tokenizer import WordPieceTokenizer, warn_of_unknowns
 from data_prep import command
 from data_prep.corpus import beam_runner, local_runner

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from absl import flags
 
 from bert_tf import files
-from bert_tf.checkpoints import finding, growing
+from bert_tf.checkpoints import growing, resolving
 from bert_tf.errors import InputError
 from bert_tf.progress import Progress, log
 from bert_tf.text import extending, learning
@@ -63,7 +63,7 @@ def _extend(paths: list[str], values: flags.FlagValues) -> None:
     if values.output_dir and files.list_folder(values.output_dir):
         raise InputError(f"--output_dir: {values.output_dir} is not empty. Name a new folder.")
     do_lower_case = values.do_lower_case if command.given(values, "do_lower_case") else None
-    checkpoint = finding.complete(finding.find(values.model), do_lower_case=do_lower_case)
+    checkpoint = resolving.complete(resolving.resolve(values.model), do_lower_case=do_lower_case)
     tokenizer = require_wordpiece(checkpoint.require_tokenizer(), "Adding words")
     if values.output_file and files.is_within(values.output_file, checkpoint.name):
         raise InputError(f"--output_file: {values.output_file} is inside the model. Write the vocabulary elsewhere.")

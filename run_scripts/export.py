@@ -50,7 +50,7 @@ def main(values: flags.FlagValues) -> None:
     start_tensorflow()
     checkpoint = shared_flags.checkpoint(values, values.model)
 
-    from bert_tf.serving.export import export
+    from bert_tf.export.exporting import export
 
     options: dict[str, Any] = {
         name: values[name].value for name in ("encoder_only", "int8", "text_signature", "overwrite")

@@ -25,15 +25,15 @@ from bert_tf.progress import Progress, log
 from bert_tf.tasks.examples import Row
 from bert_tf.text.base import BaseTokenizer
 from data_prep import command
-from data_prep.datasets import tables
-from data_prep.datasets.columns import Columns
 from data_prep.datasets.inputs import PAIR_SEPARATOR, read_inputs
+from data_prep.tables import tables
+from data_prep.tables.columns import Columns
 from run_scripts import shared_flags
 from run_scripts.runtime import start_tensorflow
 
 if TYPE_CHECKING:
-    from bert_tf.serving.vectors import Vectors
-    from bert_tf.tasks.embedding import Embedding
+    from bert_tf.prediction.vectors import Vectors
+    from bert_tf.tasks.embedding.task import Embedding
 
 _ORIGINAL_LENGTH = 128
 
@@ -69,7 +69,7 @@ def main(values: flags.FlagValues) -> None:
         raise InputError("--layers is empty. Name some, as in --layers=-1,-2.")
     start_tensorflow()
     from bert_tf.devices import choose, for_serving
-    from bert_tf.serving.vectors import Vectors
+    from bert_tf.prediction.vectors import Vectors
 
     devices = choose(tpu=values.master or "", dtype="float32") if values.use_tpu else for_serving()
     checkpoint = shared_flags.checkpoint(values, values.model)
@@ -96,7 +96,7 @@ def _token_task(values: flags.FlagValues, checkpoint: Checkpoint) -> "Embedding"
 
 def _text_task(values: flags.FlagValues, checkpoint: Checkpoint) -> "Embedding":
     from bert_tf.model import task_of
-    from bert_tf.tasks.embedding import embedding_of
+    from bert_tf.tasks.embedding.task import embedding_of
     from bert_tf.tasks.layer_states import LayerEmbedding
 
     task = embedding_of(task_of(checkpoint)).with_pooling(values.pooling)

@@ -75,7 +75,7 @@ def run(values: flags.FlagValues, task_name: str, read: Reader) -> Outcome:
     dev_rows = rows_of("dev_file", do_eval or (do_train and values.dev_file))
     model, folder = train_and_score(values, task_name, train_rows, dev_rows)
 
-    from bert_tf.serving.predictor import predictions
+    from bert_tf.prediction.predictor import predictions
 
     answers = list(predictions(model, test_rows, values.predict_batch_size, rows_at_once=len(test_rows)))
     if do_predict:

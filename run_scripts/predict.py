@@ -23,8 +23,8 @@ from bert_tf.progress import Progress, log
 from bert_tf.tasks.examples import Row
 from data_prep import command
 from data_prep.datasets import choices, relations, tagged
-from data_prep.datasets.columns import Columns
 from data_prep.datasets.inputs import line_rows, read_inputs
+from data_prep.tables.columns import Columns
 from run_scripts import shared_flags
 from run_scripts.runtime import start_tensorflow
 
@@ -63,7 +63,7 @@ def main(values: flags.FlagValues) -> None:
 
     from bert_tf.devices import for_serving
     from bert_tf.model import Model, task_of
-    from bert_tf.serving.predictor import predictions
+    from bert_tf.prediction.predictor import predictions
 
     task = task_of(checkpoint).changed(
         **shared_flags.given_values(values, "max_seq_length", "null_score_diff_threshold")

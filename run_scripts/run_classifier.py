@@ -24,12 +24,12 @@ from bert_tf.tasks.examples import Row
 from data_prep import command
 from data_prep.datasets import glue, relations
 from data_prep.datasets.classifier_data import KINDS, ClassifierData
-from data_prep.datasets.columns import Columns
+from data_prep.tables.columns import Columns
 from run_scripts import shared_flags
 from run_scripts.fine_tuning import Job, write_answers
 
 if TYPE_CHECKING:
-    from bert_tf.tasks.whole_text import WholeTextTask
+    from bert_tf.tasks.classification.whole_text import WholeTextTask
     from bert_tf.training.run_folder import RunFolder
 
 
@@ -56,7 +56,7 @@ def define_flags(values: flags.FlagValues) -> None:
 def main(values: flags.FlagValues) -> None:
     job = Job(values)
 
-    from bert_tf.serving.predictor import predictions
+    from bert_tf.prediction.predictor import predictions
     from bert_tf.training.fine_tuning import DevSet, write_results
 
     data = _data(values)
@@ -108,9 +108,9 @@ def _named_labels(values: flags.FlagValues, data: ClassifierData) -> tuple[str, 
 
 
 def _new_task(values: flags.FlagValues, data: ClassifierData, rows: list[Row]) -> "WholeTextTask":
-    from bert_tf.tasks.classification import Classification, MultiLabel
-    from bert_tf.tasks.regression import Regression
-    from bert_tf.tasks.relation import Relation
+    from bert_tf.tasks.classification.task import Classification, MultiLabel
+    from bert_tf.tasks.regression.task import Regression
+    from bert_tf.tasks.relation.task import Relation
 
     named = () if data.task else (data.columns.text, data.columns.text_pair)
     settings = {"max_seq_length": values.max_seq_length, "columns": tuple(c for c in named if c and not c.isdecimal())}
@@ -131,8 +131,8 @@ def _new_task(values: flags.FlagValues, data: ClassifierData, rows: list[Row]) -
 
 def _trained_task(values: flags.FlagValues, data: ClassifierData, start: Checkpoint) -> "WholeTextTask":
     from bert_tf.model import task_of
-    from bert_tf.tasks.classification import Classification
-    from bert_tf.tasks.whole_text import WholeTextTask, stored_labels
+    from bert_tf.tasks.classification.task import Classification
+    from bert_tf.tasks.classification.whole_text import WholeTextTask, stored_labels
 
     task = task_of(start)
     if not isinstance(task, WholeTextTask):

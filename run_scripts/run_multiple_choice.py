@@ -13,7 +13,7 @@ from absl import flags
 
 from data_prep import command
 from data_prep.datasets.choices import LABEL_FORMATS, ChoiceReader
-from data_prep.datasets.columns import Columns
+from data_prep.tables.columns import Columns
 from run_scripts import fine_tuning
 
 

@@ -18,15 +18,15 @@ from absl import flags
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.errors import InputError
 from bert_tf.progress import log
-from bert_tf.tasks.recipes import RECIPES, Recipe
+from bert_tf.tasks.pretraining.recipes import RECIPES, Recipe
 from bert_tf.text.tokenizer import require_wordpiece
 from data_prep import command
 from run_scripts import shared_flags
 
 if TYPE_CHECKING:
-    from bert_tf.tasks.language_model import LanguageModel
-    from bert_tf.tasks.pretraining import Pretraining
-    from data_prep.datasets.records import Records
+    from bert_tf.tasks.language_model.task import LanguageModel
+    from bert_tf.tasks.pretraining.task import Pretraining
+    from data_prep.corpus.record_reader import Records
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -59,7 +59,7 @@ def main(values: flags.FlagValues) -> None:
     from bert_tf.model import Model
     from bert_tf.training.loop import HeldOut, train
     from bert_tf.training.run_folder import RunFolder
-    from data_prep.datasets.records import Records
+    from data_prep.corpus.record_reader import Records
 
     eval_flag = "--eval_file" if values.eval_file else "--input_file"
     held_out = Records(values.eval_file or values.input_file, eval_flag, values.max_eval_steps * values.eval_batch_size)
@@ -119,8 +119,8 @@ def _recipe(name: str | None, records: "Records") -> Recipe:
 
 
 def _task(recipe: Recipe, length: int, pairs: bool) -> "Pretraining | LanguageModel":
-    from bert_tf.tasks.language_model import LanguageModel
-    from bert_tf.tasks.pretraining import Pretraining
+    from bert_tf.tasks.language_model.task import LanguageModel
+    from bert_tf.tasks.pretraining.task import Pretraining
 
     if recipe.context == "bidirectional":
         return Pretraining(max_seq_length=length, next_sentence=pairs, span_boundary=recipe.span_boundary)

@@ -19,14 +19,14 @@ from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import log
 from bert_tf.tasks.examples import Row
-from bert_tf.tasks.span_decoding import Ranking
+from bert_tf.tasks.question_answering.span_decoding import Ranking
 from data_prep import command
 from data_prep.datasets import squad
 from run_scripts import shared_flags
 from run_scripts.fine_tuning import Job
 
 if TYPE_CHECKING:
-    from bert_tf.tasks.question_answering import QuestionAnswering
+    from bert_tf.tasks.question_answering.task import QuestionAnswering
     from bert_tf.training.run_folder import RunFolder
 
 
@@ -61,7 +61,7 @@ def main(values: flags.FlagValues) -> None:
     rows = read(values, "predict_file", "validation", do_eval) if answerable or do_eval or do_predict else []
 
     from bert_tf.model import task_of
-    from bert_tf.tasks.question_answering import QuestionAnswering
+    from bert_tf.tasks.question_answering.task import QuestionAnswering
     from bert_tf.training.fine_tuning import DevSet, describe, write_results
 
     start = shared_flags.start(values, job.run, do_train)

@@ -15,10 +15,10 @@ from absl import flags
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import log
-from bert_tf.tasks import tag_schemes, tag_words
+from bert_tf.tasks.tagging import tag_schemes, tag_words
 from data_prep import command
 from data_prep.datasets import tagged
-from data_prep.datasets.columns import Columns
+from data_prep.tables.columns import Columns
 from run_scripts import fine_tuning, shared_flags
 
 

@@ -60,8 +60,8 @@ def main(values: flags.FlagValues) -> None:
     from bert_tf.devices import for_serving
     from bert_tf.model import task_of
     from bert_tf.modeling.features import depth_of
-    from bert_tf.serving import bert_score
-    from bert_tf.serving.vectors import Vectors
+    from bert_tf.prediction import bert_score
+    from bert_tf.prediction.vectors import Vectors
 
     assert checkpoint.config is not None
     layer = int(values.layer) if re.fullmatch(r"-?\d+", values.layer or "") else values.layer

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from bert_tf import files
-from bert_tf.checkpoints import finding, google
+from bert_tf.checkpoints import google, resolving
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.cluster import DTYPES, STRATEGIES, Cluster
 from bert_tf.errors import InputError
@@ -14,7 +14,7 @@ from bert_tf.modeling.config import SIZES, BertConfig
 from bert_tf.progress import log
 from bert_tf.text.knowledge import Knowledge
 from bert_tf.text.vocabulary import read_vocabulary
-from bert_tf.training.settings import OPTIMIZERS, Settings
+from bert_tf.training.options import OPTIMIZERS, TrainingOptions
 from data_prep.command import define_encoding, given
 from run_scripts.runtime import start_tensorflow
 
@@ -50,7 +50,7 @@ def define_devices(values: flags.FlagValues) -> None:
 
 def define_training(values: flags.FlagValues) -> None:
     def integer(name: str, text: str) -> None:
-        flags.DEFINE_integer(name, getattr(Settings, name), text, flag_values=values)
+        flags.DEFINE_integer(name, getattr(TrainingOptions, name), text, flag_values=values)
 
     flags.DEFINE_string("output_dir", None, "The run folder, for the model, checkpoints and results.", values)
     flags.DEFINE_bool("overwrite", False, "Delete the run in --output_dir and start again.", values)
@@ -60,12 +60,16 @@ def define_training(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("num_layers", None, "Keep only the first blocks of --init_checkpoint.", 1, None, values)
     flags.DEFINE_bool("do_train", False, "Train. With no --do_* flag, the command does what its files allow.", values)
     integer("train_batch_size", "Examples in an update, over all replicas and accumulation steps.")
-    flags.DEFINE_float("learning_rate", Settings.learning_rate, "The rate at the end of warm-up.", flag_values=values)
-    flags.DEFINE_enum("optimizer", Settings.optimizer, OPTIMIZERS, "bert_adam is the original's exactly.", values)
-    flags.DEFINE_float("weight_decay", Settings.weight_decay, "On all but norms and biases.", flag_values=values)
+    flags.DEFINE_float(
+        "learning_rate", TrainingOptions.learning_rate, "The rate at the end of warm-up.", flag_values=values
+    )
+    flags.DEFINE_enum(
+        "optimizer", TrainingOptions.optimizer, OPTIMIZERS, "bert_adam is the original's exactly.", values
+    )
+    flags.DEFINE_float("weight_decay", TrainingOptions.weight_decay, "On all but norms and biases.", flag_values=values)
     flags.DEFINE_float("dropout", None, "Replaces both of the config's rates.", flag_values=values)
     text = "Each layer's rate, as a share of the rate of the layer above it."
-    flags.DEFINE_float("layer_rate_decay", Settings.layer_rate_decay, text, flag_values=values)
+    flags.DEFINE_float("layer_rate_decay", TrainingOptions.layer_rate_decay, text, flag_values=values)
     integer("unfreeze_steps", "Train the heads alone at first, and one more layer after each this many steps.")
     integer("seed", "For new weights, the order of the data and dropout.")
     integer("gradient_accumulation_steps", "Split each update into this many parts, to save memory.")
@@ -86,8 +90,10 @@ def define_fine_tuning(values: flags.FlagValues, max_seq_length: int) -> None:
     define_training(values)
     flags.DEFINE_bool("do_eval", False, "Score the model on the dev data.", values)
     flags.DEFINE_bool("do_predict", False, "Write the model's answers.", values)
-    flags.DEFINE_float("num_train_epochs", Settings.num_train_epochs, "Passes over the data.", flag_values=values)
-    flags.DEFINE_float("warmup_proportion", Settings.warmup_proportion, "Of all steps.", flag_values=values)
+    flags.DEFINE_float(
+        "num_train_epochs", TrainingOptions.num_train_epochs, "Passes over the data.", flag_values=values
+    )
+    flags.DEFINE_float("warmup_proportion", TrainingOptions.warmup_proportion, "Of all steps.", flag_values=values)
     integer("num_train_steps", None, "Updates in all, in place of --num_train_epochs.")
     integer("max_seq_length", max_seq_length, "Tokens in an example. A trained model keeps its own by default.", 4)
     integer("eval_batch_size", 32, "Examples in an evaluation step.")
@@ -157,8 +163,10 @@ def actions(values: flags.FlagValues, **possible: Any) -> list[bool]:
     return chosen
 
 
-def settings(values: flags.FlagValues) -> Settings:
-    return Settings(**{f.name: getattr(values, f.name) for f in dataclasses.fields(Settings) if f.name in values})
+def settings(values: flags.FlagValues) -> TrainingOptions:
+    return TrainingOptions(
+        **{f.name: getattr(values, f.name) for f in dataclasses.fields(TrainingOptions) if f.name in values}
+    )
 
 
 def devices(values: flags.FlagValues, long_rows: bool = False) -> "Devices":
@@ -190,13 +198,13 @@ def checkpoint(
         vocabulary = read_vocabulary(values.vocab_file)
     if values.do_lower_case is not None:
         do_lower_case = values.do_lower_case
-    found = finding.find(name) if name else Checkpoint("The new model")
+    found = resolving.resolve(name) if name else Checkpoint("The new model")
 
     config, size = None, "model_size" in values and values.model_size
     if values.bert_config_file and size:
         raise InputError("--bert_config_file and --model_size both give the model's shape. Drop one.")
     if values.bert_config_file:
-        config = finding.read_config_file(values.bert_config_file)
+        config = resolving.read_config_file(values.bert_config_file)
     elif size and found.config:
         raise InputError(f"{found.name} has a shape of its own. Drop --model_size.")
     elif size and not vocabulary:
@@ -205,7 +213,7 @@ def checkpoint(
         config = BertConfig.named(size, vocab_size=len(vocabulary))
     elif not name:
         raise InputError("Name a model to start from with --init_checkpoint, or a new one's shape with --model_size.")
-    return finding.complete(found, config, vocabulary, do_lower_case)
+    return resolving.complete(found, config, vocabulary, do_lower_case)
 
 
 def start(values: flags.FlagValues, run: "RunFolder", training: bool, *text_rules: Any) -> Checkpoint:

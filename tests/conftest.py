@@ -18,6 +18,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).resolve().parents[1]
+FIXTURES = ROOT / "tests/fixtures"
 
 
 def pytest_collection_finish():
@@ -44,11 +45,11 @@ def shared():
 @pytest.fixture(scope="session")
 def tiny():
     """The hub name of BERT-Tiny, once it has downloaded."""
-    from bert_tf.checkpoints.finding import find
+    from bert_tf.checkpoints.resolving import resolve
 
     name = "google/bert_uncased_L-2_H-128_A-2"
     try:
-        find(name).read_weights()
+        resolve(name).read_weights()
     except ValueError as error:
         unavailable(str(error))
     return name

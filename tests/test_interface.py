@@ -10,9 +10,9 @@ from absl import flags
 
 import bert_tf
 from bert_tf.api import models
-from bert_tf.serving.predictor import Predictor
+from bert_tf.prediction.predictor import Predictor
 from bert_tf.tasks.registry import TRAINABLE
-from bert_tf.training.settings import Settings
+from bert_tf.training.options import TrainingOptions
 from run_scripts.cli import COMMANDS
 from tests.conftest import ROOT
 
@@ -58,7 +58,7 @@ def test_the_docs_list_each_public_call():
 
 
 def test_the_docs_list_each_option_of_fine_tune():
-    options = {field.name for field in dataclasses.fields(Settings)}
+    options = {field.name for field in dataclasses.fields(TrainingOptions)}
     options = options.union(models._device_hints(), *map(models._task_hints, TRAINABLE.values()))
     section = PYTHON_PAGE.partition("## Fine-tuning")[2].partition("\n## ")[0]
     last_cells = re.findall(r"^\| (?!`task`).*\|([^|]*)\|$", section, re.MULTILINE)

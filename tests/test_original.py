@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from bert_tf import devices
-from bert_tf.checkpoints.finding import find
+from bert_tf.checkpoints.resolving import resolve
 from bert_tf.model import Model
 from tests import toys
 
@@ -24,7 +24,7 @@ def batch_file(expected, tmp_path):
 
 
 def test_outputs(shared, expected):
-    model = Model.trained(find(shared / "golden/tf1"), devices.choose())
+    model = Model.trained(resolve(shared / "golden/tf1"), devices.choose())
     inputs = {name: np.array(expected["batch"][name]) for name in ("input_ids", "input_mask", "segment_ids")}
     outputs = model.network.encoder(inputs)
     real = outputs["sequence_output"].numpy()[inputs["input_mask"] == 1]

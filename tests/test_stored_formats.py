@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -10,11 +9,11 @@ import pytest
 
 import bert_tf
 from bert_tf.batching import inference
-from bert_tf.serving import export_folder
+from bert_tf.export import export_folder
 from bert_tf.tasks.registry import TRAINABLE
 from tests import stopped_runs, toys
+from tests.conftest import FIXTURES
 
-FIXTURES = Path(__file__).resolve().parent / "fixtures"  # resolved, since Bazel gives links
 RUN = FIXTURES / "run-v1"
 SETTINGS = {"max_seq_length": 12, "train_batch_size": 4, "learning_rate": 0.02, "num_train_steps": 60, "dropout": 0}
 

@@ -10,10 +10,10 @@ import tensorflow as tf
 from benchmarks.common import eval_results as eval_results
 from bert_tf import devices
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.finding import find
+from bert_tf.checkpoints.resolving import resolve
 from bert_tf.model import Model
 from bert_tf.modeling.config import BertConfig
-from bert_tf.tasks.pretraining import Pretraining
+from bert_tf.tasks.pretraining.task import Pretraining
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from run_scripts.cli import main
 
@@ -98,7 +98,7 @@ def trained_by(command, folder, flags):
 
 def largest_difference(one, other):
     """Between the weights of two stored models."""
-    one, other = find(one).weights, find(other).weights
+    one, other = resolve(one).weights, resolve(other).weights
     assert one.keys() == other.keys()
     return max(np.abs(one[name] - other[name]).max() for name in one)
 
@@ -107,7 +107,7 @@ def trained_alike(one, other):
     """Within rounding: TensorFlow's threads may add three gradients in any order. A key's bias is left out, since it
     has no true gradient and Adam magnifies the rounding that stands in for one.
     """
-    one, other = find(one).weights, find(other).weights
+    one, other = resolve(one).weights, resolve(other).weights
     return all(np.abs(one[name] - other[name]).max() < 5e-5 for name in one | other if "key.bias" not in name)
 
 

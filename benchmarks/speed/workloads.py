@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import DATA, TINY, bert_tf
-from bert_tf.checkpoints.finding import find
+from bert_tf.checkpoints.resolving import resolve
 from bert_tf.modeling.config import BertConfig
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from data_prep.datasets import glue, squad
@@ -32,7 +32,7 @@ def model_folder(folder: Path, size: str, task_name: str) -> str:
         from bert_tf.devices import for_serving
         from bert_tf.model import Model
 
-        start = find(RELEASED[size]) if size in RELEASED else Checkpoint(size, config(size), _tokenizer())
+        start = resolve(RELEASED[size]) if size in RELEASED else Checkpoint(size, config(size), _tokenizer())
         model = Model(make_task(task_name), start, for_serving())
         if size in RELEASED:
             model.restore(start, allow_new=True)
@@ -41,9 +41,9 @@ def model_folder(folder: Path, size: str, task_name: str) -> str:
 
 
 def make_task(name: str, **settings: Any) -> Any:
-    from bert_tf.tasks.classification import Classification
-    from bert_tf.tasks.pretraining import Pretraining
-    from bert_tf.tasks.question_answering import QuestionAnswering
+    from bert_tf.tasks.classification.task import Classification
+    from bert_tf.tasks.pretraining.task import Pretraining
+    from bert_tf.tasks.question_answering.task import QuestionAnswering
 
     if name == "classification":
         return Classification(labels=settings.pop("labels", ("0", "1")), **settings)

@@ -7,7 +7,7 @@ import keras
 
 from bert_tf import files
 from bert_tf.api.options import checked
-from bert_tf.checkpoints import finding
+from bert_tf.checkpoints import resolving
 from bert_tf.checkpoints.checkpoint import restore
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.encoder import Encoder
@@ -27,7 +27,7 @@ class BertEncoder(Encoder):
         first blocks.
         """
         num_layers = None if num_layers is None else checked("num_layers", num_layers, int)
-        checkpoint = finding.complete(finding.find(name)).with_first_blocks(num_layers)
+        checkpoint = resolving.complete(resolving.resolve(name)).with_first_blocks(num_layers)
         assert checkpoint.config is not None
         stored_pooler = "encoder.pooler.dense.bias" in checkpoint.weights
         encoder = cls(checkpoint.config, **{"pooler": stored_pooler} | options)

@@ -11,20 +11,20 @@ from typing import Any, get_type_hints
 
 from bert_tf import devices, files
 from bert_tf.api.options import checked, take
-from bert_tf.checkpoints import finding
+from bert_tf.checkpoints import resolving
 from bert_tf.cluster import Cluster
 from bert_tf.errors import InputError
 from bert_tf.model import Model, task_of
+from bert_tf.prediction.predictor import Predictor
+from bert_tf.prediction.rows import as_rows
 from bert_tf.progress import log, showing
-from bert_tf.serving.predictor import Predictor
-from bert_tf.serving.rows import as_rows
 from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.registry import TRAINABLE
 from bert_tf.text.knowledge import Knowledge
 from bert_tf.training import fine_tuning
+from bert_tf.training.options import TrainingOptions
 from bert_tf.training.run_folder import RunFolder
-from bert_tf.training.settings import Settings
 
 _FOUND_SETTINGS = ("pairs", "columns", "marker_ids", "knowledge")  # of tasks; the data and the model decide them
 
@@ -40,7 +40,7 @@ def load(
     given = {"max_seq_length": max_seq_length, "null_score_diff_threshold": null_score_diff_threshold}
     changes = take(given, {"max_seq_length": int, "null_score_diff_threshold": float})
     batch_size = checked("batch_size", batch_size, int)
-    checkpoint = finding.complete(finding.find(name))
+    checkpoint = resolving.complete(resolving.resolve(name))
     return Predictor(
         Model.trained(checkpoint, devices.for_serving(), task_of(checkpoint).changed(**changes)), batch_size
     )
@@ -79,7 +79,7 @@ def fine_tune(
     if Cluster.from_environment().workers > 1:
         raise InputError("TF_CONFIG names several workers, but fine_tune runs on one. Use the bert-tf command.")
 
-    settings = Settings(**take(options, get_type_hints(Settings)))
+    settings = TrainingOptions(**take(options, get_type_hints(TrainingOptions)))
     task_options, device_options = take(options, _task_hints(TRAINABLE[task])), take(options, _device_hints())
     if "knowledge_file" in task_options:
         task_options["knowledge"] = Knowledge.read(task_options.pop("knowledge_file"))
@@ -93,7 +93,7 @@ def fine_tune(
             stack.enter_context(showing(sys.stderr))
         run = RunFolder(output_dir or stack.enter_context(tempfile.TemporaryDirectory()))
         chosen = devices.choose(**device_options)
-        start = finding.complete(finding.find(name)).with_first_blocks(num_layers)
+        start = resolving.complete(resolving.resolve(name)).with_first_blocks(num_layers)
         rows: list[Row] = list(as_rows(train))
         tokenizer = start.require_tokenizer()
         job = TRAINABLE[task].from_rows(rows, **task_options).for_model(start.require_config(), tokenizer)

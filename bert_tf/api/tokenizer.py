@@ -1,7 +1,7 @@
 """`bert_tf.Tokenizer`."""
 
 from bert_tf import files
-from bert_tf.checkpoints import finding
+from bert_tf.checkpoints import resolving
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.tokenizer import WordPieceTokenizer
 
@@ -12,7 +12,7 @@ class Tokenizer(WordPieceTokenizer):
     @classmethod
     def from_pretrained(cls, name: files.PathLike) -> BaseTokenizer:
         """The tokenizer of a hub model, a model folder, a run folder or a Google checkpoint."""
-        own = finding.find(name).require_tokenizer()
+        own = resolving.resolve(name).require_tokenizer()
         if not isinstance(own, WordPieceTokenizer):  # RoBERTa's or ALBERT's
             return own
         return cls(own.vocabulary, own.do_lower_case, strip_accents=own.strip_accents, split_chinese=own.split_chinese)

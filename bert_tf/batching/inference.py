@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.batching.dealing import count_micro_batches, deal
-from bert_tf.batching.sources import Source
+from bert_tf.batching.sharding import count_micro_batches, deal
+from bert_tf.batching.sources import BatchSource
 from bert_tf.batching.tracing import for_any_size
 from bert_tf.errors import InputError
 from bert_tf.modeling.heads import Network
@@ -45,7 +45,7 @@ class Inference:
         # In a lambda, or MirroredStrategy would compile all the replicas as one program on one device.
         return strategy.experimental_local_results(strategy.run(lambda own: self._on_replica(own), (batch,)))
 
-    def _results(self, source: Source, batch_size: int) -> Iterator[tuple]:
+    def _results(self, source: BatchSource, batch_size: int) -> Iterator[tuple]:
         replicas = self._strategy.num_replicas_in_sync
         split = deal(source, batch_size, replicas, 1, self._static)
         for batch in source.once(batch_size, self._static):
@@ -56,7 +56,7 @@ class Inference:
             for part in range(count_micro_batches({name: values[0] for name, values in dealt.items()})):
                 yield from self._on_devices([{name: v[r, part] for name, v in dealt.items()} for r in range(replicas)])
 
-    def run(self, source: Source, batch_size: int, label: str = "predicting") -> Results:
+    def run(self, source: BatchSource, batch_size: int, label: str = "predicting") -> Results:
         sums: dict[str, float] = collections.defaultdict(float)
         counts: dict[str, float] = collections.defaultdict(float)
         chunks, ids, done = collections.defaultdict(list), [], 0
@@ -85,7 +85,7 @@ def _concatenate(arrays: list[np.ndarray]) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def explained_errors(source: Source | None = None) -> Iterator[None]:
+def explained_errors(source: BatchSource | None = None) -> Iterator[None]:
     """Puts TensorFlow's errors into plain words, where the user can do something about them."""
     try:
         yield

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.batching.sources import ALL, Source, permutation
+from bert_tf.batching.sources import ALL, BatchSource, permutation
 from bert_tf.batching.tracing import for_any_size
 from bert_tf.tasks.batch import Tensors
 from bert_tf.tasks.examples import Examples
 
 
-class Packer(Source):
+class Packer(BatchSource):
     """Chooses a batch's examples first and packs them second, so packing never changes what an update learns from."""
 
     def __init__(self, examples: Examples, pack: bool) -> None:

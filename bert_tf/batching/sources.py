@@ -9,7 +9,7 @@ import tensorflow as tf
 ALL = slice(None)
 
 
-class Source(abc.ABC):
+class BatchSource(abc.ABC):
     """Gives batches of `batch_size` examples, however many rows those take. With `static`, only R varies."""
 
     size: int | None  # in examples, if known

@@ -2,7 +2,7 @@
 
 import re
 
-from bert_tf.checkpoints.locating import Locate
+from bert_tf.checkpoints.model_files import Locate
 from bert_tf.checkpoints.model_folder import CONFIG
 from bert_tf.errors import InputError
 from bert_tf.progress import log

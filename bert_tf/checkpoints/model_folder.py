@@ -9,11 +9,12 @@ import numpy as np
 import safetensors.numpy
 
 from bert_tf import __version__, files
-from bert_tf.checkpoints import roberta, sentence_transformers, tokenizer_files
-from bert_tf.checkpoints.albert import Albert
-from bert_tf.checkpoints.bert import Family
+from bert_tf.checkpoints import sentence_transformers, tokenizer_files
 from bert_tf.checkpoints.checkpoint import Checkpoint, Weights
-from bert_tf.checkpoints.locating import Locate
+from bert_tf.checkpoints.families import roberta
+from bert_tf.checkpoints.families.albert import Albert
+from bert_tf.checkpoints.families.bert import Family
+from bert_tf.checkpoints.model_files import Locate
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.progress import log

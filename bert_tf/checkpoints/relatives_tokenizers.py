@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from bert_tf import files, limits
-from bert_tf.checkpoints.locating import Locate
+from bert_tf import files
+from bert_tf.checkpoints.model_files import Locate
 from bert_tf.errors import InputError
+from bert_tf.files import limits
 from bert_tf.text.byte_pairs import ALPHABET, BytePairTokenizer
 from bert_tf.text.sentence_pieces import SentencePieceTokenizer
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from bert_tf import files
 from bert_tf.checkpoints import tokenizer_files
-from bert_tf.checkpoints.locating import Locate, optional_json
+from bert_tf.checkpoints.model_files import Locate, optional_json
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 

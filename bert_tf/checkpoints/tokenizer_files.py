@@ -6,7 +6,7 @@ from typing import Any
 
 from bert_tf import files
 from bert_tf.checkpoints import relatives_tokenizers
-from bert_tf.checkpoints.locating import Locate, optional_json
+from bert_tf.checkpoints.model_files import Locate, optional_json
 from bert_tf.errors import InputError
 from bert_tf.progress import log
 from bert_tf.text.base import BaseTokenizer

@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any
 
-from bert_tf import decoding, limits
 from bert_tf.errors import InputError
+from bert_tf.files import decoding, limits
 from bert_tf.files.paths import (
     PathLike,
     call_gfile,

@@ -9,7 +9,7 @@ from bert_tf.modeling.features import Layer, depth_of, states_by_depth
 from bert_tf.modeling.heads import Network
 from bert_tf.modeling.layers import Seed, Tensor
 from bert_tf.tasks.batch import Tensors, encoder_inputs
-from bert_tf.tasks.embedding import Embedding
+from bert_tf.tasks.embedding.task import Embedding
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

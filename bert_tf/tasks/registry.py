@@ -7,15 +7,15 @@ from typing import Any
 from bert_tf.errors import InputError
 from bert_tf.tasks.base import SupervisedTask, Task
 from bert_tf.tasks.batch import Arrays
-from bert_tf.tasks.classification import Classification, MultiLabel
-from bert_tf.tasks.embedding import Embedding
-from bert_tf.tasks.language_model import LanguageModel
-from bert_tf.tasks.multiple_choice import MultipleChoice
-from bert_tf.tasks.pretraining import Pretraining
-from bert_tf.tasks.question_answering import QuestionAnswering
-from bert_tf.tasks.regression import Regression
-from bert_tf.tasks.relation import Relation
-from bert_tf.tasks.tagging import Tagging
+from bert_tf.tasks.classification.task import Classification, MultiLabel
+from bert_tf.tasks.embedding.task import Embedding
+from bert_tf.tasks.language_model.task import LanguageModel
+from bert_tf.tasks.multiple_choice.task import MultipleChoice
+from bert_tf.tasks.pretraining.task import Pretraining
+from bert_tf.tasks.question_answering.task import QuestionAnswering
+from bert_tf.tasks.regression.task import Regression
+from bert_tf.tasks.relation.task import Relation
+from bert_tf.tasks.tagging.task import Tagging
 
 TRAINABLE: dict[str, type[SupervisedTask]] = {
     task.name: task

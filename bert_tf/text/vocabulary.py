@@ -5,8 +5,9 @@ import json
 import re
 from collections.abc import Sequence
 
-from bert_tf import files, limits
+from bert_tf import files
 from bert_tf.errors import InputError
+from bert_tf.files import limits
 from bert_tf.progress import log
 
 PAD, UNK, CLS, SEP, MASK = "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"

@@ -14,14 +14,14 @@ from bert_tf.errors import InputError
 from bert_tf.model import Model
 from bert_tf.progress import log
 from bert_tf.tasks.base import SupervisedTask, Task
-from bert_tf.tasks.classification import Classification, MultiLabel
+from bert_tf.tasks.classification.task import Classification, MultiLabel
 from bert_tf.tasks.examples import Examples, Row
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.tokenizer import warn_of_unknowns
 from bert_tf.training import pictures
 from bert_tf.training.loop import HeldOut, train
+from bert_tf.training.options import TrainingOptions
 from bert_tf.training.run_folder import RunFolder
-from bert_tf.training.settings import Settings
 
 
 class DevSet:
@@ -57,7 +57,7 @@ def fine_tune(
     start: Checkpoint,
     rows: Sequence[Row],
     dev: DevSet | None,
-    settings: Settings,
+    settings: TrainingOptions,
     devices: Devices,
     run: RunFolder,
     overwrite: bool = False,

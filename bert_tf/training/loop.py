@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from bert_tf.batching.inference import explained_errors
-from bert_tf.batching.sources import Source
-from bert_tf.checkpoints import finding
+from bert_tf.batching.sources import BatchSource
+from bert_tf.checkpoints import resolving
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.devices import Devices
 from bert_tf.errors import InputError
@@ -19,8 +19,8 @@ from bert_tf.model import Model
 from bert_tf.progress import Progress, format_duration, log
 from bert_tf.tasks.base import Task
 from bert_tf.text.vocabulary import fingerprint
+from bert_tf.training.options import TrainingOptions
 from bert_tf.training.run_folder import RunFolder
-from bert_tf.training.settings import Settings
 from bert_tf.training.signals import Signals, Stopped
 from bert_tf.training.step import Step
 
@@ -30,14 +30,14 @@ _SECONDS_PER_CALL = 1.0  # how long the compiled loop keeps control from the pro
 @dataclasses.dataclass(frozen=True)
 class HeldOut:
     evaluate: Callable[[Model], dict[str, float]]
-    source: Source
+    source: BatchSource
 
 
 def train(
     task: Task,
     start: Checkpoint,
-    source: Source,
-    settings: Settings,
+    source: BatchSource,
+    settings: TrainingOptions,
     devices: Devices,
     run: RunFolder,
     held_out: HeldOut | None = None,
@@ -81,7 +81,7 @@ def train(
         if any(devices.largest(devices.cluster.is_chief and run.is_complete(total))):
             log.info(f"The run in {run.path} is complete. Ask for more steps or epochs to go on with it.")
             devices.cluster.leave_to_chief()
-            return Model.trained(finding.find(run.model_path), devices)
+            return Model.trained(resolving.resolve(run.model_path), devices)
 
         step = Step(model, source, settings)
         _resume(model, step, run, total)
@@ -115,7 +115,7 @@ def _resume(model: Model, step: Step, run: RunFolder, total: int) -> None:
     if first > total:
         raise InputError(f"{run.path} is at step {first}, past the {total} asked for. Ask for more, or --overwrite.")
     if first != model.step:
-        if first not in finding.saved_steps(run.path):
+        if first not in resolving.saved_steps(run.path):
             raise InputError(f"This worker does not see the chief's {run.path}. Use a folder that all of them share.")
         run.restore_step(model, first, step.optimizer)
     if first:
@@ -123,7 +123,9 @@ def _resume(model: Model, step: Step, run: RunFolder, total: int) -> None:
 
 
 class _Loop:
-    def __init__(self, model: Model, step: Step, settings: Settings, run: RunFolder, held_out: HeldOut | None) -> None:
+    def __init__(
+        self, model: Model, step: Step, settings: TrainingOptions, run: RunFolder, held_out: HeldOut | None
+    ) -> None:
         self.model, self.step, self.settings, self.run, self.held_out = model, step, settings, run, held_out
         self.steps_per_call, self.saved_step, self.signals = 1, model.step, Signals()
         self.progress: Progress | None = None
@@ -195,7 +197,7 @@ class _Loop:
         first, started = self.model.step, time.monotonic()
         report = self.step.run_to(stop)
         if report.pop("diverged"):
-            saved = finding.saved_steps(self.run.path)
+            saved = resolving.saved_steps(self.run.path)
             raise InputError(
                 f"The loss or its gradient is not finite at step {self.model.step}, so training stopped. "
                 + (f"The last good checkpoint is {saved[max(saved)]}. " if saved else "")

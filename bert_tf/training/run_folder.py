@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from bert_tf import __version__, files
 from bert_tf.checkpoints import google, model_folder
-from bert_tf.checkpoints.finding import RUN_CHECKPOINTS, RUN_FILE, RUN_MODEL, find, saved_steps
+from bert_tf.checkpoints.resolving import RUN_CHECKPOINTS, RUN_FILE, RUN_MODEL, resolve, saved_steps
 from bert_tf.errors import InputError
 from bert_tf.model import Model
 from bert_tf.progress import log
@@ -213,7 +213,7 @@ class RunFolder:
             if not files.exists(files.join(folder, name)):
                 raise InputError(f"{folder} has no {name}.")
         state = model_folder.read_tensors(files.join(folder, _OPTIMIZER)) if optimizer else {}
-        model.restore(find(folder))
+        model.restore(resolve(folder))
         for name, variable in optimizer.state.items() if optimizer else ():
             if name in state:  # the loss scale comes and goes with --dtype
                 variable.assign(state[name].reshape(variable.shape))

@@ -8,17 +8,17 @@ import functools
 
 import tensorflow as tf
 
-from bert_tf.batching.dealing import count_micro_batches, deal, distribute
-from bert_tf.batching.sources import Source
+from bert_tf.batching.sharding import count_micro_batches, deal, distribute
+from bert_tf.batching.sources import BatchSource
 from bert_tf.errors import InputError
 from bert_tf.model import Model
 from bert_tf.tasks.batch import Tensors
 from bert_tf.training.optimizer import Optimizer, Schedule
-from bert_tf.training.settings import Settings
+from bert_tf.training.options import TrainingOptions
 
 
 class Step:
-    def __init__(self, model: Model, source: Source, settings: Settings) -> None:
+    def __init__(self, model: Model, source: BatchSource, settings: TrainingOptions) -> None:
         self._model, self._source, self._settings = model, source, settings
         devices, (total, warmup) = model.devices, settings.steps(source.size)
         with devices.strategy.scope():

@@ -14,10 +14,11 @@ from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import log
 from bert_tf.tasks.examples import Row
-from data_prep.datasets import labels, tables
-from data_prep.datasets.cells import structured, text_cell
-from data_prep.datasets.columns import Columns, find_column, key
+from data_prep.datasets import labels
 from data_prep.datasets.inputs import PAIR_SEPARATOR, filled_lines, must_be_table
+from data_prep.tables import tables
+from data_prep.tables.cells import structured, text_cell
+from data_prep.tables.columns import Columns, find_column, key
 
 # Names as `key` spells them, the likeliest first.
 _CONTEXT_NAMES = ("context", "sent1", "ctx", "passage", "article", "premise", "text", "sentence", "文章", "文本")

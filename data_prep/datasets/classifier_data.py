@@ -10,7 +10,7 @@ from bert_tf.errors import InputError
 from bert_tf.progress import log
 from bert_tf.tasks.examples import Row
 from data_prep.datasets import glue, labelled, relations, tfds
-from data_prep.datasets.columns import Columns
+from data_prep.tables.columns import Columns
 
 KINDS = ("train", "dev", "test")
 _TFDS_SPLITS = {"train": ("train",), "dev": ("validation", "dev"), "test": ("test",)}

@@ -5,13 +5,13 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from bert_tf import limits
 from bert_tf.errors import InputError
+from bert_tf.files import limits
 from bert_tf.progress import log
-from bert_tf.tasks import tag_schemes
 from bert_tf.tasks.examples import Row
-from data_prep.datasets import tables
-from data_prep.datasets.columns import Columns, key
+from bert_tf.tasks.tagging import tag_schemes
+from data_prep.tables import tables
+from data_prep.tables.columns import Columns, key
 
 _SUFFIXES = (".conll", ".conllu", ".bio", ".iob", ".iob2", ".bioes", ".bmes")
 _CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")

@@ -11,10 +11,10 @@ from bert_tf.errors import InputError
 from bert_tf.progress import log
 from bert_tf.tasks.examples import Row
 from data_prep.datasets import labels, tfds
-from data_prep.datasets.cells import text_cell
-from data_prep.datasets.columns import find_column, key
-from data_prep.datasets.delimited import Record
-from data_prep.datasets.tables import DelimitedTable, Table, read_table
+from data_prep.tables.cells import text_cell
+from data_prep.tables.columns import find_column, key
+from data_prep.tables.delimited import Record
+from data_prep.tables.tables import DelimitedTable, Table, read_table
 
 _BINARY = ("0", "1")
 _NLI = ("contradiction", "entailment", "neutral")

@@ -8,9 +8,9 @@ from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import log
 from bert_tf.tasks.examples import Row
-from data_prep.datasets import tables
-from data_prep.datasets.cells import text_cell
-from data_prep.datasets.columns import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Chooser, Columns, key
+from data_prep.tables import tables
+from data_prep.tables.cells import text_cell
+from data_prep.tables.columns import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Chooser, Columns, key
 
 PAIR_SEPARATOR = " ||| "
 _PAIR = ("text", "text_pair")

@@ -9,9 +9,9 @@ from bert_tf.errors import InputError
 from bert_tf.progress import log
 from bert_tf.tasks.examples import Row
 from data_prep.datasets import labels, tfds
-from data_prep.datasets.cells import text_cell
-from data_prep.datasets.columns import LABEL_NAMES, Chooser, Columns
-from data_prep.datasets.tables import Table, read_table
+from data_prep.tables.cells import text_cell
+from data_prep.tables.columns import LABEL_NAMES, Chooser, Columns
+from data_prep.tables.tables import Table, read_table
 
 
 @dataclass(frozen=True)

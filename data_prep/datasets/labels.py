@@ -10,7 +10,7 @@ from typing import Any
 
 from bert_tf.errors import InputError
 from bert_tf.progress import log
-from data_prep.datasets.cells import structured
+from data_prep.tables.cells import structured
 
 Cell = tuple[str, Any]  # where it is, for messages, and its value
 

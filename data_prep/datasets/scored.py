@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from bert_tf.errors import InputError
-from data_prep.datasets import tables
-from data_prep.datasets.cells import text_cell
-from data_prep.datasets.columns import TEXT_NAMES, Columns
+from data_prep.tables import tables
+from data_prep.tables.cells import text_cell
+from data_prep.tables.columns import TEXT_NAMES, Columns
 
 # Names as `key` spells them. Each role has its own, so that one table can be given for both.
 _CANDIDATE_NAMES = ("candidate", "candidates", "hypothesis", "prediction", "output", "译文")

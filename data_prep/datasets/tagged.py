@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import log
-from bert_tf.tasks import tag_words
 from bert_tf.tasks.examples import Row
-from data_prep.datasets import conll, inputs, tables
-from data_prep.datasets.cells import structured, text_cell
-from data_prep.datasets.columns import LABEL_NAMES, Columns, key
+from bert_tf.tasks.tagging import tag_words
+from data_prep.datasets import conll, inputs
+from data_prep.tables import tables
+from data_prep.tables.cells import structured, text_cell
+from data_prep.tables.columns import LABEL_NAMES, Columns, key
 
 _WORD_FIELDS = ("words", "tokens")
 _TAG_FIELDS = ("tags", "ner_tags", "labels", "label", "upos", "pos_tags")

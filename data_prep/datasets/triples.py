@@ -14,7 +14,7 @@ from bert_tf.errors import InputError
 from bert_tf.progress import Progress, log
 from bert_tf.tasks.examples import Row
 from bert_tf.text.triple_header import Line, in_triple_order
-from data_prep.datasets import delimited, tables
+from data_prep.tables import delimited, tables
 
 _TRIES = 100  # for each false triple, since in a dense graph there may be none
 _CANDIDATES_AT_ONCE = 200_000  # bounds the memory

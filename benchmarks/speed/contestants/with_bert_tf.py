@@ -12,15 +12,15 @@ from run_scripts.runtime import start_tensorflow
 def train(job: Job) -> None:
     from bert_tf import devices
     from bert_tf.batching.packing import Packer
-    from bert_tf.checkpoints.finding import find
+    from bert_tf.checkpoints.resolving import resolve
     from bert_tf.model import Model
     from bert_tf.tasks.examples import Examples
-    from bert_tf.training.settings import Settings
+    from bert_tf.training.options import TrainingOptions
     from bert_tf.training.step import Step
-    from data_prep.datasets.records import Records
+    from data_prep.corpus.record_reader import Records
 
     task = make_task(job["task"], max_seq_length=job["length"])
-    start = find(job["model"])
+    start = resolve(job["model"])
     model = Model(task, start, devices.choose())
     model.restore(start, allow_new=True)
     del start
@@ -35,7 +35,7 @@ def train(job: Job) -> None:
     source = Records(job["records"], "records") if "records" in job else Packer(examples, pack=True)
 
     model.step = 0
-    settings = Settings(
+    settings = TrainingOptions(
         num_train_steps=10**6,
         num_warmup_steps=0,
         train_batch_size=job["batch_size"],

@@ -1,0 +1,152 @@
+"""From whatever `--init_checkpoint` or `--model` names, and the flags that go with it, to a checkpoint."""
+
+import dataclasses
+import os
+import re
+
+from bert_tf import files
+from bert_tf.checkpoints import google, growing, hub, keras_hub, model_folder
+from bert_tf.checkpoints.checkpoint import Checkpoint, explained_faults
+from bert_tf.checkpoints.model_files import in_folder
+from bert_tf.errors import InputError
+from bert_tf.modeling.config import BertConfig
+from bert_tf.progress import log
+from bert_tf.text.base import BaseTokenizer
+from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece
+
+RUN_FILE, RUN_MODEL, RUN_CHECKPOINTS = "run.json", "model", "checkpoints"
+
+
+def resolve(name: files.PathLike) -> Checkpoint:
+    """A model folder, a run folder, a Google checkpoint, a keras-hub preset's folder or a hub name."""
+    with explained_faults(os.fspath(name)):
+        return _resolve(os.path.expanduser(name))
+
+
+def _resolve(path: str) -> Checkpoint:
+    parent, leaf = os.path.split(path)
+    if leaf in (model_folder.CONFIG, model_folder.WEIGHTS, keras_hub.WEIGHTS):
+        path = parent or "."
+    elif (step := re.fullmatch(r"model\.ckpt-(\d+)", leaf)) and files.exists(files.join(parent, RUN_FILE)):
+        saved = saved_steps(parent)  # the original's name for a step of a run
+        if int(step[1]) not in saved:
+            raise InputError(f"{parent} has no checkpoint of step {step[1]}. Name the folder, for its final model.")
+        path = saved[int(step[1])]
+    elif in_folder(path)(RUN_FILE):
+        path = _model_of_run(path)
+
+    prefix = None if files.exists(files.join(path, model_folder.WEIGHTS)) else google.find_prefix(path)
+    if prefix:
+        return google.read(prefix)
+    if keras_hub.is_preset(path):
+        return keras_hub.read(path)
+    if model_folder.is_model_folder(path):
+        return model_folder.read(path, in_folder(path))
+    if files.exists(path):
+        raise InputError(
+            f"{path} is not a model. Name a folder with config.json and model.safetensors, a run folder, "
+            "a keras-hub preset, or a Google checkpoint such as bert_model.ckpt."
+        )
+    if not hub.is_hub_name(path):
+        raise InputError(f"There is no model or checkpoint at {path}. Check the path.")
+    return model_folder.read(path, hub.locator(path))
+
+
+def saved_steps(run_folder: str) -> dict[int, str]:
+    """A run's whole checkpoints, oldest first. Each is a model folder."""
+    folder = files.join(run_folder, RUN_CHECKPOINTS)
+    steps = sorted(int(m[1]) for name in files.list_folder(folder) if (m := re.fullmatch(r"step-(\d+)", name)))
+    locate = in_folder(run_folder)
+    whole = (step for step in steps if locate(f"{RUN_CHECKPOINTS}/step-{step}/{model_folder.CONFIG}"))
+    return {step: files.join(folder, f"step-{step}") for step in whole}
+
+
+def _model_of_run(folder: str) -> str:
+    model, saved = files.join(folder, RUN_MODEL), saved_steps(folder)
+    if in_folder(folder)(f"{RUN_MODEL}/{model_folder.CONFIG}"):
+        if not files.read_json(files.join(folder, RUN_FILE)).get("complete"):
+            log.warning(f"The run in {folder} has not finished its further steps. Using the model from before them.")
+        return model
+    if not saved:
+        raise InputError(f"The run in {folder} stopped before it saved a model. Run its command again.")
+    log.warning(f"The run in {folder} has not finished. Using its checkpoint of step {max(saved)}.")
+    return saved[max(saved)]
+
+
+def read_config_file(path: str) -> BertConfig:
+    """Google's or Hugging Face's, which disagree on what "gelu" means."""
+    beside_weights = files.exists(files.join(os.path.dirname(path), model_folder.WEIGHTS))
+    looks_hugging_face = "model_type" in files.read_json(path) or beside_weights
+    is_google = os.path.basename(path) == google.CONFIG or not looks_hugging_face
+    return google.read_config(path) if is_google else model_folder.read_config(path)
+
+
+def complete(
+    checkpoint: Checkpoint,
+    config: BertConfig | None = None,
+    vocabulary: list[str] | None = None,
+    do_lower_case: bool | None = None,
+) -> Checkpoint:
+    """Adds what the user gave to what the checkpoint has, and refuses where the two disagree."""
+    if vocabulary and checkpoint.tokenizer:
+        checkpoint = _with_vocabulary(checkpoint, vocabulary, may_grow=config is None and bool(checkpoint.config))
+    if config and checkpoint.config:
+        _compare(config, checkpoint.config, checkpoint.name)
+    config = config or checkpoint.config
+    if config is None:
+        raise InputError(f"{checkpoint.name} has no bert_config.json beside it. Give one with --bert_config_file.")
+
+    tokenizer = _tokenizer(checkpoint, vocabulary, do_lower_case)
+    if tokenizer and len(tokenizer.vocabulary) > config.vocab_size:
+        raise InputError(
+            f"The vocabulary has {len(tokenizer.vocabulary)} entries, but the config's vocab_size is "
+            f"{config.vocab_size}. Use the vocabulary and config that belong together."
+        )
+    return dataclasses.replace(checkpoint, config=config, tokenizer=tokenizer)
+
+
+def _compare(given: BertConfig, own: BertConfig, name: str) -> None:
+    """The fields that change the answers, but no tensor's shape."""
+    fix = "Leave --bert_config_file out: it has its own config."
+    if given.num_attention_heads != own.num_attention_heads:
+        raise InputError(
+            f"The config has {given.num_attention_heads} attention heads, but {name} was trained with "
+            f"{own.num_attention_heads}. {fix}"
+        )
+    for field in ("context", "share_blocks", *(["num_hidden_layers"] if own.share_blocks else [])):
+        if (value := getattr(given, field)) != (trained := getattr(own, field)):
+            raise InputError(f"The config's {field} is {value}, but {name} was trained with {trained}. {fix}")
+    for field in ("hidden_act", "layer_norm_eps"):
+        if getattr(given, field) != getattr(own, field):
+            log.warning(f"The config's {field} is {getattr(given, field)}, but {name} has {getattr(own, field)}.")
+
+
+def _with_vocabulary(checkpoint: Checkpoint, vocabulary: list[str], may_grow: bool) -> Checkpoint:
+    """The model's own may have new words in place of [unused7] and the like, or after its last entry."""
+    tokenizer = require_wordpiece(checkpoint.require_tokenizer(), "Using --vocab_file or pretraining records")
+    own = tokenizer.vocabulary
+    if vocabulary == own:
+        return checkpoint
+    if len(vocabulary) < len(own) or any(
+        old != new and not re.fullmatch(r"\[unused\d+\]", old) for old, new in zip(own, vocabulary, strict=False)
+    ):
+        raise InputError(
+            f"The vocabulary ({len(vocabulary)} entries) is not the one that {checkpoint.name} was trained with "
+            f"({len(own)} entries), so its ids would mean other words. Use the model's own vocab.txt."
+        )
+    if may_grow and len(vocabulary) > len(own):
+        checkpoint = growing.with_words(checkpoint, vocabulary[len(own) :])
+    return dataclasses.replace(checkpoint, tokenizer=tokenizer.with_vocabulary(vocabulary))
+
+
+def _tokenizer(checkpoint: Checkpoint, vocabulary: list[str] | None, lower: bool | None) -> BaseTokenizer | None:
+    own = checkpoint.tokenizer
+    if own is None:
+        return WordPieceTokenizer(vocabulary, lower) if vocabulary else None
+    if lower in (None, own.do_lower_case):
+        return own
+    own = require_wordpiece(own, "Changing the casing", "Leave --do_lower_case out.")
+    changed = WordPieceTokenizer(own.vocabulary, lower, split_chinese=own.split_chinese)
+    if checkpoint.casing_recorded:  # not an error: the hub's Chinese BERT records the opposite of Google's advice
+        log.warning(f"do_lower_case is {lower}, but {checkpoint.name} records {own.do_lower_case}.")
+    return changed

@@ -1,0 +1,97 @@
+"""How far a reloaded export is from its model, on sample text."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from bert_tf.errors import InputError
+from bert_tf.model import Model
+from bert_tf.tasks.batch import Arrays
+from bert_tf.tasks.classification.whole_text import encode_texts
+from bert_tf.tasks.examples import Row
+from bert_tf.text.base import BaseTokenizer
+
+_SAMPLES = (
+    ("The film was slow at first, but its café scenes won me over by the end.", "Was the film good?"),
+    ("南京的秋天很好，只是雨水太多。", "南京好吗？"),
+    ("Bad.", "差"),
+    (
+        "Unbelievably, 3 of the 12 trains to 北京 left EARLY.",
+        "Nobody on the platform had expected that, or complained.",
+    ),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Difference:
+    """Rounding errors grow with the numbers, so tolerances are shares of an output's size."""
+
+    largest: float
+    largest_share: float  # of the output's largest value, or of 1 if that is more
+    typical_share: float  # root mean square, of the output's root mean square, or of 0.1 if that is more
+    scale: float  # the largest value of any output, or 1
+
+
+def compare(model: Model, run: Callable[[Arrays], Arrays]) -> Difference:
+    """The worst over the outputs and the sample batches. Infinite if an output is absent or has another shape."""
+    measures = []
+    for inputs in _sample_batches(model):
+        outputs = run(inputs)
+        for name, expected in runner(model)(inputs).items():
+            if name not in outputs or outputs[name].shape != expected.shape:
+                return Difference(math.inf, math.inf, math.inf, 1)
+            error, scale = np.abs(outputs[name] - expected), max(1, np.abs(expected).max())
+            measures.append((error.max(), error.max() / scale, _rms(error) / max(0.1, _rms(expected)), scale))
+    return Difference(*np.max(measures, axis=0).tolist())  # np.max keeps a NaN, which then fails every tolerance
+
+
+def runner(model: Model) -> Callable[[Arrays], Arrays]:
+    return lambda inputs: {name: np.asarray(value) for name, value in model.task.serve(model.network, inputs).items()}
+
+
+def tokenizer_of(model: Model) -> BaseTokenizer | None:
+    try:
+        return model.tokenizer
+    except InputError:
+        return None
+
+
+def sample_rows(model: Model) -> list[Row]:
+    pairs = model.config.type_vocab_size > 1 and getattr(model.task, "pairs", None) is not False
+    too_long = "Yet again, " * (model.task.max_seq_length // 3 + 1), "and again"
+    return [{"text": text, "text_pair": pair} if pairs else {"text": text} for text, pair in (*_SAMPLES, too_long)]
+
+
+def padded(ids: list[np.ndarray], segments: list[np.ndarray]) -> Arrays:
+    """An export's inputs, [B, the longest row's length]."""
+    width = max(map(len, ids))
+    columns = {"input_ids": ids, "input_mask": [np.ones_like(row) for row in ids], "segment_ids": segments}
+    return {
+        name: np.array([np.pad(row, (0, width - len(row))) for row in rows], np.int32) for name, rows in columns.items()
+    }
+
+
+def encode(model: Model, rows: list[Row]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Each row's ids and segments."""
+    examples = encode_texts(rows, model.tokenizer, model.task.max_seq_length, pairs=None)
+    return examples.split("input_ids"), examples.split("segment_ids")
+
+
+def _sample_batches(model: Model) -> Iterator[Arrays]:
+    """Two shapes, so that a size that was frozen into the export shows."""
+    if tokenizer_of(model):
+        ids, segments = encode(model, sample_rows(model))
+    else:
+        random, longest = np.random.default_rng(0), min(model.task.max_seq_length, 24)
+        ids = [random.integers(model.config.vocab_size, size=longest // part) for part in (1, 2, 4)]
+        segments = [np.arange(len(row)) * model.config.type_vocab_size // len(row) for row in ids]
+    if markers := getattr(model.task, "marker_ids", ()):  # which a relation model has to find
+        ids = [np.r_[row[0], markers, row[1:]][: len(row)] for row in ids]
+    yield padded(ids, segments)
+    yield padded(ids[2:3], segments[2:3])
+
+
+def _rms(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(values, dtype=float))))

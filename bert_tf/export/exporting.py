@@ -1,0 +1,104 @@
+"""Exports a model, but only after the copy has given the model's own answers."""
+
+import dataclasses
+from collections.abc import Callable
+
+from bert_tf import files
+from bert_tf.checkpoints import google, keras_hub
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.devices import for_serving
+from bert_tf.errors import InputError
+from bert_tf.export import checking, export_folder, extras, litert, onnx, saved_model, weight_formats
+from bert_tf.export.text_signature import gets_text_signature
+from bert_tf.model import Model, task_of
+from bert_tf.progress import log
+from bert_tf.tasks.base import Task
+from bert_tf.tasks.batch import Arrays
+from bert_tf.tasks.embedding.task import embedding_of
+
+# Shares of an output's size; see checking.Difference. int8's error grows with depth: 4% at 2 blocks, 11% at 6.
+FLOAT_TOLERANCE, INT8_TOLERANCE = 1e-4, 0.5
+
+
+@dataclasses.dataclass(frozen=True)
+class Format:
+    marker: str  # the file without which no reader opens the export
+    write: Callable[..., None]  # (model, folder, **options); it refuses a model that the format cannot hold
+    load: Callable[[str], Callable[[Arrays], Arrays]]
+    adapt: Callable[[Model], Model] = lambda model: model  # to what the format's runtime would run
+    has_heads: bool = True
+
+
+FORMATS = {
+    "saved_model": Format(saved_model.MARKER, saved_model.write, saved_model.load),
+    "litert": Format(litert.MARKER, litert.write, litert.load),
+    "onnx": Format(onnx.MARKER, onnx.write, onnx.load),
+    "keras_hub": Format(
+        keras_hub.CONFIG,
+        weight_formats.write_keras_hub,
+        weight_formats.load_keras_hub,
+        weight_formats.as_plain_bert,
+        has_heads=False,
+    ),
+    "google": Format(
+        f"{google.PREFIX}.index", weight_formats.write_google, weight_formats.load_google, weight_formats.as_plain_bert
+    ),
+}
+
+
+def export(
+    source: Checkpoint,
+    folder: str,
+    format_name: str = "saved_model",
+    *,
+    encoder_only: bool = False,
+    int8: bool = False,
+    text_signature: bool | None = None,
+    overwrite: bool = False,
+) -> None:
+    """With `text_signature` None, a SavedModel gets one if it can."""
+    kind = FORMATS[format_name]
+    export_folder.check_free(folder, source.name, overwrite)
+    if advice := extras.missing(format_name):
+        raise InputError(f"--format={format_name} needs {advice}")
+    task = task_of(source) if kind.has_heads and not encoder_only else _encoder(source)
+    if task.export_obstacle:
+        raise InputError(task.export_obstacle)
+    model = kind.adapt(Model.trained(source, for_serving(), task))
+    with_text = format_name == "saved_model" and gets_text_signature(model, text_signature)
+
+    with files.scratch_folder(folder) as scratch:
+        kind.write(model, scratch, **({"text_signature": True} if with_text else {}))
+        verdict = _check(model, kind, scratch, with_text=with_text)
+        if int8:  # after the float file, since a fault in the graph could hide within int8's wide tolerance
+            kind.write(model, scratch, int8=True)
+            verdict = _check(model, kind, scratch, int8=True)
+        export_folder.publish(scratch, folder, kind.marker)
+    log.info(f"Wrote {folder}. {verdict}")
+
+
+def _encoder(source: Checkpoint) -> Task:
+    task = task_of(source)
+    if heads := sorted({name.split(".")[0] for name in source.weights if "." in name} - {"encoder"}):
+        log.info(f"Exporting the encoder alone. Heads left out: {', '.join(heads)}.")
+    return dataclasses.replace(embedding_of(task), has_pooler="encoder.pooler.dense.bias" in source.weights)
+
+
+def _check(model: Model, kind: Format, folder: str, int8: bool = False, with_text: bool = False) -> str:
+    """A sentence on how close the export is, or an error if that is not close enough."""
+    found = checking.compare(model, kind.load(folder))
+    verdict = f"Reloaded, it differs from the model by at most {found.largest:.1e}"
+    if int8:  # a few values stray far, and harmlessly
+        verdict += f" (typically {found.typical_share:.1%} of an output's size; the limit is {INT8_TOLERANCE:.0%})"
+        passed = found.typical_share <= INT8_TOLERANCE
+    else:
+        verdict += f" ({found.largest_share:.1e} of an output's size; the limit is {FLOAT_TOLERANCE:.0e})"
+        passed = found.largest_share <= FLOAT_TOLERANCE
+    if with_text:
+        on_text = saved_model.check_text(model, folder, checking.sample_rows(model))
+        verdict += f", and from raw text by {on_text:.1e}"
+        passed &= on_text <= FLOAT_TOLERANCE * found.scale
+    if not passed:
+        advice = "Drop --int8." if int8 else "Try the versions in requirements.txt, or another --format."
+        raise InputError(f"The export failed its check, so it was not written. {verdict}. {advice}")
+    return f"{verdict}."

@@ -1,0 +1,59 @@
+"""A LiteRT (TensorFlow Lite) file, for phones and small servers. It needs no TensorFlow to run."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+
+import tensorflow as tf
+
+from bert_tf import files
+from bert_tf.errors import InputError
+from bert_tf.export import export_folder
+from bert_tf.export.saved_model import ID_INPUTS
+from bert_tf.model import Model
+from bert_tf.tasks.batch import Arrays
+
+MARKER = "model.tflite"
+
+
+def write(model: Model, folder: str, int8: bool = False) -> None:
+    """With `int8`, matrices are stored as bytes and activations are scaled as they come, so no data is needed."""
+    root = tf.Module()
+    root.weights = [variable.value for variable in model.variables.values()]
+    serve = tf.function(lambda **inputs: model.task.serve(model.network, inputs), autograph=False)
+    function = serve.get_concrete_function(**ID_INPUTS)
+    if any(op.type.endswith("While") for op in function.graph.get_operations()):  # only an LSTM loops
+        raise InputError("LiteRT cannot hold this model's LSTM. Use --format=saved_model or onnx.")
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function], root)
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+    converter.optimizations = [tf.lite.Optimize.DEFAULT] if int8 else []
+    with files.writing(files.join(folder, MARKER)) as stream, _quiet():
+        stream.write(converter.convert())
+    export_folder.describe(model, folder)
+
+
+def load(folder: str) -> Callable[[Arrays], Arrays]:
+    from ai_edge_litert.interpreter import Interpreter
+
+    runner = Interpreter(model_content=files.read_bytes(files.join(folder, MARKER))).get_signature_runner()
+
+    def run(inputs: Arrays) -> Arrays:
+        with _quiet():
+            return dict(runner(**inputs))
+
+    return run
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """LiteRT's C++ writes notes straight to standard error, at any log level. Its errors come as exceptions."""
+    sys.stderr.flush()
+    standard_error = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(standard_error, 2)
+        os.close(standard_error)

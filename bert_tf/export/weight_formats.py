@@ -1,0 +1,98 @@
+"""Exports that hold weights but no graph, for other libraries' BERT code to run: Google's and keras-hub's."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+
+import numpy as np
+
+from bert_tf import files
+from bert_tf.checkpoints import google, keras_hub
+from bert_tf.checkpoints.checkpoint import Checkpoint, Weights
+from bert_tf.devices import for_serving
+from bert_tf.errors import InputError
+from bert_tf.export import checking, export_folder
+from bert_tf.model import Model, task_of
+from bert_tf.progress import log
+from bert_tf.tasks.batch import Arrays
+from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece
+
+# Those whose heads have the shape of one in run_pretraining.py, run_classifier.py or run_squad.py.
+_ORIGINAL_TASKS = ("embedding", "pretraining", "classification", "multi_label", "regression", "question_answering")
+
+
+def write_google(model: Model, folder: str) -> None:
+    if model.task.name not in _ORIGINAL_TASKS or not model.task.opens_in_transformers:
+        raise InputError(
+            "The original has no such heads as this model's. Add --encoder_only, or choose another --format."
+        )
+    google.write(folder, model.config, _weights(model))
+    export_folder.describe(model, folder)
+    tokenizer = _wordpiece(model)
+    if tokenizer and (tokenizer.strip_accents != tokenizer.do_lower_case or not tokenizer.split_chinese):
+        log.warning(
+            "The original's tokenizer treats accents or Chinese otherwise than this model's, so ids may differ."
+        )
+    if model.task.name in ("regression", "multi_label"):
+        log.warning(f"The original's run_classifier.py takes a softmax, which does not suit a {model.task.name} head.")
+
+
+def load_google(folder: str) -> Callable[[Arrays], Arrays]:
+    """With our own reader and network, since the original needs TensorFlow 1."""
+    checkpoint = google.read(files.join(folder, google.PREFIX))
+    model = Model(task_of(checkpoint), checkpoint, for_serving())
+    _assign(model, checkpoint.weights)
+    return checking.runner(model)
+
+
+def write_keras_hub(model: Model, folder: str) -> None:
+    keras_hub.write(folder, model.config, _weights(model), _wordpiece(model))
+
+
+def load_keras_hub(folder: str) -> Callable[[Arrays], Arrays]:
+    from keras_hub.models import BertBackbone, BertTokenizer
+
+    folder = os.path.abspath(folder)  # a bare name could pass for a preset to download
+    if files.exists(files.join(folder, keras_hub.TOKENIZER)):
+        BertTokenizer.from_preset(folder)  # to see that it opens
+    backbone = BertBackbone.from_preset(folder)
+
+    def run(inputs: Arrays) -> Arrays:
+        names = {"token_ids": "input_ids", "padding_mask": "input_mask", "segment_ids": "segment_ids"}
+        outputs = backbone({theirs: inputs[ours] for theirs, ours in names.items()})
+        return {name: np.asarray(value) for name, value in outputs.items()}
+
+    return run
+
+
+def as_plain_bert(model: Model) -> Model:
+    """The model as both libraries would run it: they know none of BERT's relatives, and no erf form of GELU."""
+    _wordpiece(model)  # to refuse any other tokenizer
+    if not model.config.is_plain:
+        raise InputError("This format holds only a plain BERT. Choose another --format.")
+    if model.config.hidden_act != "gelu":
+        return model
+    config = dataclasses.replace(model.config, hidden_act="gelu_new")
+    twin = Model(model.task, Checkpoint("The model", config, checking.tokenizer_of(model)), model.devices)
+    _assign(twin, _weights(model))
+    twin.step = model.step
+    log.warning(
+        "This model uses the erf form of GELU, but the format has only the tanh form. That changes its outputs by "
+        f"up to {checking.compare(model, checking.runner(twin)).largest:.1e} on sample text. "
+        "The export is checked against the model run with tanh."
+    )
+    return twin
+
+
+def _wordpiece(model: Model) -> WordPieceTokenizer | None:
+    tokenizer = checking.tokenizer_of(model)
+    return require_wordpiece(tokenizer, "This format", "Choose another --format.") if tokenizer else None
+
+
+def _weights(model: Model) -> Weights:
+    return {name: variable.numpy() for name, variable in model.variables.items()}
+
+
+def _assign(model: Model, weights: Weights) -> None:
+    for name, variable in model.variables.items():
+        variable.assign(weights[name])

@@ -1,0 +1,1 @@
+"""Vectors from the bare encoder."""

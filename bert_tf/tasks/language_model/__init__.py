@@ -1,0 +1,1 @@
+"""The next token, as GPT and ELMo predict it."""

@@ -1,0 +1,121 @@
+"""A tagger's rows as words and pieces, and the window in which each word gets its tag."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from bert_tf.errors import InputError
+from bert_tf.tasks.examples import Row
+from bert_tf.text.base import BaseTokenizer, Spans, spaced
+from bert_tf.text.normalizer import Normalizer
+from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.text.windows import best_windows, sliding_windows
+
+
+@dataclasses.dataclass(frozen=True)
+class Sentence:
+    text: str
+    spans: Spans  # each word's place in the text
+    pieces: list[list[int]]  # each word's ids, of which there is at least one
+    document: Any
+
+    @property
+    def words(self) -> list[str]:
+        return [self.text[start:end] for start, end in self.spans]
+
+
+@dataclasses.dataclass(frozen=True)
+class SentenceWindow:
+    row: int
+    sentence: Sentence
+    positions: np.ndarray  # of the first pieces of the words that are tagged here, with [CLS] at 0
+
+
+def words_of(row: Row, where: str) -> list[str]:
+    return _strings(row, "words", where, 'Give a list of strings, as in ["Ann", "left"].')
+
+
+def tags_of(row: Row, where: str) -> list[str]:
+    words = words_of(row, where)
+    fix = 'Give each word\'s tag by name, as in ["B-PER", "O"]: numbers do not say where an entity begins.'
+    tags = [tag.strip() for tag in _strings(row, "tags", where, fix)]
+    if len(tags) != len(words) or not all(tags):
+        raise InputError(f"{where} has {len(words)} words and {sum(map(bool, tags))} tags. Give each word one tag.")
+    return tags
+
+
+def _strings(row: Row, name: str, where: str, fix: str) -> list[str]:
+    value = row.get(name)
+    if not isinstance(value, list | tuple | np.ndarray) or not all(isinstance(item, str) for item in value):
+        found = f"it is {value!r:.60}" if name in row else f"it has {', '.join(map(repr, row)) or 'no fields'}"
+        raise InputError(f"{where} needs {name!r}, but {found}. {fix}")
+    return list(map(str, value))
+
+
+def locate(words: Sequence[str], text: str, where: str) -> Spans:
+    spans, end = [], 0
+    for word in words:
+        if (start := text.find(word, end)) < 0:
+            raise InputError(
+                f"{where}: its text lacks the word {word!r}, or has it out of order. Give only one of them."
+            )
+        end = start + len(word)
+        spans.append((start, end))
+    return spans
+
+
+def sentences(rows: Sequence[Row], tokenizer: BaseTokenizer, by_character: bool) -> list[Sentence]:
+    # Whatever the tokenizer, raw text is first split into words as BERT splits it, and so looks like the training data.
+    splitter = tokenizer.normalizer if isinstance(tokenizer, WordPieceTokenizer) else Normalizer(do_lower_case=False)
+    texts = [_words_in_text(row, f"Row {number}", by_character, splitter) for number, row in enumerate(rows, 1)]
+    distinct = list({text[start:end] for text, spans in texts for start, end in spans})
+    pieces = tokenizer.batch_ids(distinct if by_character else map(spaced, distinct))
+    # A word of invisible characters has no piece, but it needs one to carry its tag.
+    ids = {word: own or [tokenizer.unk_id] for word, own in zip(distinct, pieces, strict=True)}
+    return [
+        Sentence(text, spans, [ids[text[start:end]] for start, end in spans], row.get("document"))
+        for row, (text, spans) in zip(rows, texts, strict=True)
+    ]
+
+
+def _words_in_text(row: Row, where: str, by_character: bool, splitter: Normalizer) -> tuple[str, Spans]:
+    """The string that offsets count in, and its words."""
+    text = row.get("text")
+    if row.get("words") is not None:
+        words, gap = words_of(row, where), "" if by_character else " "
+        if isinstance(text, str):
+            return text, locate(words, text, where)
+        starts = itertools.accumulate((len(word + gap) for word in words), initial=0)
+        return gap.join(words), [(start, start + len(word)) for word, start in zip(words, starts, strict=False)]
+    if not isinstance(text, str):
+        raise InputError(f"{where} needs 'text', a string, or 'words', a list of strings, but it is {row!r:.60}.")
+    if by_character:
+        return text, [(i, i + 1) for i, character in enumerate(text) if not character.isspace()]
+    return text, splitter.word_spans(text)
+
+
+def windows(
+    all_sentences: Sequence[Sentence], room: int, with_context: bool
+) -> Iterator[tuple[list[int], SentenceWindow]]:
+    """Up to `room` ids at a time. Taken in order, the windows' positions are the words, each once."""
+    for _, group in itertools.groupby(enumerate(all_sentences), lambda pair: pair[1].document):
+        members, stop = list(group), 0
+        ids = [piece for _, sentence in members for word in sentence.pieces for piece in word]
+        for row, sentence in members:
+            bounds = np.cumsum([0, *map(len, sentence.pieces)])
+            start, stop, firsts = stop, stop + int(bounds[-1]), bounds[:-1]
+            if stop - start <= room:
+                left, right = start, stop
+                if with_context and sentence.document is not None:  # the same on both sides, while both have some
+                    left = max(0, min(start - (room - (stop - start)) // 2, len(ids) - room))
+                    right = left + room
+                yield ids[left:right], SentenceWindow(row, sentence, 1 + start - left + firsts)
+                continue
+            ranges = sliding_windows(stop - start, room, room // 2)
+            best = best_windows(ranges)[firsts]
+            for index, own in enumerate(ranges):
+                positions = 1 + firsts[best == index] - own.start
+                yield ids[start + own.start : start + own.stop], SentenceWindow(row, sentence, positions)

@@ -1,0 +1,218 @@
+"""A tag for every word: named entities, parts of speech and the like. A word's first piece stands for it.
+
+With targets, a batch has:
+
+    targets   [R, T]   1 + the label's index at a word's first piece, in the one window that tags it; elsewhere 0
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from keras import ops
+
+from bert_tf.errors import InputError
+from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.heads import LinearHead, Network
+from bert_tf.modeling.layers import Part, Seed, dropout, fork
+from bert_tf.modeling.recurrent import BiLSTM
+from bert_tf.progress import log
+from bert_tf.tasks import metrics
+from bert_tf.tasks.batch import Arrays, Tensors, by_slot, cross_entropy
+from bert_tf.tasks.classification.whole_text import label_tables, labels_or_numbers, stored_labels
+from bert_tf.tasks.examples import Examples, Row
+from bert_tf.tasks.facts import TaskWithFacts
+from bert_tf.tasks.tagging import tag_schemes, tag_words
+from bert_tf.tasks.tagging.tag_words import Sentence
+from bert_tf.text.base import BaseTokenizer
+
+_SINGLE_CHARACTERS = 0.99  # of the words, in data that is tagged by character; a few are garbled or emoji
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Tagging(TaskWithFacts):
+    name = "tagging"
+    shaping: ClassVar[tuple[str, ...]] = (*TaskWithFacts.shaping, "lstm_layers", "lstm_size")
+
+    labels: tuple[str, ...]
+    by_character: bool = False  # a word of raw text is one character, and given words have no spaces between them
+    document_context: bool = False  # fill an example's spare room with the sentences around it
+    lstm_layers: int = 0  # of a BiLSTM between the encoder and the classifier
+    lstm_size: int = 384  # in each direction
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lstm_layers < 0 or self.lstm_size < 1:
+            raise InputError("lstm_layers must be at least 0, and lstm_size at least 1.")
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Row], labels: Sequence[str] = (), **settings: Any) -> Self:
+        """The labels are those of the training rows, O first and then sorted, unless they are given."""
+        seen = {tag for tags in _true_tags(rows) for tag in tags}
+        labels = tuple(labels or sorted(seen, key=lambda tag: (tag != tag_schemes.OUTSIDE, tag)))
+        if len(set(labels)) < max(2, len(labels)):
+            raise InputError(f"Training needs two tags or more, all different, but they are {list(labels)}.")
+        if tag_schemes.marks_entities(labels) and (odd := [t for t in labels if not tag_schemes.is_entity_tag(t)]):
+            log.warning(f"The tags {odd[:10]} are neither O nor like B-PER, so they mark no entity. Check for typos.")
+        if "lstm_size" in settings and not settings.get("lstm_layers"):
+            raise InputError("lstm_size is given, but there is no LSTM. Add --lstm_layers=2, or drop it.")
+        if settings.get("document_context") and all(row.get("document") is None for row in rows):
+            raise InputError(
+                "document_context needs to know where documents begin. Mark them with -DOCSTART- or `# newdoc` "
+                "lines, or give each row a 'document'."
+            )
+        single = [len(word) == 1 for row in rows for word in row["words"]]
+        if "by_character" not in settings and sum(single) >= _SINGLE_CHARACTERS * len(single):
+            log.info("The words are single characters, so the model will tag raw text a character at a time.")
+            settings["by_character"] = True
+        return cls(labels=labels, **settings)
+
+    @property
+    def finds_entities(self) -> bool:
+        return tag_schemes.marks_entities(self.labels)
+
+    # The model.
+
+    def heads(self, config: BertConfig, dtype: str | None) -> dict[str, Part]:
+        if not self.lstm_layers:
+            return {"classifier": LinearHead(config, len(self.labels), self.state_size(config))}
+        return {
+            "lstm": BiLSTM(config, self.state_size(config), self.lstm_size, self.lstm_layers, dtype),
+            "classifier": LinearHead(config, len(self.labels), 2 * self.lstm_size),
+        }
+
+    @property
+    def opens_in_transformers(self) -> bool:
+        return super().opens_in_transformers and not self.lstm_layers
+
+    def transformers_config(self) -> dict[str, Any]:
+        return {"architectures": ["BertForTokenClassification"]} | label_tables(self.labels)
+
+    @classmethod
+    def recognize(cls, settings: Mapping[str, Any], weights: Arrays, max_length: int) -> Self | None:
+        if not _has_tag_head(settings, weights):
+            return None
+        return cls(labels=labels_or_numbers(settings, weights), max_seq_length=max_length)
+
+    def keeps_heads(self, settings: dict[str, Any], weights: Arrays) -> bool:
+        lstm = settings.get("lstm_layers", 0), settings.get("lstm_size", self.lstm_size)
+        return (
+            _has_tag_head(settings, weights)
+            and tuple(stored_labels(settings)) == self.labels
+            and lstm == (self.lstm_layers, self.lstm_size)
+            and super().keeps_heads(settings, weights)
+        )
+
+    # On the device.
+
+    def forward(self, network: Network, batch: Tensors, seed: Seed = None) -> Tensors:
+        """Logits for each token of a row, [R, T, labels]. `readout` deals them to the slots."""
+        encoder_seed, lstm_seed, head_seed = fork(seed, 3)
+        states = self.states(network, batch, encoder_seed)
+        if self.lstm_layers:
+            owners = batch.get("slots", batch["input_mask"])
+            if self.knowledge:  # the LSTM reads the text alone
+                owners = ops.where(batch["branches"] > 0, 0, owners)
+            states = network.lstm(states, owners, seed=lstm_seed)
+        return {"logits": network.classifier(dropout(states, network.encoder.config.hidden_dropout_prob, head_seed))}
+
+    def loss_weights(self, batch: Tensors) -> Tensors:
+        return {self.name: ops.cast(batch["targets"] > 0, "float32")} if "targets" in batch else {}
+
+    def loss_terms(self, batch: Tensors, outputs: Tensors) -> Tensors:
+        return {self.name: cross_entropy(ops.maximum(batch["targets"] - 1, 0), outputs["logits"])}
+
+    def readout(self, batch: Tensors, outputs: Tensors) -> Tensors:
+        """Each example's best labels from its [CLS] on, [R, S, T]. Those past its length mean nothing."""
+        best = ops.expand_dims(ops.argmax(outputs["logits"], axis=2), 2)  # [R, T, 1]
+        return {"best": by_slot(batch, best)[:, :, :, 0]}
+
+    def serve(self, network: Network, inputs: Tensors) -> Tensors:
+        return self.forward(network, inputs)
+
+    # From rows to examples.
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return ("words",)  # or, for prediction, a text that `tag_words` splits
+
+    def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer) -> Examples:
+        sentences = tag_words.sentences(rows, tokenizer, self.by_character)
+        windows = list(tag_words.windows(sentences, self.max_seq_length - 2, self.document_context))
+        examples = Examples.from_ids(tokenizer, [[ids] for ids, _ in windows], {}, [window for _, window in windows])
+        return self.with_facts(examples, tokenizer)
+
+    def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
+        true, numbers = _true_tags(rows), {label: number for number, label in enumerate(self.labels, 1)}
+        if unknown := sorted({tag for tags in true for tag in tags} - numbers.keys()):
+            fault = f"The data has tags that the model lacks: {unknown[:10]}. Its tags are {list(self.labels[:20])}."
+            if training:
+                raise InputError(f"{fault} Add them to its labels.")
+            log.warning(f"{fault} They count in the scores, though the model cannot give them, but not in the loss.")
+        if not training:
+            log.info(self._scoring(true))
+        examples = self.featurize([row | {"text": None} for row in rows], tokenizer)  # no offset is needed
+        targets, starts = np.zeros_like(examples.tokens["input_ids"]), examples.lengths.cumsum() - examples.lengths
+        places = [place for start, w in zip(starts, examples.notes, strict=True) for place in start + w.positions]
+        targets[places] = [numbers.get(tag, 0) for tags in true for tag in tags]
+        return dataclasses.replace(examples, tokens=examples.tokens | {"targets": targets})
+
+    # From labels to tags, entities and scores.
+
+    def _tagged(self, examples: Examples, readout: Arrays) -> list[tuple[Sentence, list[str]]]:
+        tagged = []
+        for _, group in itertools.groupby(zip(examples.notes, readout["best"], strict=True), lambda pair: pair[0].row):
+            windows = list(group)
+            tags = [self.labels[index] for window, best in windows for index in best[window.positions]]
+            tagged.append((windows[0][0].sentence, tags))
+        return tagged
+
+    def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
+        answers, finds_entities = [], self.finds_entities
+        for sentence, tags in self._tagged(examples, readout):
+            entities = []
+            for label, first, stop in tag_schemes.entities(tags) if finds_entities else ():
+                start, end = sentence.spans[first][0], sentence.spans[stop - 1][1]
+                entities.append({"text": sentence.text[start:end], "label": label, "start": start, "end": end})
+            answers.append({"words": sentence.words, "tags": tags, "entities": entities})
+        return answers
+
+    @property
+    def main_metric(self) -> str:
+        return "eval_f1" if self.finds_entities else "eval_accuracy"
+
+    def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
+        true, predicted = _true_tags(rows), [tags for _, tags in self._tagged(examples, readout)]
+        hits, _, words = tag_schemes.counts(true, predicted, by_entity=False)[1].sum(1)
+        scores = {"accuracy": float(hits / max(1, words))}
+        if self.finds_entities:
+            totals = tag_schemes.counts(true, predicted, by_entity=True)[1].sum(1)
+            scores |= zip(("precision", "recall", "f1"), map(float, metrics.precision_recall_f1(*totals)), strict=True)
+        return scores
+
+    def reports(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, str]:
+        true, predicted = _true_tags(rows), [tags for _, tags in self._tagged(examples, readout)]
+        labels, counts = tag_schemes.counts(true, predicted, self.finds_entities)
+        return {
+            "tag_report.txt": f"{self._scoring(true)}\n{metrics.report(labels, *counts)}",
+            "dev_predictions.conll": tag_schemes.conll_text([row["words"] for row in rows], true, predicted),
+        }
+
+    def _scoring(self, true: list[list[str]]) -> str:
+        if not self.finds_entities:
+            return "Scoring word by word, since the tags are not like B-PER and so mark no entities."
+        return (
+            f"Scoring whole entities from {tag_schemes.scheme_name(true)} tags as conlleval does: type and both ends "
+            "must match, and a stray I begins an entity."
+        )
+
+
+def _true_tags(rows: Sequence[Row]) -> list[list[str]]:
+    return [tag_words.tags_of(row, f"Row {number}") for number, row in enumerate(rows, 1)]
+
+
+def _has_tag_head(settings: Mapping[str, Any], weights: Arrays) -> bool:
+    theirs = (settings.get("architecture") or "").endswith("ForTokenClassification")
+    return "classifier.bias" in weights and (theirs or settings.get("task") == Tagging.name)

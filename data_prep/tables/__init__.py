@@ -1,0 +1,1 @@
+"""CSV, JSON, xlsx and Parquet to rows. Knows no task."""

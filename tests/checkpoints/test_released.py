@@ -1,0 +1,277 @@
+"""RoBERTa and ALBERT as they are released, against toy ones that transformers makes."""
+
+import dataclasses
+import functools
+import json
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import bert_tf
+from bert_tf import devices
+from bert_tf.checkpoints import resolving
+from bert_tf.errors import InputError
+from bert_tf.export import exporting
+from bert_tf.model import Model
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.multiple_choice.task import MultipleChoice
+from bert_tf.tasks.pretraining.recipes import RECIPES
+from bert_tf.tasks.pretraining.task import Pretraining
+from bert_tf.tasks.question_answering.task import QuestionAnswering
+from bert_tf.tasks.relation import marked_text
+from bert_tf.tasks.tagging import tag_words
+from bert_tf.text.knowledge import Knowledge
+from tests import toys
+
+TEXTS = [
+    "The film's good.",
+    "  Ann\tleft  Oslo \n",
+    "他住在“南京”附近。",
+    "Café ``ﬁlm'' 😀!",
+    "",
+    ("Who left?", "Ann left."),
+]
+HEADS = ["ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering", "ForMultipleChoice"]
+
+
+@pytest.fixture(scope="module")
+def made(oracle, tmp_path_factory):
+    @functools.cache
+    def make(family, head="ForMaskedLM"):
+        folder = tmp_path_factory.mktemp(family + head)
+        oracle("released.make", family=family, head=head, folder=folder)
+        return folder
+
+    return make
+
+
+@pytest.fixture(params=["Roberta", "Albert"])
+def family(request):
+    return request.param
+
+
+@pytest.fixture
+def tokenizer(made, family):
+    return bert_tf.Tokenizer.from_pretrained(made(family))
+
+
+def encoded(tokenizer):
+    return [tokenizer.encode(*([text] if isinstance(text, str) else text)) for text in TEXTS]
+
+
+def edited(source, folder, file, **changes):
+    shutil.copytree(source, folder, dirs_exist_ok=True)
+    (folder / file).write_text(json.dumps(json.loads((folder / file).read_bytes()) | changes))
+    return folder
+
+
+def test_ids_segments_and_offsets_are_transformers(oracle, made, family, tokenizer):
+    for ours, theirs in zip(
+        encoded(tokenizer), oracle("released.encode", model=made(family), texts=TEXTS), strict=True
+    ):
+        assert (ours.ids, ours.segment_ids) == (theirs["input_ids"], theirs["token_type_ids"])
+        if '"' not in ours.tokens:  # for `` transformers gives the second character alone
+            assert list(map(list, ours.offsets)) == theirs["offset_mapping"]
+
+
+def test_robertas_older_files_and_its_prefix_space_are_read(oracle, made, tmp_path):
+    edited(made("Roberta"), tmp_path, "tokenizer_config.json", add_prefix_space=True)
+    expected = oracle("released.encode", model=tmp_path, texts=TEXTS)
+    model = json.loads((tmp_path / "tokenizer.json").read_bytes())["model"]
+    (tmp_path / "tokenizer.json").unlink()
+    (tmp_path / "vocab.json").write_text(json.dumps(model["vocab"]))
+    (tmp_path / "merges.txt").write_text(
+        "\r\n".join(["#version: 0.2", *map(" ".join, model["merges"]), ""]), "utf-8-sig"
+    )
+    ours = encoded(bert_tf.Tokenizer.from_pretrained(tmp_path))
+    assert [own.ids for own in ours] == [theirs["input_ids"] for theirs in expected]
+    assert ours[0].offsets[1][0] == 0 and ours[0].offsets[-2] == (15, 16)
+
+
+def test_any_text_gives_ordered_offsets_and_no_special_token(tokenizer):
+    parts = st.sampled_from([*tokenizer.SPECIAL, " ", "\u0301", "\ud800", "▁", "\x1c", "''", "南"]) | st.text(
+        max_size=3
+    )
+
+    @settings(max_examples=60)
+    @given(st.lists(parts).map("".join))
+    def check(text):
+        ids, offsets = tokenizer.ids_and_offsets(text)
+        assert {tokenizer.vocabulary[i] for i in ids} & set(tokenizer.SPECIAL) <= {"<unk>"}
+        assert len(ids) == len(offsets) and all(0 <= start <= end <= len(text) for start, end in offsets)
+        assert all(list(edges) == sorted(edges) for edges in zip(*offsets, strict=True))
+        covered = {place for start, end in offsets for place in range(start, end)}
+        assert covered >= {place for place, character in enumerate(text) if character.isalpha() and character.isascii()}
+
+    check()
+
+
+def test_a_tokenizer_can_go_to_another_process(tokenizer):
+    assert encoded(pickle.loads(pickle.dumps(tokenizer))) == encoded(tokenizer)
+
+
+def test_word_starts(tokenizer):
+    ids, offsets = tokenizer.ids_and_offsets(" zebra, quiz")
+    assert {start for index, (start, _) in zip(ids, offsets, strict=True) if tokenizer.starts_word[index]} == {1, 6, 8}
+
+
+def agrees(oracle, model, folder, architecture):
+    """Whether transformers opens the folder whole, with the model's ids and logits."""
+    inputs = toys.inputs(vocab_size=30)
+    inputs["segment_ids"] *= model.config.type_vocab_size - 1
+    choices = architecture.endswith("Choice")
+    sent = {name: values[None] if choices else values for name, values in inputs.items()}
+    theirs = oracle("forward", model=folder, architecture=architecture, inputs=sent)
+    assert not theirs.pop("problems")
+    names = {"prediction_logits": "logits", "sop_logits": "next_sentence_logits"}
+    names["seq_relationship_logits"] = "next_sentence_logits"
+    ours = model.task.serve(model.network, inputs)
+    for name, expected in theirs.items():
+        own = np.array(ours[names.get(name, name)])
+        real = inputs["input_mask"] == 1 if own.shape[:2] == inputs["input_mask"].shape else ...
+        assert_allclose(own[real], np.reshape(expected, own.shape)[real], atol=2e-5)
+    assert json.loads((folder / "config.json").read_bytes())["architectures"] == [architecture]
+    return (
+        oracle("tokenize", model=folder, text="The film", text_pair="南京?")
+        == model.tokenizer.encode("The film", "南京?").ids
+    )
+
+
+@pytest.mark.parametrize("head", [*HEADS, "ForMaskedLM"])
+def test_each_head_is_read_and_written_as_transformers_has_it(oracle, made, family, head, tmp_path):
+    model = bert_tf.load(made(family, head))._model
+    assert agrees(oracle, model, made(family, head), family + head)
+    model.save(tmp_path)
+    assert agrees(oracle, model, tmp_path, family + head)
+    assert (
+        resolving.resolve(tmp_path).config == model.config
+        and toys.largest_difference(tmp_path, made(family, head)) == 0
+    )
+
+
+def test_an_albert_of_our_own_opens_in_transformers_with_its_wordpiece(oracle, tmp_path):
+    model = toys.model(**dataclasses.asdict(RECIPES["albert"].shape(toys.CONFIG)))
+    model.save(tmp_path)
+    assert agrees(oracle, model, tmp_path, "AlbertForPreTraining")
+    tuned = Model(
+        Classification(labels=("a", "b"), max_seq_length=9), resolving.resolve(tmp_path), devices.choose("off")
+    )
+    tuned.restore(resolving.resolve(tmp_path), allow_new=True)
+    tuned.save(tmp_path)
+    assert agrees(oracle, tuned, tmp_path, "AlbertForSequenceClassification")
+
+
+@pytest.mark.parametrize(
+    ("next_sentence", "activation", "architecture"),
+    [(True, "gelu", "BertForPreTraining"), (False, "relu", "BertForMaskedLM")],
+)
+def test_heads_that_roberta_lacks_are_written_as_berts(oracle, made, tmp_path, next_sentence, activation, architecture):
+    start = resolving.resolve(made("Roberta"))
+    start.config = dataclasses.replace(start.config, hidden_act=activation, initializer_range=0.2)
+    model = Model(Pretraining(max_seq_length=9, next_sentence=next_sentence), start, devices.choose("off"))
+    model.save(tmp_path)
+    assert agrees(oracle, model, tmp_path, architecture)
+    assert resolving.resolve(tmp_path).config == model.config
+
+
+def test_robertas_masked_lm_is_not_run_with_another_activation(made, tmp_path, caplog):
+    weights = resolving.resolve(edited(made("Roberta"), tmp_path, "config.json", hidden_act="relu")).weights
+    assert "masked_lm.bias" not in weights and "left out" in caplog.text
+
+
+def test_a_typed_mask_is_filled_as_in_transformers(oracle, made, family, tokenizer):
+    text, mask = "The [MASK] was good.", tokenizer.vocabulary[tokenizer.mask_id]
+    ids = oracle("tokenize", model=made(family), text=text.replace("[MASK]", mask))
+    logits = oracle("forward", model=made(family), architecture=f"{family}ForMaskedLM", inputs={"input_ids": [ids]})
+    odds = np.exp(logits["logits"][0][ids.index(tokenizer.mask_id)])
+    (guesses,) = bert_tf.load(made(family)).predict([text])[0]["masks"]
+    assert_allclose([guess["score"] for guess in guesses], np.sort(odds)[:-6:-1] / odds.sum(), atol=1e-5)
+    assert tokenizer.readable(tokenizer.ids(" film")[0]) == " film"
+
+
+def test_pairs_fill_their_length_exactly(oracle, made, family, tokenizer):
+    first, second = "Who left the good film? " * 3, "Ann left Oslo. " * 9
+    (theirs,) = oracle(
+        "released.encode", model=made(family), texts=[[first[:3], second]], truncation=True, max_length=15
+    )
+    task = Classification(labels=("a", "b"), max_seq_length=15)
+    assert (
+        task.featurize([{"text": first[:3], "text_pair": second}], tokenizer).tokens["input_ids"].tolist()
+        == theirs["input_ids"]
+    )
+    choices = MultipleChoice(max_seq_length=15).featurize([{"context": first, "choices": [second, first]}], tokenizer)
+    assert choices.lengths.tolist() == [30] and choices.tokens["position_ids"].max() == 14
+    for length in (8, 21):
+        windows = QuestionAnswering(max_seq_length=length).featurize(
+            [{"question": first, "context": second}], tokenizer
+        )
+        assert windows.lengths.max() == length
+
+
+@pytest.mark.parametrize("answer", ["Oslo", "南京", "Café"])
+def test_an_answers_tokens_decode_to_the_answer(tokenizer, answer):
+    context = "😀  The film\nwas good. Ann left Oslo, 他住在“南京”附近 and the  Café."
+    task, row = QuestionAnswering(max_seq_length=28, doc_stride=4), {"question": "Who?", "context": context}
+    examples = task.featurize_labelled([row | {"answer": answer}], tokenizer, training=True)
+    logits = np.zeros((len(examples), 28, 2))
+    for window, (start, end) in enumerate(examples.fields["answer_positions"]):
+        logits[window, start, 0] = logits[window, end, 1] = 9
+    (found,) = task.decode(examples, {"logits": logits}, tokenizer)
+    assert (found["answer"], found["start"]) == (answer, context.index(answer))
+
+
+def test_an_answer_is_never_white_space(made):
+    tokenizer, task = bert_tf.Tokenizer.from_pretrained(made("Roberta")), QuestionAnswering(max_seq_length=16)
+    examples = task.featurize([{"question": "?", "context": "a\n\nb"}], tokenizer)
+    logits = np.zeros((1, 16, 2))
+    logits[0, 5, 0], logits[0, 6:8, 1] = 9, (9, 8)  # best of all: the two line ends
+    (found,) = task.decode(examples, {"logits": logits}, tokenizer)
+    assert (found["answer"], found["start"], found["end"]) == ("b", 3, 4)
+
+
+def test_given_words_raw_text_and_marked_text_all_get_their_spaces(oracle, made, family, tokenizer):
+    words, options = ["Ann", "left", "Oslo", ",", "南", "京"], {"loading": {"add_prefix_space": True}}
+    (theirs,) = oracle("released.encode", model=made(family), texts=[words], is_split_into_words=True, **options)
+    for sentence in tag_words.sentences([{"words": words}, {"text": "Ann  left Oslo,南京"}], tokenizer, False):
+        assert sentence.words == words
+        assert [piece for word in sentence.pieces for piece in word] == theirs["input_ids"][1:-1]
+    text, markers = marked_text.marked_text({"text": "<e1>Ann</e1> left <e2>Oslo</e2>"}, ""), [-1, -2, -3, -4]
+    ann, left, oslo = sentence.pieces[:3]
+    assert marked_text.mark([text], tokenizer, markers, 40)[0].ids == [-1, *ann, -2, *left, -3, *oslo, -4]
+
+
+def test_what_needs_wordpiece_says_so(cli, made, family, tokenizer, tmp_path):
+    start = resolving.resolve(made(family))
+    task = Classification(labels=("a", "b"), knowledge=Knowledge("facts"))
+    for attempt in (
+        lambda: exporting.export(start, str(tmp_path / "out"), "google"),
+        lambda: exporting.export(start, str(tmp_path / "out"), text_signature=True),
+        lambda: resolving.complete(start, vocabulary=toys.VOCABULARY),
+        lambda: resolving.complete(start, do_lower_case=not tokenizer.do_lower_case),
+        lambda: task.featurize([{"text": "Ann"}], tokenizer),
+    ):
+        with pytest.raises(InputError, match="needs a WordPiece vocabulary"):
+            attempt()
+    assert "needs a WordPiece" in cli("vocab", model=made(family), words="mrna", output_dir=tmp_path, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("kind", "file", "change", "message"),
+    [
+        ("Albert", "config.json", {"num_hidden_groups": 2}, "num_hidden_groups"),
+        ("Albert", "tokenizer_config.json", {"keep_accents": True}, "keep_accents"),
+        ("Albert", "tokenizer.json", {"model": {}}, "spiece.model"),
+        ("Roberta", "tokenizer_config.json", {"tokenizer_class": "XLMRobertaTokenizer"}, "wrong ids"),
+        ("Roberta", "tokenizer_config.json", {"cls_token": "</s>"}, "tokens of its own"),
+        ("Roberta", "tokenizer.json", {"added_tokens": [{"id": 300, "content": "mrna"}]}, "'mrna'"),
+        ("Roberta", "tokenizer.json", {"model": {"vocab": {"a": 9}, "merges": []}}, "lacks"),
+    ],
+)
+def test_a_variant_that_would_run_wrongly_is_refused(made, tmp_path, kind, file, change, message):
+    with pytest.raises(InputError, match=message):
+        resolving.resolve(edited(made(kind), tmp_path, file, **change))

@@ -1,0 +1,124 @@
+"""However an update is split up, it is the same update."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+
+from bert_tf import devices
+from bert_tf.batching.sharding import deal
+from bert_tf.model import Model
+from bert_tf.training.loop import train
+from bert_tf.training.options import TrainingOptions
+from bert_tf.training.run_folder import RunFolder
+from bert_tf.training.step import Step
+from data_prep.corpus.record_reader import Records
+from tests import toys
+
+
+@pytest.fixture(scope="module")
+def records(tmp_path_factory):
+    return Records(toys.write_records(tmp_path_factory.mktemp("records") / "train", toys.records(23)), "--input_file")
+
+
+def trained(records, folder, placement=None, **changes):
+    options = {"num_train_steps": 4, "train_batch_size": 5, "learning_rate": 0.01, "dropout": 0.0} | changes
+    chosen = devices.choose(**placement or {})
+    train(toys.PRETRAINING, toys.start(), records, TrainingOptions(**options), chosen, RunFolder(folder))
+    return folder
+
+
+def losses(run):
+    return [row["loss"] for row in toys.metrics(run, "train")]
+
+
+@pytest.fixture(scope="module")
+def plain(records, tmp_path_factory):
+    return trained(records, tmp_path_factory.mktemp("plain"))
+
+
+@pytest.mark.parametrize(
+    ("placement", "accumulation"),
+    [({"num_cpu_replicas": 2}, 1), ({}, 3), ({"num_cpu_replicas": 2}, 4), ({"num_cpu_replicas": 2, "xla": True}, 2)],
+    ids=["two replicas", "accumulation", "both, with empty micro-batches", "both, under XLA"],
+)
+def test_with_dropout_off_every_split_gives_the_same_weights(records, plain, tmp_path, placement, accumulation):
+    split = trained(records, tmp_path, placement, gradient_accumulation_steps=accumulation)
+    assert_allclose(losses(split), losses(plain), atol=1e-5)
+    # A key's bias has no true gradient, and Adam magnifies the rounding that stands in for one.
+    assert toys.largest_difference(split, plain) < 2e-4
+
+
+@pytest.mark.slow
+def test_a_replica_with_no_example_at_all(records, tmp_path):
+    one, two = (trained(records, tmp_path / str(n), {"num_cpu_replicas": n}, train_batch_size=1) for n in (1, 2))
+    assert toys.largest_difference(one, two) < 2e-4
+
+
+@pytest.mark.slow
+def test_recomputing_blocks_changes_nothing_even_with_dropout(records, plain, tmp_path):
+    kept, recomputed = (trained(records, tmp_path / str(r), dropout=0.3, recompute=r) for r in (False, True))
+    assert toys.largest_difference(kept, recomputed) < 2e-4
+    assert toys.largest_difference(kept, plain) > 1e-2
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_mixed_precision_follows_float32(records, plain, tmp_path, dtype):
+    half = trained(records, tmp_path, {"dtype": dtype, "num_cpu_replicas": 1 + (dtype == "float16")})
+    assert losses(half) != losses(plain)
+    assert_allclose(losses(half), losses(plain), atol=0.1)
+
+
+def make_step(records, chosen, **options):
+    settings = TrainingOptions(num_train_steps=9, optimizer="lamb", learning_rate=1e-30)  # so the weights stay
+    return Step(Model(toys.PRETRAINING, toys.start(**options.pop("shape", {})), chosen, **options), records, settings)
+
+
+def share_of(records, parts=1):
+    dealt = next(iter(records.once(6, True).map(deal(records, 6, 1, parts, True))))
+    return {name: values[0] for name, values in dealt.items()}
+
+
+def test_replicas_and_steps_draw_different_masks_for_the_same_data(records):
+    chosen = devices.choose(num_cpu_replicas=2)
+    step, share = make_step(records, chosen), share_of(records)
+    run = tf.function(lambda number: chosen.strategy.run(step.on_replica, (share, number))["masked_lm"].values)
+    first, again, second = (np.array(run(tf.constant(number))).tolist() for number in (0, 0, 1))
+    assert first == again
+    assert len({*first, *second}) == 4
+
+
+def test_recomputing_runs_the_blocks_again(records):
+    def softmaxes(recompute):
+        step = tf.function(make_step(records, devices.choose(), recompute=recompute).on_replica)
+        graph = step.get_concrete_function(share_of(records), tf.constant(0)).graph
+        return sum(operation.type == "Softmax" for operation in graph.get_operations())
+
+    assert (softmaxes(False), softmaxes(True)) == (2, 4)
+
+
+@pytest.mark.slow
+def test_the_whole_step_compiles_under_xla_with_static_shapes(records):
+    """As a TPU needs: forward, backward, accumulation, clipping and update in one program."""
+    pipeline = records.shuffled(6, True, seed=0, first_step=0).map(deal(records, 6, 2, 2, True))
+    assert all(spec.shape.is_fully_defined() for spec in pipeline.element_spec.values())
+    step = tf.function(
+        make_step(records, devices.choose(dtype="bfloat16", xla=True), shape={"num_hidden_layers": 1}).on_replica,
+        jit_compile=True,
+    )
+    program = step.experimental_get_compiler_ir(share_of(records, parts=2), tf.constant(0))(stage="hlo")
+    assert "while(" in program and "bf16" in program
+    assert "<=" not in program  # how XLA writes a dimension that is only bounded
+    assert np.isfinite(step(share_of(records, parts=2), tf.constant(0))["masked_lm"])
+
+
+@pytest.mark.parametrize("count", [1, 9])
+def test_evaluation_on_two_replicas_scores_every_example_once_and_in_order(tmp_path, count):
+    rows = list(toys.records(count))
+    source = Records(toys.write_records(tmp_path / "eval", rows), "--eval_file")
+    one, two = (
+        Model(toys.PRETRAINING, toys.start(), devices.choose(num_cpu_replicas=n)).inference.run(source, size)
+        for n, size in ((1, 1), (2, 8))
+    )
+    assert two.readout["masked_lm_weights"].tolist() == [row["masked_lm_weights"].tolist() for row in rows]
+    assert two.losses == pytest.approx(one.losses, abs=1e-5)
