@@ -17,9 +17,8 @@ from bert_tf.export.exporting import FORMATS, export
 from bert_tf.model import Model
 from bert_tf.prediction.predictor import Predictor
 from bert_tf.progress import showing
-from bert_tf.tasks.batch import Arrays
 from bert_tf.tasks.classification.task import Classification
-from bert_tf.tasks.examples import Row
+from bert_tf.tasks.examples import Arrays, Row
 
 BATCH_SIZE, REPEATS = 32, 3
 EXPORTS = {"LiteRT, float": ("litert", False), "LiteRT, int8": ("litert", True), "ONNX": ("onnx", False)}

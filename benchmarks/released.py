@@ -82,7 +82,7 @@ def main() -> None:
 
     inputs, model = batch(READER, ENGLISH), bert_tf.load(READER)._model
     theirs = transformers(READER, "BertForQuestionAnswering", inputs)
-    for key, ours in model.task.serve(model.network, inputs).items():
+    for key, ours in model.network.serve(inputs).items():
         report(f"{READER}, {key}", ours, theirs[key], inputs)
 
     with tempfile.TemporaryDirectory() as scratch:

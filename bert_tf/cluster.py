@@ -8,9 +8,6 @@ from collections.abc import Iterator
 
 from bert_tf.errors import InputError
 
-# What `devices.choose` takes. They are here since flags must know them without TensorFlow.
-STRATEGIES = ("auto", "off", "mirrored", "multi_worker_mirrored", "tpu")
-DTYPES = ("auto", "float32", "bfloat16", "float16")
 _EXAMPLE = '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}'
 
 

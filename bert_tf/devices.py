@@ -4,11 +4,13 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from bert_tf.cluster import DTYPES, STRATEGIES, Cluster
+from bert_tf.cluster import Cluster
+from bert_tf.device_options import DeviceOptions
 from bert_tf.errors import InputError
 from bert_tf.progress import log
 
@@ -37,55 +39,49 @@ class Devices:
             return self
         return dataclasses.replace(self, strategy=tf.distribute.get_strategy(), cluster=Cluster())
 
-    def largest(self, *numbers: int) -> list[int]:
-        """The largest that any worker gives in each place. Every worker must call it, and waits for the others."""
+    def gather(self, number: int) -> list[int]:
+        """The number that each worker gives. Every worker must call it, and waits for the others."""
         if self.cluster.workers == 1:
-            return list(numbers)
-        return _gather(self.strategy)(tf.constant([numbers], tf.int64)).numpy().max(0).tolist()
+            return [number]
+        return _gather(self.strategy)(tf.constant([number], tf.int64)).numpy().tolist()
 
     def __str__(self) -> str:
         workers = f" on {self.cluster.workers} workers" * (self.cluster.workers > 1)
         return f"{self.replicas} {self.kind}{'s' * (self.replicas > 1)}{workers}, {self.dtype}{', XLA' * self.xla}"
 
 
-def choose(
-    distribution_strategy: str = "auto",
-    *,
-    tpu: str | None = None,
-    tpu_zone: str | None = None,
-    gcp_project: str | None = None,
-    num_cpu_replicas: int = 1,
-    dtype: str = "auto",
-    xla: bool | None = None,
-    pack: bool | None = None,
-) -> Devices:
-    """Call it before any other TensorFlow work, which would fix the set of devices."""
+def choose(**keywords: Any) -> Devices:
+    """From `DeviceOptions`' fields. Call it before any other TensorFlow work, which would fix the set of devices."""
     _check_environment()
-    for name, value, known in (("distribution_strategy", distribution_strategy, STRATEGIES), ("dtype", dtype, DTYPES)):
-        if value not in known:
-            raise InputError(f"--{name} is {value!r}. It must be one of {', '.join(known)}.")
+    options = DeviceOptions(**keywords)
+    strategy_name, cpus, dtype, xla = (
+        options.distribution_strategy,
+        options.num_cpu_replicas,
+        options.dtype,
+        options.xla,
+    )
     gpus = tf.config.list_physical_devices("GPU")
-    on_tpu = tpu is not None or distribution_strategy == "tpu"
-    if on_tpu and (distribution_strategy not in ("auto", "tpu") or num_cpu_replicas > 1 or xla is False):
+    on_tpu = options.tpu is not None or strategy_name == "tpu"
+    if on_tpu and (strategy_name not in ("auto", "tpu") or cpus > 1 or xla is False):
         raise InputError("A TPU has its own strategy and always uses XLA. Drop --tpu, or the flag that says otherwise.")
-    if num_cpu_replicas > 1 and distribution_strategy == "off":
+    if cpus > 1 and strategy_name == "off":
         raise InputError("--num_cpu_replicas needs a mirrored strategy. Drop it, or --distribution_strategy=off.")
 
     cluster = Cluster() if on_tpu else Cluster.from_environment()
-    if cluster.workers == 1 and distribution_strategy == "multi_worker_mirrored":
+    if cluster.workers == 1 and strategy_name == "multi_worker_mirrored":
         raise InputError("multi_worker_mirrored needs TF_CONFIG to name two workers or more. Set it on each of them.")
-    if cluster.workers > 1 and (distribution_strategy in ("off", "mirrored") or num_cpu_replicas > 1):
+    if cluster.workers > 1 and (strategy_name in ("off", "mirrored") or cpus > 1):
         raise InputError("TF_CONFIG names several workers, but the flags ask for one machine. Unset it, or drop them.")
 
     if on_tpu:
-        kind, strategy = "TPU", _tpu_strategy(tpu, tpu_zone, gcp_project)
+        kind, strategy = "TPU", _tpu_strategy(options.tpu, options.tpu_zone, options.gcp_project)
     elif cluster.workers > 1:
         log.info(f"Waiting until all {cluster.workers} workers have started.")
         kind, strategy = "GPU" if gpus else "CPU", tf.distribute.MultiWorkerMirroredStrategy()
-    elif num_cpu_replicas > 1:
-        kind, strategy = "CPU", _mirrored(*_logical_cpus(num_cpu_replicas))
+    elif cpus > 1:
+        kind, strategy = "CPU", _mirrored(*_logical_cpus(cpus))
     else:
-        mirrored = distribution_strategy == "mirrored" or (distribution_strategy == "auto" and len(gpus) > 1)
+        mirrored = strategy_name == "mirrored" or (strategy_name == "auto" and len(gpus) > 1)
         kind = "GPU" if gpus else "CPU"
         strategy = _mirrored() if mirrored else tf.distribute.get_strategy()
 
@@ -95,7 +91,8 @@ def choose(
         raise InputError("TPUs have no float16. Use --dtype=bfloat16.")
     # On a CPU, compiling the model costs seconds for each shape and wins nothing, but the update does gain.
     compile_model, fuse_update = kind != "CPU" if xla is None else xla, xla is not False and not on_tpu
-    return Devices(strategy, kind, dtype, compile_model, fuse_update, not on_tpu if pack is None else pack, cluster)
+    pack = not on_tpu if options.pack is None else options.pack
+    return Devices(strategy, kind, dtype, compile_model, fuse_update, pack, cluster)
 
 
 def for_serving() -> Devices:

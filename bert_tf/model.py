@@ -1,9 +1,11 @@
 """A task, its network and its tokenizer, on some devices: what training makes and serving uses."""
 
 import contextlib
+import copy
+import dataclasses
 import os
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -12,28 +14,30 @@ from bert_tf import files
 from bert_tf.batching.inference import Inference, Results, explained_errors
 from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints import model_folder
-from bert_tf.checkpoints.checkpoint import Checkpoint, explained_faults, restore
+from bert_tf.checkpoints.checkpoint import Checkpoint, restore
 from bert_tf.checkpoints.resolving import RUN_FILE
+from bert_tf.checkpoints.weight_names import Weights
 from bert_tf.devices import Devices
 from bert_tf.errors import InputError
 from bert_tf.modeling.layers import named_weights
 from bert_tf.tasks.base import Task
-from bert_tf.tasks.examples import Examples
-from bert_tf.tasks.registry import stored_task
+from bert_tf.tasks.examples import Arrays, Examples, Row
+from bert_tf.tasks.network import Network, build
+from bert_tf.tasks.registry import task_of
 from bert_tf.text.base import BaseTokenizer
 
 
 class Model:
     def __init__(self, task: Task, start: Checkpoint, devices: Devices, seed: int = 0, recompute: bool = False) -> None:
         """With the checkpoint's shape and tokenizer, and with random weights until `restore`."""
-        assert start.config is not None
-        self.task, self.devices, self.config = task, devices, start.config
-        self._origin = Checkpoint(start.name, start.config, start.tokenizer)  # without its copy of the weights
-        self.step = 0
+        self.devices, self.config, self.step = devices, start.require_config(), 0
+        self._origin = dataclasses.replace(start, read_weights=dict)  # without its copy of the weights
         with devices.strategy.scope(), _seeded(seed), explained_errors():
-            self.network = task.build(start.config, devices.policy, recompute)
-        self.variables = named_weights(self.network)
-        self.inference = Inference(task, self.network, devices.alone().strategy, devices.xla)
+            self._use(task, build(task, self.config, devices.policy, recompute))
+
+    def _use(self, task: Task, network: Network) -> None:
+        self.task, self.network, self.variables = task, network, named_weights(network)
+        self.inference = Inference(network, self.devices.alone().strategy, self.devices.xla)
 
     @classmethod
     def trained(cls, checkpoint: Checkpoint, devices: Devices, task: Task | None = None) -> Self:
@@ -42,13 +46,33 @@ class Model:
         model.restore(checkpoint)
         return model
 
+    def with_task(self, task: Task) -> Self:
+        """The same encoder, for a task that has no heads."""
+        other = copy.copy(self)
+        other._use(task, task.network(self.network.encoder))
+        return other
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return self._origin.tokenizer is not None
+
     @property
     def tokenizer(self) -> BaseTokenizer:
         return self._origin.require_tokenizer()
 
     def run(self, examples: Examples, batch_size: int, label: str = "predicting") -> Results:
         examples.check_segments(self.config.type_vocab_size)
-        return self.inference.run(Packer(examples, self.devices.pack), batch_size, label)
+        return self.inference.run(
+            Packer(examples, self.devices.pack and self.network.allows_packing), batch_size, label
+        )
+
+    def answers(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> list[Row]:
+        """Each with its row's `id`, if that has one."""
+        pairs = zip(rows, self.task.decode(examples, readout, self.tokenizer), strict=True)
+        return [({"id": row["id"]} if "id" in row else {}) | answer for row, answer in pairs]
+
+    def weights(self) -> Weights:
+        return {name: variable.numpy() for name, variable in self.variables.items()}
 
     def restore(self, checkpoint: Checkpoint, allow_new: bool = False, with_heads: bool = True) -> None:
         restore(self.variables, checkpoint, allow_new, with_heads)
@@ -59,21 +83,12 @@ class Model:
         names = files.list_folder(folder)
         if RUN_FILE in names or (model_folder.CONFIG in names and model_folder.SETTINGS not in names):
             raise InputError(f"{folder} holds a run, or a model that bert-tf did not write. Save to another folder.")
-        weights = {name: variable.numpy() for name, variable in self.variables.items()}
+        weights = self.weights()
         if broken := [name for name, value in weights.items() if not np.isfinite(value).all()]:
             raise InputError(f"{broken[0]} is not finite at step {self.step}. Lower --learning_rate.")
         settings = self.task.settings() | {"global_step": self.step}
-        # transformers would read a left-to-right model's answer at [CLS], which has seen nothing.
-        misread = self.config.context != "bidirectional" and self.task.uses_pooler
-        opens = self.task.opens_in_transformers and not misread
-        theirs = self.task.transformers_config() if opens else model_folder.ENCODER_ALONE
-        model_folder.write(folder, self.config, weights, self._origin.tokenizer, settings, theirs)
-
-
-def task_of(checkpoint: Checkpoint) -> Task:
-    assert checkpoint.config is not None
-    with explained_faults(checkpoint.name):
-        return stored_task(checkpoint.settings, checkpoint.weights, checkpoint.config.max_position_embeddings)
+        stored = dataclasses.replace(self._origin, settings=settings, read_weights=lambda: weights)
+        model_folder.write(folder, stored, self.task.standard_head, self.task.stored_files())
 
 
 @contextlib.contextmanager

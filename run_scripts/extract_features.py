@@ -21,8 +21,12 @@ from absl import flags
 from bert_tf import files
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.errors import InputError
+from bert_tf.modeling.config import parse_layers
 from bert_tf.progress import Progress, log
+from bert_tf.tasks.base import LAYERS_HELP
+from bert_tf.tasks.embedding.task import Embedding, LayerEmbedding, TokenStates, embedding_of
 from bert_tf.tasks.examples import Row
+from bert_tf.tasks.registry import task_of
 from bert_tf.text.base import BaseTokenizer
 from data_prep import command
 from data_prep.datasets.inputs import PAIR_SEPARATOR, read_inputs
@@ -33,8 +37,6 @@ from run_scripts.runtime import start_tensorflow
 
 if TYPE_CHECKING:
     from bert_tf.prediction.vectors import Vectors
-    from bert_tf.tasks.embedding.task import Embedding
-
 _ORIGINAL_LENGTH = 128
 
 
@@ -43,7 +45,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_alias("init_checkpoint", "model", values)
     flags.DEFINE_string("input_file", None, "A text a line, where ' ||| ' splits a pair; or a table.", values)
     flags.DEFINE_string("output_file", None, "JSON Lines of tokens or, if it ends in .npy, a vector a text.", values)
-    shared_flags.define_layers(values, "-1,-2,-3,-4", "The layers to write. For .npy, by default the last alone.")
+    layers_help = f"The layers to write. For .npy, by default the last alone. {LAYERS_HELP}"
+    flags.DEFINE_list("layers", "-1,-2,-3,-4", layers_help, values)
     flags.DEFINE_string("pooling", None, "For .npy, as in mean, cls or max. By default, the model's or mean.", values)
     flags.DEFINE_integer("max_seq_length", None, "By default 128 or, for .npy, the model's.", 4, None, values)
     flags.DEFINE_integer("batch_size", 32, "Examples in a step.", 1, None, values)
@@ -67,6 +70,7 @@ def main(values: flags.FlagValues) -> None:
         raise InputError("--pooling gives a vector for each text. Name an --output_file that ends in .npy.")
     if not values.layers:
         raise InputError("--layers is empty. Name some, as in --layers=-1,-2.")
+    values["layers"].value = parse_layers(values.layers)
     start_tensorflow()
     from bert_tf.devices import choose, for_serving
     from bert_tf.prediction.vectors import Vectors
@@ -84,9 +88,7 @@ def main(values: flags.FlagValues) -> None:
     log.info(f"Wrote {count:,} {kind} to {values.output_file}; {cut:,} were cut to {task.max_seq_length} tokens.")
 
 
-def _token_task(values: flags.FlagValues, checkpoint: Checkpoint) -> "Embedding":
-    from bert_tf.tasks.layer_states import TokenStates
-
+def _token_task(values: flags.FlagValues, checkpoint: Checkpoint) -> Embedding:
     assert checkpoint.config is not None
     if not command.given(values, "layers"):  # a small model has fewer than four
         values.layers = values.layers[: checkpoint.config.num_hidden_layers]
@@ -94,13 +96,9 @@ def _token_task(values: flags.FlagValues, checkpoint: Checkpoint) -> "Embedding"
     return TokenStates(max_seq_length=length, layers=values.layers)
 
 
-def _text_task(values: flags.FlagValues, checkpoint: Checkpoint) -> "Embedding":
-    from bert_tf.model import task_of
-    from bert_tf.tasks.embedding.task import embedding_of
-    from bert_tf.tasks.layer_states import LayerEmbedding
-
+def _text_task(values: flags.FlagValues, checkpoint: Checkpoint) -> Embedding:
     task = embedding_of(task_of(checkpoint)).with_pooling(values.pooling)
-    task = task.changed(**shared_flags.given_values(values, "max_seq_length"))
+    task = task.replace(**shared_flags.given_values(values, "max_seq_length"))
     return LayerEmbedding(**dataclasses.asdict(task), layers=values.layers) if command.given(values, "layers") else task
 
 

@@ -1,128 +1,81 @@
-"""The course that every fine-tuning command takes: read, train or load, score, and answer."""
+"""What the fine-tuning commands share: their flags, and the call of the library's sequence."""
 
-import dataclasses
 import json
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from bert_tf import files
-from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.errors import InputError
+from bert_tf.options import Option
 from bert_tf.progress import log
-from bert_tf.tasks.examples import Row
+from bert_tf.tasks.base import SupervisedTask
+from bert_tf.tasks.examples import Row, Splits
+from bert_tf.tasks.settling import all_options
+from bert_tf.text.knowledge import Knowledge
 from data_prep import command
 from run_scripts import shared_flags
 
 if TYPE_CHECKING:
-    from bert_tf.model import Model
-    from bert_tf.tasks.base import SupervisedTask
-    from bert_tf.training.fine_tuning import DevSet
-    from bert_tf.training.run_folder import RunFolder
-
-Reader = Callable[[str, bool], list[Row]]  # (a path, whether it must have labels) -> its rows
+    from bert_tf.training.fine_tuning import Outcome
 
 
-class Job:
-    """One command's settings, devices and run folder. Making it loads TensorFlow."""
-
-    def __init__(self, values: flags.FlagValues, long_rows: bool = False) -> None:
-        command.require(values, "output_dir")
-        self.settings, self._devices = shared_flags.settings(values), shared_flags.devices(values, long_rows)
-
-        from bert_tf.training.run_folder import RunFolder
-
-        self.run, self._overwrite = RunFolder(values.output_dir), values.overwrite
-
-    def model(self, task: "SupervisedTask", start: Checkpoint, rows: list[Row] | None, dev: "DevSet | None") -> "Model":
-        """Fine-tuned on the rows or, with None, as it was stored."""
-        from bert_tf.model import Model
-        from bert_tf.training.fine_tuning import fine_tune
-
-        if rows is None:
-            return Model.trained(start, self._devices, task)
-        return fine_tune(task, start, rows, dev, self.settings, self._devices, self.run, self._overwrite)
-
-
-class Outcome(NamedTuple):
-    model: "Model"
-    run: "RunFolder"
-    test_rows: list[Row]
-    answers: list[Row]
-
-
-def define_flags(values: flags.FlagValues, formats: str, max_seq_length: int = 128) -> None:
+def define_files(values: flags.FlagValues, formats: str) -> None:
     flags.DEFINE_string("train_file", None, f"To train on: {formats}.", values)
     flags.DEFINE_string("dev_file", None, "To evaluate on, in the same form.", values)
     flags.DEFINE_string("test_file", None, "To predict for. It needs no labels.", values)
-    shared_flags.define_fine_tuning(values, max_seq_length)
 
 
-def run(values: flags.FlagValues, task_name: str, read: Reader) -> Outcome:
-    """The whole of a command whose data is three files."""
+def define_flags(values: flags.FlagValues, task_options: Mapping[str, Option], *left_out: str) -> None:
+    shared_flags.define_options(values, task_options, *left_out)
+    shared_flags.define_training(values, "num_warmup_steps")
+    flags.DEFINE_bool("do_eval", False, "Score the model on the dev data.", values)
+    flags.DEFINE_bool("do_predict", False, "Write the model's answers.", values)
+    flags.DEFINE_integer("predict_batch_size", 32, "Examples in a prediction step.", 1, None, values)
+    command.define_encoding(values)
+
+
+def read_files(values: flags.FlagValues, read: Callable[[str, bool], list[Row]]) -> Splits:
+    """Those of `define_files` that the --do_* flags need. `read` takes a path, and whether it must have labels."""
     command.require(values, "output_dir")
     possible = {"do_train": values.train_file, "do_eval": values.dev_file, "do_predict": values.test_file}
     do_train, do_eval, do_predict = shared_flags.actions(values, **possible)
 
-    def rows_of(flag: str, wanted: Any) -> list[Row]:
-        if wanted:
-            command.require(values, flag)
-        return read(getattr(values, flag), flag != "test_file") if wanted else []
+    def rows_of(flag: str) -> list[Row]:
+        command.require(values, flag)
+        return read(getattr(values, flag), flag != "test_file")
 
-    # Every file is read before training starts, so that a fault in the last one does not waste the run.
-    train_rows, test_rows = rows_of("train_file", do_train), rows_of("test_file", do_predict)
-    dev_rows = rows_of("dev_file", do_eval or (do_train and values.dev_file))
-    model, folder = train_and_score(values, task_name, train_rows, dev_rows)
-
-    from bert_tf.prediction.predictor import predictions
-
-    answers = list(predictions(model, test_rows, values.predict_batch_size, rows_at_once=len(test_rows)))
-    if do_predict:
-        write_answers(answers, folder.result_file("test_predictions.jsonl"))
-    return Outcome(model, folder, test_rows, answers)
+    train, test = rows_of("train_file") if do_train else None, {"": rows_of("test_file")} if do_predict else {}
+    return Splits(train, {"": rows_of("dev_file")} if do_eval or (do_train and values.dev_file) else {}, test)
 
 
-def train_and_score(
-    values: flags.FlagValues,
-    task_name: str,
-    train_rows: list[Row],
-    dev_rows: list[Row],
-    check: Callable[["SupervisedTask"], None] = lambda task: None,
-    **extra: Any,
-) -> tuple["Model", "RunFolder"]:
-    """Without training rows, it loads the model, whose task `check` may refuse.
+class FineTuner:
+    """A command's options, devices, run folder and starting model. Making it loads TensorFlow."""
 
-    Flags named as the task's settings set them, as does `extra`.
-    """
-    job, do_train = Job(values), bool(train_rows)
+    def __init__(self, values: flags.FlagValues, training: bool, long_rows: bool = False) -> None:
+        command.require(values, "output_dir")
+        self._values, self.options = values, shared_flags.training_options(values)
+        self._devices = shared_flags.devices(values, long_rows)
 
-    from bert_tf.model import task_of
-    from bert_tf.tasks.registry import TRAINABLE
-    from bert_tf.training.fine_tuning import DevSet, write_results
+        from bert_tf.training.run_folder import RunFolder
 
-    kind = TRAINABLE[task_name]
-    start = shared_flags.start(values, job.run, do_train)
-    tokenizer = start.require_tokenizer()
-    if do_train:
-        chosen = shared_flags.task_settings(values, kind) | {"max_seq_length": values.max_seq_length}
-        task: SupervisedTask = kind.from_rows(train_rows, **chosen | extra).for_model(start.require_config(), tokenizer)
-    elif isinstance(stored := task_of(start), kind):
-        task = dataclasses.replace(stored, **shared_flags.task_settings(values, stored))
-        check(task)
-    else:
-        raise InputError(
-            f"{start.name} was not trained for {task_name.replace('_', ' ')}, so its answers would be random. "
-            "Add --train_file, or name another model."
+        self.run = RunFolder(values.output_dir)
+        self.start = shared_flags.start(values, self.run, training)
+
+    def fine_tune(self, kind: type[SupervisedTask], splits: Splits, **settings: Any) -> "Outcome":
+        """`settings` go to the task, in place of its flags or beside them."""
+        from bert_tf.training.fine_tuning import fine_tune
+
+        values = self._values
+        given = shared_flags.given_options(values, all_options(kind)) | settings
+        if path := given.pop("knowledge_file", None):
+            given["knowledge_file"] = Knowledge.read(path, values.encoding)
+        return fine_tune(
+            kind, given, self.start, splits, self.options, self._devices, self.run, values.predict_batch_size
         )
 
-    dev = DevSet(task, dev_rows, tokenizer, values.eval_batch_size) if dev_rows else None
-    model = job.model(task, start, train_rows or None, dev)
-    if dev:
-        write_results(model, {"": dev}, job.run)
-    return model, job.run
-
-
-def write_answers(answers: list[Row], path: str) -> None:
-    files.write_text(path, "".join(json.dumps(answer, ensure_ascii=False) + "\n" for answer in answers))
-    log.info(f"Wrote {path}: {len(answers):,} rows; {sum('truncated' in row for row in answers):,} cut to length.")
+    def write_answers(self, outcome: "Outcome", suffix: str = "") -> list[Row]:
+        answers, name = outcome.tests[suffix].answers(outcome.model), f"test_predictions{suffix}.jsonl"
+        self.run.write_result(name, "".join(json.dumps(answer, ensure_ascii=False) + "\n" for answer in answers))
+        cut = sum("truncated" in answer for answer in answers)
+        log.info(f"Wrote {self.run.file(name)}: {len(answers):,} rows; {cut:,} cut to length.")
+        return answers

@@ -12,26 +12,18 @@ if not __package__:  # run by path: make the checkout importable
 
 import contextlib
 import json
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from absl import flags
 
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import Progress, log
-from bert_tf.tasks.examples import Row
+from bert_tf.tasks.registry import task_of
 from data_prep import command
-from data_prep.datasets import choices, relations, tagged
-from data_prep.datasets.inputs import line_rows, read_inputs
+from data_prep.datasets import prediction_rows
 from data_prep.tables.columns import Columns
 from run_scripts import shared_flags
 from run_scripts.runtime import start_tensorflow
-
-if TYPE_CHECKING:
-    from bert_tf.tasks.base import Task
-
-_OWN_READERS = {"tagging": tagged, "multiple_choice": choices, "relation": relations}  # whose rows hold lists
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -62,13 +54,18 @@ def main(values: flags.FlagValues) -> None:
     checkpoint = shared_flags.checkpoint(values, values.model)
 
     from bert_tf.devices import for_serving
-    from bert_tf.model import Model, task_of
+    from bert_tf.model import Model
     from bert_tf.prediction.predictor import predictions
 
-    task = task_of(checkpoint).changed(
-        **shared_flags.given_values(values, "max_seq_length", "null_score_diff_threshold")
-    )
-    model, rows = Model.trained(checkpoint, for_serving(), task), _rows(values, task)
+    task = task_of(checkpoint, **shared_flags.given_values(values, "max_seq_length", "null_score_diff_threshold"))
+    model = Model.trained(checkpoint, for_serving(), task)
+    if values.input_file:
+        columns = Columns(values.text_column, values.text_pair_column)
+        rows = prediction_rows.from_file(
+            values.input_file, task.row_format, columns, values.encoding, values.input_format
+        )
+    else:
+        rows = prediction_rows.from_arguments(values.text, task.row_format)
 
     progress, count, truncated = Progress("predicted", None), 0, 0
     with files.writing(values.output_file) if values.output_file else contextlib.nullcontext(sys.stdout.buffer) as out:
@@ -81,20 +78,6 @@ def main(values: flags.FlagValues) -> None:
         log.info(
             f"Wrote {count:,} rows to {values.output_file or 'standard output'}; {truncated:,} were cut to length."
         )
-
-
-def _rows(values: flags.FlagValues, task: "Task") -> Iterator[Row]:
-    columns, settings = Columns(values.text_column, values.text_pair_column), task.settings()
-    if reader := _OWN_READERS.get(task.name):
-        if values.input_file:
-            return reader.read_inputs(values.input_file, columns, values.encoding, values.input_format)
-        return reader.line_rows("The arguments", iter(values.text))
-    may_pair, trained_on = settings.get("pairs", False) is None, settings.get("columns", ())
-    if not values.input_file:
-        return line_rows("The arguments", iter(values.text), task.fields, may_pair)
-    return read_inputs(
-        values.input_file, task.fields, columns, values.encoding, values.input_format, may_pair, trained_on
-    )
 
 
 if __name__ == "__main__":

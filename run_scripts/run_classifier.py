@@ -16,77 +16,61 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from bert_tf import files
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.errors import InputError
-from bert_tf.progress import log
-from bert_tf.tasks.examples import Row
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.examples import Row, Splits
+from bert_tf.tasks.registry import task_of, trainable
+from bert_tf.tasks.settling import all_options
 from data_prep import command
 from data_prep.datasets import glue, relations
 from data_prep.datasets.classifier_data import KINDS, ClassifierData
 from data_prep.tables.columns import Columns
-from run_scripts import shared_flags
-from run_scripts.fine_tuning import Job, write_answers
+from run_scripts import fine_tuning, shared_flags
+from run_scripts.runtime import start_tensorflow
 
 if TYPE_CHECKING:
-    from bert_tf.tasks.classification.whole_text import WholeTextTask
     from bert_tf.training.run_folder import RunFolder
+
+PROBLEMS = ("classification", "regression", "multi_label", "relation")  # tasks' names
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("train_file", None, "A CSV, TSV or JSON Lines table to train on.", values)
-    flags.DEFINE_string("dev_file", None, "A table to evaluate on.", values)
-    flags.DEFINE_string("test_file", None, "A table to predict for. It needs no labels.", values)
+    fine_tuning.define_files(values, "a CSV, TSV or JSON Lines table")
     shared_flags.define_columns(values)
     flags.DEFINE_string("label_column", None, "A table's label, or several 0/1 columns with commas between.", values)
-    problems = ["classification", "regression", "multi_label", "relation"]
-    flags.DEFINE_enum("problem", None, problems, "By default, told from the data.", values)
-    flags.DEFINE_list("labels", None, "The labels in order. By default, those of the training data, sorted.", values)
-    flags.DEFINE_string("class_weights", None, "`balanced`, or weights by label, as in spam=5,other=1.", values)
+    flags.DEFINE_enum("problem", None, PROBLEMS, "By default, told from the data.", values)
     flags.DEFINE_string("task_name", None, "A GLUE task, AX or XNLI. Not needed for your own tables.", values)
     flags.DEFINE_string("data_dir", None, "The task's folder.", values)
     flags.DEFINE_string("language", "zh", "For XNLI.", values)
-    text = "For a left-to-right model: the weight of its next-token loss. By default, 0.5."
-    flags.DEFINE_float("language_model_weight", None, text, 0, flag_values=values)
-    shared_flags.define_knowledge(values)
     shared_flags.define_tfds(values)
-    shared_flags.define_fine_tuning(values, max_seq_length=128)
+    fine_tuning.define_flags(values, all_options(Classification))
 
 
 def main(values: flags.FlagValues) -> None:
-    job = Job(values)
-
-    from bert_tf.prediction.predictor import predictions
-    from bert_tf.training.fine_tuning import DevSet, write_results
-
+    command.require(values, "output_dir")
+    start_tensorflow()  # which TFDS would otherwise load, without our settings
     data = _data(values)
     possible = {"do_train": data.has("train"), "do_eval": data.has("dev"), "do_predict": data.has("test")}
     do_train, do_eval, do_predict = shared_flags.actions(values, **possible)
-    start = shared_flags.start(values, job.run, do_train)
+    tuner = fine_tuning.FineTuner(values, do_train)
+    if data.task and tuner.options.chooses_best and not values.best_metric:
+        tuner.options = dataclasses.replace(tuner.options, best_metric=f"eval_{data.task.main_metric}")
 
-    # Every file is read before training starts, so that a fault in the last one does not waste the run.
-    train_rows = data.read("train")[""] if do_train else None
-    if train_rows is not None:
-        task = _new_task(values, data, train_rows).for_model(start.require_config(), start.require_tokenizer())
-    else:
-        task = _trained_task(values, data, start)
-    wants_dev = do_eval or (do_train and (values.dev_file or values.eval_steps or job.settings.chooses_best))
-    dev_sets = {
-        suffix: DevSet(task, rows, start.require_tokenizer(), values.eval_batch_size, f"dev{suffix}")
-        for suffix, rows in (data.read("dev") if wants_dev else {}).items()
-    }
-    test_sets = data.read("test") if do_predict else {}
+    # The training table, or else the trained model, says what the problem is and how to read the other tables.
+    train = data.read("train")[""] if do_train else None
+    settings = _settings_from_table(data) if do_train else _follow_model(values, data, tuner.start)
+    wants_dev = do_eval or (do_train and (values.dev_file or values.eval_steps or tuner.options.chooses_best))
+    splits = Splits(train, data.read("dev") if wants_dev else {}, data.read("test") if do_predict else {})
 
-    if data.task and job.settings.chooses_best and not job.settings.best_metric:
-        job.settings = dataclasses.replace(job.settings, best_metric=f"eval_{data.task.main_metric}")
-    model = job.model(task, start, train_rows, dev_sets.get(""))
-    if dev_sets:
-        write_results(model, dev_sets, job.run)
-    for suffix, rows in test_sets.items():
-        answers = list(predictions(model, rows, values.predict_batch_size, rows_at_once=len(rows)))
-        _write_answers(rows, answers, _named_labels(values, data), data.task, job.run, suffix)
-        if data.problem == "relation":
-            relations.write_answers(job.run.result_file("test_answers.txt"), rows, answers)
+    kind, labels = trainable()[str(data.problem)], tuple(values.labels or (data.task.labels if data.task else ()))
+    unused = all_options(Classification).keys() - all_options(kind).keys()
+    if refused := sorted(name for name in unused if values[name].value):
+        raise InputError(f"A {kind.name} model takes no --{refused[0]}. Drop it, or set --problem.")
+    outcome = tuner.fine_tune(kind, splits, **settings, **({"labels": labels} if labels else {}))
+
+    for suffix, rows in splits.test.items():
+        _write_originals_files(rows, tuner.write_answers(outcome, suffix), labels, data, tuner.run, suffix)
 
 
 def _data(values: flags.FlagValues) -> ClassifierData:
@@ -103,80 +87,45 @@ def _data(values: flags.FlagValues) -> ClassifierData:
     )
 
 
-def _named_labels(values: flags.FlagValues, data: ClassifierData) -> tuple[str, ...]:
-    return tuple(values.labels or (data.task.labels if data.task else ()))
+def _settings_from_table(data: ClassifierData) -> dict[str, Any]:
+    """The names of its text columns, for `predict`. A relation's reader finds its own."""
+    named = () if data.task or data.problem == "relation" else (data.columns.text, data.columns.text_pair)
+    columns = tuple(name for name in named if name and not name.isdecimal())
+    return {"columns": columns} if columns else {}
 
 
-def _new_task(values: flags.FlagValues, data: ClassifierData, rows: list[Row]) -> "WholeTextTask":
-    from bert_tf.tasks.classification.task import Classification, MultiLabel
-    from bert_tf.tasks.regression.task import Regression
-    from bert_tf.tasks.relation.task import Relation
-
-    named = () if data.task else (data.columns.text, data.columns.text_pair)
-    settings = {"max_seq_length": values.max_seq_length, "columns": tuple(c for c in named if c and not c.isdecimal())}
-    settings |= shared_flags.task_settings(values, Regression)  # whose fields all the kinds have
-    if data.problem == "regression":
-        if values.class_weights or values.labels:
-            raise InputError("A regression has no --labels or --class_weights. Drop them, or set --problem.")
-        return Regression.from_rows(rows, **settings)
-    weights: Any = values.class_weights
-    if weights not in (None, "balanced"):
-        try:
-            weights = {k.strip(): float(v) for k, v in (item.rsplit("=", 1) for item in weights.split(","))}
-        except ValueError as error:
-            raise InputError(f"--class_weights is {weights!r}. Write balanced, or as in spam=5,other=1.") from error
-    kind = next((kind for kind in (MultiLabel, Relation) if kind.name == data.problem), Classification)
-    return kind.from_rows(rows, _named_labels(values, data), weights, **settings)
-
-
-def _trained_task(values: flags.FlagValues, data: ClassifierData, start: Checkpoint) -> "WholeTextTask":
-    from bert_tf.model import task_of
-    from bert_tf.tasks.classification.task import Classification
-    from bert_tf.tasks.classification.whole_text import WholeTextTask, stored_labels
-
+def _follow_model(values: flags.FlagValues, data: ClassifierData, start: Checkpoint) -> dict[str, Any]:
+    """Has the tables read as the trained model needs them. Returns the settings that it lacks."""
     task = task_of(start)
-    if not isinstance(task, WholeTextTask):
+    if task.name not in PROBLEMS:
         raise InputError(f"{start.name} has no trained classifier, so its answers would be random. Add --do_train.")
     if data.problem not in (None, task.name):
         raise InputError(f"{start.name} was trained for {task.name}, not {data.problem}. Name another model.")
     data.problem = task.name
-    if task.pairs is False and not data.task:
+    if "text_pair" not in task.row_format.fields and not task.row_format.may_pair and not data.task:
         data.columns = dataclasses.replace(data.columns, text_pair=data.columns.text_pair or "")
-    changes = {name: v for name, v in shared_flags.task_settings(values, task).items() if name == "max_seq_length"}
-    if "task" not in start.settings:  # from elsewhere, so it records no length
-        changes["max_seq_length"] = min(values.max_seq_length, task.max_seq_length)
-    labels = _named_labels(values, data)
-    if labels and isinstance(task, Classification):
-        if len(labels) == len(task.labels) and not stored_labels(start.settings):
-            log.info(f"{start.name} does not name its labels. Taking them to be {', '.join(labels)}, in that order.")
-            changes["labels"] = labels
-        elif set(labels) != set(task.labels):
-            raise InputError(
-                f"{start.name} has the labels {list(task.labels)}, not {list(labels)}. Name another model."
-            )
-    return dataclasses.replace(task, **changes)
+    from_elsewhere = "task" not in start.settings  # so it records no length
+    return {"max_seq_length": min(values.max_seq_length, task.max_seq_length)} if from_elsewhere else {}
 
 
-def _write_answers(
-    rows: list[Row],
-    answers: list[Row],
-    labels: tuple[str, ...],
-    task: glue.GlueTask | None,
-    run: "RunFolder",
-    suffix: str,
+def _write_originals_files(
+    rows: list[Row], answers: list[Row], labels: tuple[str, ...], data: ClassifierData, run: "RunFolder", suffix: str
 ) -> None:
+    """test_results.tsv, and what GLUE's or SemEval's scorer takes."""
+
     def numbers(answer: Row) -> list[float]:
         if "value" in answer:
             return [answer["value"]]
         return [answer["scores"][label] for label in labels or answer["scores"]]
 
-    path = run.result_file(f"test_results{suffix}.tsv")
-    files.write_text(path, "".join("\t".join(f"{x:.8g}" for x in numbers(answer)) + "\n" for answer in answers))
-    write_answers(answers, run.result_file(f"test_predictions{suffix}.jsonl"))
-    for split in task.splits("test") if task else []:
+    lines = ("\t".join(f"{x:.8g}" for x in numbers(answer)) + "\n" for answer in answers)
+    run.write_result(f"test_results{suffix}.tsv", "".join(lines))
+    for split in data.task.splits("test") if data.task else []:
         if split.suffix == suffix and split.submission_name:
-            chosen = [answer["label" if task and task.labels else "value"] for answer in answers]
+            chosen = [answer["label" if split.task.labels else "value"] for answer in answers]
             glue.write_submission(run.result_file("submission", split.submission_name), rows, chosen)
+    if data.problem == "relation":
+        relations.write_answers(run.result_file("test_answers.txt"), rows, answers)
 
 
 if __name__ == "__main__":

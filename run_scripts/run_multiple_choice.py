@@ -11,6 +11,8 @@ if not __package__:  # run by path: make the checkout importable
 
 from absl import flags
 
+from bert_tf.tasks.multiple_choice.task import MultipleChoice
+from bert_tf.tasks.settling import all_options
 from data_prep import command
 from data_prep.datasets.choices import LABEL_FORMATS, ChoiceReader
 from data_prep.tables.columns import Columns
@@ -18,7 +20,7 @@ from run_scripts import fine_tuning
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    fine_tuning.define_flags(values, "SWAG's CSV, or another table or JSON Lines with a context and choices")
+    fine_tuning.define_files(values, "SWAG's CSV, or another table or JSON Lines with a context and choices")
     for name, text in {
         "text_column": "The context: a name, or a number from 1. A second, after a comma, goes before each choice.",
         "text_pair_column": "The choices: one column of lists, or several with commas between.",
@@ -29,11 +31,16 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_enum(
         "label_format", None, formats, "How a label names its choice. By default, the one that fits.", values
     )
+    fine_tuning.define_flags(values, all_options(MultipleChoice))
 
 
 def main(values: flags.FlagValues) -> None:
     columns = Columns(values.text_column, values.text_pair_column, values.label_column)
-    fine_tuning.run(values, "multiple_choice", ChoiceReader(columns, values.label_format, values.encoding))
+    splits = fine_tuning.read_files(values, ChoiceReader(columns, values.label_format, values.encoding))
+    tuner = fine_tuning.FineTuner(values, training=splits.train is not None)
+    outcome = tuner.fine_tune(MultipleChoice, splits)
+    if splits.test:
+        tuner.write_answers(outcome)
 
 
 if __name__ == "__main__":

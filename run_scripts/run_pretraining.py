@@ -24,8 +24,6 @@ from data_prep import command
 from run_scripts import shared_flags
 
 if TYPE_CHECKING:
-    from bert_tf.tasks.language_model.task import LanguageModel
-    from bert_tf.tasks.pretraining.task import Pretraining
     from data_prep.corpus.record_reader import Records
 
 
@@ -36,16 +34,14 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("input_file", None, "Records to train on: files or patterns, with commas between.", values)
     flags.DEFINE_string("eval_file", None, "Held-out records, evaluated as training goes.", values)
     flags.DEFINE_bool("do_eval", False, "Evaluate on --eval_file or, without one, on --input_file.", values)
-    integer("num_train_steps", 100_000, "Updates in all. A higher number continues a finished run.")
-    integer("num_warmup_steps", 10_000, "Updates over which the rate rises.", 0)
-    integer("eval_batch_size", 8, "Records in an evaluation step.")
     integer("max_eval_steps", 100, "The most steps in an evaluation; 0 for all the records.", 0)
     integer("max_seq_length", None, "If given, checked against the records.")
     integer("max_predictions_per_seq", None, "If given, checked against the records.")
     flags.DEFINE_enum(
         "recipe", None, list(RECIPES), "BERT or a relative. By default, as the records were made.", values
     )
-    shared_flags.define_training(values)
+    defaults = {"num_train_steps": 100_000, "num_warmup_steps": 10_000, "eval_batch_size": 8}
+    shared_flags.define_training(values, "num_train_epochs", "warmup_proportion", **defaults)
 
 
 def main(values: flags.FlagValues) -> None:
@@ -53,7 +49,7 @@ def main(values: flags.FlagValues) -> None:
     do_train, do_eval = shared_flags.actions(values, do_train=values.input_file, do_eval=values.eval_file)
     if do_train or not values.eval_file:
         command.require(values, "input_file")
-    settings = shared_flags.settings(values)
+    options = shared_flags.training_options(values)
     devices = shared_flags.devices(values, long_rows=True)
 
     from bert_tf.model import Model
@@ -71,9 +67,11 @@ def main(values: flags.FlagValues) -> None:
     run = RunFolder(values.output_dir)
     recipe = _recipe(values.recipe or (None if do_train else run.record.get("settings", {}).get("recipe")), records)
     _recipe(recipe.name, held_out)
-    task = _task(recipe, length, records.layout.next_sentence)
+    task = recipe.task(length, records.layout.next_sentence)
 
-    start = shared_flags.start(values, run, do_train, *records.recorded_text_rules())
+    start = shared_flags.start(values, run, do_train, *records.recorded_text_rules()).with_first_blocks(
+        options.num_layers
+    )
     config = start.require_config() if start.weights else recipe.shape(start.require_config())
     recipe.check(config, start.name)
     start = dataclasses.replace(start, config=config)
@@ -94,7 +92,7 @@ def main(values: flags.FlagValues) -> None:
         if values.eval_file and (both := records.shared_files(held_out)):
             log.warning(f"{both[0]} is in --input_file and --eval_file, so its scores are not held-out ones.")
         checks = HeldOut(evaluate, held_out) if values.eval_file else None
-        model = train(task, start, records, settings, devices, run, checks, values.overwrite, recipe=recipe.name)
+        model = train(task, start, records, options, devices, run, checks, recipe=recipe.name)
     else:
         model = Model.trained(start, devices, task)
     if do_eval or values.eval_file:
@@ -118,15 +116,6 @@ def _recipe(name: str | None, records: "Records") -> Recipe:
     return recipe
 
 
-def _task(recipe: Recipe, length: int, pairs: bool) -> "Pretraining | LanguageModel":
-    from bert_tf.tasks.language_model.task import LanguageModel
-    from bert_tf.tasks.pretraining.task import Pretraining
-
-    if recipe.context == "bidirectional":
-        return Pretraining(max_seq_length=length, next_sentence=pairs, span_boundary=recipe.span_boundary)
-    return LanguageModel(max_seq_length=length, both_ways=recipe.context == "recurrent")
-
-
 def _fit(records: "Records", start: Checkpoint, recipe: Recipe) -> None:
     """Checks the records against the model, and replaces their masks if the recipe has its own, or none."""
     from bert_tf.batching.masking import Masking, unmasked
@@ -137,7 +126,7 @@ def _fit(records: "Records", start: Checkpoint, recipe: Recipe) -> None:
     if tokenizer and recipe.spans:
         share = max(records.recorded("masked_lm_prob"))
         records.remask = Masking(tokenizer, recipe.spans, recipe.span_boundary, share)
-    elif recipe.context != "bidirectional":
+    elif not start.require_config().attends_both_ways:
         records.remask = lambda batch, _: unmasked(batch)
 
 

@@ -12,47 +12,49 @@ if not __package__:  # run by path: make the checkout importable
 
 from absl import flags
 
-from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import log
+from bert_tf.tasks.examples import Row
+from bert_tf.tasks.settling import all_options
 from bert_tf.tasks.tagging import tag_schemes, tag_words
+from bert_tf.tasks.tagging.task import Tagging
 from data_prep import command
 from data_prep.datasets import tagged
 from data_prep.tables.columns import Columns
-from run_scripts import fine_tuning, shared_flags
+from run_scripts import fine_tuning
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    fine_tuning.define_flags(values, "CoNLL's columns, CoNLL-U or JSON Lines")
-    shared_flags.define_knowledge(values)
+    fine_tuning.define_files(values, "CoNLL's columns, CoNLL-U or JSON Lines")
     flags.DEFINE_string("text_column", None, "The words: a number from 1, or a name. By default, the first.", values)
     flags.DEFINE_string("label_column", None, "The tags. By default, the last column, or CoNLL-U's upos.", values)
-    flags.DEFINE_bool("document_context", False, "Fill each example with the sentences around it.", values)
-    flags.DEFINE_bool("by_character", None, "Tag raw text by character. By default, if the training data is.", values)
-    flags.DEFINE_integer("lstm_layers", 0, "Layers of a BiLSTM between the encoder and the head.", 0, None, values)
-    flags.DEFINE_integer("lstm_size", 384, "The BiLSTM's width in each direction.", 1, None, values)
+    fine_tuning.define_flags(values, all_options(Tagging), "labels")
 
 
 def main(values: flags.FlagValues) -> None:
     columns = Columns(text=values.text_column, label=values.label_column)
-    outcome = fine_tuning.run(values, "tagging", lambda path, tags: tagged.read(path, columns, values.encoding, tags))
-    if outcome.answers:
-        words, predicted = ([answer[name] for answer in outcome.answers] for name in ("words", "tags"))
-        true = _true_tags(outcome, values.test_file)
-        path = outcome.run.result_file("test_predictions.conll")
-        files.write_text(path, tag_schemes.conll_text(words, *([true] if true else []), predicted))
-        log.info(f"Wrote {path}: each word, {'its true tag, ' if true else ''}and its predicted tag.")
+    splits = fine_tuning.read_files(
+        values, lambda path, need_tags: tagged.read(path, columns, values.encoding, need_tags)
+    )
+    tuner = fine_tuning.FineTuner(values, training=splits.train is not None)
+    outcome = tuner.fine_tune(Tagging, splits)
+    if splits.test:
+        answers, name = tuner.write_answers(outcome), "test_predictions.conll"
+        words, predicted = ([answer[field] for answer in answers] for field in ("words", "tags"))
+        true = _true_tags(splits.test[""], outcome.model.task.settings()["labels"], values.test_file)
+        tuner.run.write_result(name, tag_schemes.conll_text(words, *([true] if true else []), predicted))
+        log.info(f"Wrote {tuner.run.file(name)}: each word, {'its true tag, ' if true else ''}and its predicted tag.")
 
 
-def _true_tags(outcome: fine_tuning.Outcome, path: str) -> list[list[str]]:
+def _true_tags(rows: list[Row], labels: tuple[str, ...], path: str) -> list[list[str]]:
     """Empty if the test file has none: its last column may hold something else."""
     try:
-        true = [tag_words.tags_of(row, f"row {number}") for number, row in enumerate(outcome.test_rows, 1)]
+        true = [tag_words.tags_of(row, f"row {number}") for number, row in enumerate(rows, 1)]
     except InputError as error:
-        if any("tags" in row for row in outcome.test_rows):
+        if any("tags" in row for row in rows):
             log.warning(f"Ignored the tags in {path}, since {error}")
         return []
-    if {tag for tags in true for tag in tags}.isdisjoint(outcome.model.task.settings()["labels"]):
+    if {tag for tags in true for tag in tags}.isdisjoint(labels):
         log.warning(f"{path} has none of the model's tags, so only its words were used. Is it a word a line?")
         return []
     return true

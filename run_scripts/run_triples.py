@@ -10,19 +10,18 @@ if not __package__:  # run by path: make the checkout importable
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from absl import flags
 
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import log
+from bert_tf.tasks.base import SupervisedTask
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.examples import Splits
 from data_prep import command
 from data_prep.datasets.triples import Graph, Triple, read_names, read_triples
 from run_scripts import fine_tuning, shared_flags
-
-if TYPE_CHECKING:
-    from bert_tf.tasks.base import SupervisedTask
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -31,7 +30,7 @@ def define_flags(values: flags.FlagValues) -> None:
     text = "Tell true triples from false ones, which also ranks heads and tails; or tell the relation of two entities."
     flags.DEFINE_enum("problem", "triple", ["triple", "relation"], text, values)
     flags.DEFINE_integer("negatives", 5, "False triples to make for each true one in training.", 1, None, values)
-    shared_flags.define_fine_tuning(values, max_seq_length=128)
+    fine_tuning.define_flags(values, SupervisedTask.options())
 
 
 def main(values: flags.FlagValues) -> None:
@@ -51,16 +50,14 @@ def main(values: flags.FlagValues) -> None:
         train_rows = graph.with_negatives(train, values.negatives, values.seed, training=True)
         dev_rows = graph.with_negatives(dev, 1, seed=0, training=False)
 
-    def check(task: "SupervisedTask") -> None:
-        if list(task.settings()["labels"]) != labels:
-            raise InputError(
-                f"The model was not trained on this graph with --problem={values.problem}. "
-                "Give the --problem and --data_dir that it was trained with."
-            )
-
-    model, run = fine_tuning.train_and_score(
-        values, "classification", train_rows if do_train else [], dev_rows if do_eval else [], check, labels=labels
-    )
+    tuner = fine_tuning.FineTuner(values, do_train)
+    if not do_train and tuner.start.settings.get("labels") != labels:
+        raise InputError(
+            f"The model was not trained on this graph with --problem={values.problem}. "
+            "Give the --problem and --data_dir that it was trained with."
+        )
+    splits = Splits(train_rows if do_train else None, {"": dev_rows} if do_eval else {}, {})
+    model = tuner.fine_tune(Classification, splits, labels=labels).model
 
     def score(triples: Sequence[Triple]) -> list[float]:
         rows = list(map(graph.ends if of_relations else graph.statement, triples))
@@ -73,7 +70,7 @@ def main(values: flags.FlagValues) -> None:
     if do_predict:
         slots = ("relation",) if of_relations else ("head", "tail")
         results = {"model": graph.rank(test, score, slots), "by_frequency": graph.rank(test, graph.by_frequency, slots)}
-        files.write_json(path := run.result_file("test_ranks.json"), results)
+        files.write_json(path := tuner.run.result_file("test_ranks.json"), results)
         lines = (f"{name}: " + "  ".join(f"{k} {v:.3f}" for k, v in own.items()) for name, own in results.items())
         log.info("\n  ".join([f"Wrote {path}:", *lines]))
 

@@ -19,6 +19,7 @@ from absl import flags
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import Progress, log
+from bert_tf.tasks.registry import task_of
 from data_prep import command
 from data_prep.datasets.scored import read_cases
 from run_scripts import shared_flags
@@ -58,8 +59,6 @@ def main(values: flags.FlagValues) -> None:
     checkpoint = shared_flags.checkpoint(values, values.model)
 
     from bert_tf.devices import for_serving
-    from bert_tf.model import task_of
-    from bert_tf.modeling.features import depth_of
     from bert_tf.prediction import bert_score
     from bert_tf.prediction.vectors import Vectors
 
@@ -79,7 +78,7 @@ def main(values: flags.FlagValues) -> None:
         out.flush()
     log.info(
         f"Scored {count:,} rows at layer {task.layers[0]} (bert-score's num_layers="
-        f"{depth_of(task.layers[0], checkpoint.config)}), {'with' if values.idf else 'without'} idf. "
+        f"{checkpoint.config.depth_of(task.layers[0])}), {'with' if values.idf else 'without'} idf. "
         f"Mean {', '.join(f'{name} {value / count:.4f}' for name, value in sums.items())}."
     )
 

@@ -1,7 +1,6 @@
 """The public interface is what the docs list, and what was released is still there."""
 
 import collections
-import dataclasses
 import importlib
 import inspect
 import re
@@ -9,9 +8,10 @@ import re
 from absl import flags
 
 import bert_tf
-from bert_tf.api import models
+from bert_tf.device_options import DeviceOptions
 from bert_tf.prediction.predictor import Predictor
-from bert_tf.tasks.registry import TRAINABLE
+from bert_tf.tasks.registry import trainable
+from bert_tf.tasks.settling import all_options
 from bert_tf.training.options import TrainingOptions
 from run_scripts.cli import COMMANDS
 from tests.conftest import ROOT
@@ -58,8 +58,8 @@ def test_the_docs_list_each_public_call():
 
 
 def test_the_docs_list_each_option_of_fine_tune():
-    options = {field.name for field in dataclasses.fields(TrainingOptions)}
-    options = options.union(models._device_hints(), *map(models._task_hints, TRAINABLE.values()))
+    options = set().union(TrainingOptions.options(), DeviceOptions.options(), *map(all_options, trainable().values()))
+    options -= inspect.signature(bert_tf.fine_tune).parameters.keys()  # which the call itself shows
     section = PYTHON_PAGE.partition("## Fine-tuning")[2].partition("\n## ")[0]
     last_cells = re.findall(r"^\| (?!`task`).*\|([^|]*)\|$", section, re.MULTILINE)
     assert set(re.findall(r"`(\w+)`", " ".join(last_cells))) == options

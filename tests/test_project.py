@@ -16,13 +16,14 @@ from packaging.utils import canonicalize_name
 from run_scripts.cli import COMMANDS
 from tests.conftest import ROOT
 
-BASE = {"bert_tf.errors", "bert_tf.progress", "bert_tf.files"}
+BASE = {"bert_tf.errors", "bert_tf.progress", "bert_tf.files", "bert_tf.options", "bert_tf.pictures"}
 # From low to high. A part imports from lower rows, and from its own only where that is allowed below.
 LAYERS = [
     BASE,
-    {"bert_tf.cluster"},
+    {"bert_tf.cluster", "bert_tf.device_options"},
     {"bert_tf.text", "bert_tf.modeling"},
-    {"bert_tf.tasks", "bert_tf.checkpoints"},
+    {"bert_tf.checkpoints"},
+    {"bert_tf.tasks"},
     {"bert_tf.devices", "bert_tf.batching"},
     {"bert_tf.model"},
     {"bert_tf.training", "bert_tf.prediction"},
@@ -109,7 +110,7 @@ def test_imports_run_one_way():
     [
         ("bert_tf/files.py", "import data_prep.command", "imports data_prep.command"),
         ("data_prep/new.py", "def late():\n    from run_scripts import cli", "imports run_scripts.cli"),
-        ("bert_tf/tasks/new.py", "from ..checkpoints import hub", "imports bert_tf.checkpoints.hub"),
+        ("bert_tf/checkpoints/new.py", "from ..tasks import base", "imports bert_tf.tasks.base"),
         ("bert_tf/prediction/new.py", "from bert_tf import training", "imports bert_tf.training"),
         ("bert_tf/text/new.py", "from bert_tf import load", "imports bert_tf.load"),
         ("bert_tf/utils.py", "", "has no place in LAYERS"),

@@ -10,7 +10,7 @@ import pytest
 import bert_tf
 from bert_tf.batching import inference
 from bert_tf.export import export_folder
-from bert_tf.tasks.registry import TRAINABLE
+from bert_tf.tasks.registry import trainable
 from tests import stopped_runs, toys
 from tests.conftest import FIXTURES
 
@@ -33,7 +33,7 @@ def split_numbers(answer):
 
 
 @pytest.mark.parametrize(
-    "task", [*TRAINABLE, "pretraining", "embedding", "language_model", "left_to_right", "shared_blocks", "knowledge"]
+    "task", [*trainable(), "pretraining", "embedding", "language_model", "left_to_right", "shared_blocks", "knowledge"]
 )
 def test_a_version_1_model_of_every_task_gives_the_answers_that_it_gave(task, monkeypatch):
     monkeypatch.setattr(inference, "for_any_size", lambda function, free_axes: function)  # tracing would take longer

@@ -42,7 +42,7 @@ def start(**changes):
 
 def model(task=PRETRAINING, **changes):
     """Every weight is random, biases and norms too, so that swapping two of them shows."""
-    made, random = Model(task, start(**changes), devices.choose("off")), np.random.default_rng(0)
+    made, random = Model(task, start(**changes), devices.choose(distribution_strategy="off")), np.random.default_rng(0)
     for variable in made.variables.values():
         variable.assign_add(random.normal(0, 0.1, variable.shape).astype("float32"))
     return made

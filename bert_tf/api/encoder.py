@@ -6,13 +6,14 @@ from typing import Any, Self
 import keras
 
 from bert_tf import files
-from bert_tf.api.options import checked
 from bert_tf.checkpoints import resolving
 from bert_tf.checkpoints.checkpoint import restore
+from bert_tf.checkpoints.families.registry import FAMILIES
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.encoder import Encoder
 from bert_tf.modeling.layers import named_weights
 from bert_tf.progress import log
+from bert_tf.training.options import TrainingOptions
 
 
 @keras.saving.register_keras_serializable("bert_tf")
@@ -26,11 +27,10 @@ class BertEncoder(Encoder):
         It has a pooler if the stored model has one, unless `pooler=` says otherwise. `num_layers` keeps only the
         first blocks.
         """
-        num_layers = None if num_layers is None else checked("num_layers", num_layers, int)
+        num_layers = None if num_layers is None else TrainingOptions.options()["num_layers"].from_python(num_layers)
         checkpoint = resolving.complete(resolving.resolve(name)).with_first_blocks(num_layers)
-        assert checkpoint.config is not None
         stored_pooler = "encoder.pooler.dense.bias" in checkpoint.weights
-        encoder = cls(checkpoint.config, **{"pooler": stored_pooler} | options)
+        encoder = cls(checkpoint.require_config(), **{"pooler": stored_pooler} | options)
         restore(named_weights(encoder, "encoder."), checkpoint, allow_new=True)
         if not stored_pooler:
             outcome = "is random until you train it" if encoder.pooler else "is left out; pooler=True adds a new one"
@@ -38,7 +38,8 @@ class BertEncoder(Encoder):
         return encoder
 
     def get_config(self) -> dict[str, Any]:
-        return {
+        own_class = {} if type(self.config) is BertConfig else {"config_class": type(self.config).__name__}
+        return own_class | {
             "config": self.config.fields(),
             "pooler": self.pooler is not None,
             "recompute": self.recompute,
@@ -50,4 +51,5 @@ class BertEncoder(Encoder):
     @classmethod
     def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> Self:
         options = dict(config)
-        return cls(BertConfig(**options.pop("config")), **options)
+        classes = {family.config_class.__name__: family.config_class for family in FAMILIES.values()}
+        return cls(classes[options.pop("config_class", "BertConfig")](**options.pop("config")), **options)

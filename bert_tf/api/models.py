@@ -1,32 +1,38 @@
 """`bert_tf.load` and `bert_tf.fine_tune`."""
 
 import contextlib
-import dataclasses
 import logging
 import os
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping
-from typing import Any, get_type_hints
+from typing import Any
 
 from bert_tf import devices, files
-from bert_tf.api.options import checked, take
 from bert_tf.checkpoints import resolving
 from bert_tf.cluster import Cluster
+from bert_tf.device_options import DeviceOptions
 from bert_tf.errors import InputError
-from bert_tf.model import Model, task_of
+from bert_tf.model import Model
+from bert_tf.options import Option, take
 from bert_tf.prediction.predictor import Predictor
 from bert_tf.prediction.rows import as_rows
 from bert_tf.progress import log, showing
-from bert_tf.tasks.base import SupervisedTask
-from bert_tf.tasks.examples import Row
-from bert_tf.tasks.registry import TRAINABLE
+from bert_tf.tasks.base import Task
+from bert_tf.tasks.examples import Splits
+from bert_tf.tasks.question_answering.task import QuestionAnswering
+from bert_tf.tasks.registry import task_of, trainable
+from bert_tf.tasks.settling import all_options
 from bert_tf.text.knowledge import Knowledge
 from bert_tf.training import fine_tuning
 from bert_tf.training.options import TrainingOptions
 from bert_tf.training.run_folder import RunFolder
 
-_FOUND_SETTINGS = ("pairs", "columns", "marker_ids", "knowledge")  # of tasks; the data and the model decide them
+_LOAD_OPTIONS = {
+    "max_seq_length": Task.options()["max_seq_length"],
+    "null_score_diff_threshold": QuestionAnswering.options()["null_score_diff_threshold"],
+}
+_BATCH_SIZE = Option("batch_size", int, 32, "Examples in a step.", at_least=1)
 
 
 def load(
@@ -38,12 +44,9 @@ def load(
 ) -> Predictor:
     """A trained model, from a hub name, a model folder, a run folder or a Google checkpoint."""
     given = {"max_seq_length": max_seq_length, "null_score_diff_threshold": null_score_diff_threshold}
-    changes = take(given, {"max_seq_length": int, "null_score_diff_threshold": float})
-    batch_size = checked("batch_size", batch_size, int)
+    given, batch_size = take(given, _LOAD_OPTIONS), _BATCH_SIZE.from_python(batch_size)
     checkpoint = resolving.complete(resolving.resolve(name))
-    return Predictor(
-        Model.trained(checkpoint, devices.for_serving(), task_of(checkpoint).changed(**changes)), batch_size
-    )
+    return Predictor(Model.trained(checkpoint, devices.for_serving(), task_of(checkpoint, **given)), batch_size)
 
 
 def fine_tune(
@@ -69,8 +72,8 @@ def fine_tune(
         verbose: Show progress on standard error, unless logging is set up to show it.
         options: Named as the commands' flags, such as learning_rate, num_train_epochs or max_seq_length.
     """
-    if task not in TRAINABLE:
-        raise InputError(f"There is no task {task!r}. Choose one of {', '.join(TRAINABLE)}.")
+    if task not in (kinds := trainable()):
+        raise InputError(f"There is no task {task!r}. Choose one of {', '.join(kinds)}.")
 
     for argument, given in (("train", train), ("dev", dev)):
         if isinstance(given, str | os.PathLike):
@@ -79,40 +82,20 @@ def fine_tune(
     if Cluster.from_environment().workers > 1:
         raise InputError("TF_CONFIG names several workers, but fine_tune runs on one. Use the bert-tf command.")
 
-    settings = TrainingOptions(**take(options, get_type_hints(TrainingOptions)))
-    task_options, device_options = take(options, _task_hints(TRAINABLE[task])), take(options, _device_hints())
-    if "knowledge_file" in task_options:
-        task_options["knowledge"] = Knowledge.read(task_options.pop("knowledge_file"))
-    eval_batch_size, overwrite = checked("eval_batch_size", eval_batch_size, int), checked("overwrite", overwrite, bool)
-    num_layers = None if num_layers is None else checked("num_layers", num_layers, int)
+    options |= {"overwrite": overwrite, "eval_batch_size": eval_batch_size, "num_layers": num_layers}
+    training = TrainingOptions(**take(options, TrainingOptions.options()))
+    task_options, device_options = take(options, all_options(kinds[task])), take(options, DeviceOptions.options())
     if options:
         raise TypeError(f"fine_tune() has no option {next(iter(options))!r} for {task}.")
+    if "knowledge_file" in task_options:
+        task_options["knowledge_file"] = Knowledge.read(task_options["knowledge_file"])
 
     with contextlib.ExitStack() as stack:
         if verbose and not log.isEnabledFor(logging.INFO):
             stack.enter_context(showing(sys.stderr))
         run = RunFolder(output_dir or stack.enter_context(tempfile.TemporaryDirectory()))
-        chosen = devices.choose(**device_options)
-        start = resolving.complete(resolving.resolve(name)).with_first_blocks(num_layers)
-        rows: list[Row] = list(as_rows(train))
-        tokenizer = start.require_tokenizer()
-        job = TRAINABLE[task].from_rows(rows, **task_options).for_model(start.require_config(), tokenizer)
-        dev_set = None if dev is None else fine_tuning.DevSet(job, list(as_rows(dev)), tokenizer, eval_batch_size)
-        model = fine_tuning.fine_tune(job, start, rows, dev_set, settings, chosen, run, overwrite)
-        if dev_set:
-            fine_tuning.write_results(model, {"": dev_set}, run)
-        return load(run.model_path)  # as anyone else would get it: in float32, and free of the training devices
-
-
-def _task_hints(task: type[SupervisedTask]) -> dict[str, Any]:
-    """The type of each of a task's options. Two are given in another form than the task keeps them in."""
-    hints = {field.name: field.type for field in dataclasses.fields(task)}
-    if "class_weights" in hints:
-        hints["class_weights"] = Any
-    if "knowledge" in hints:
-        hints["knowledge_file"] = Any
-    return {name: hint for name, hint in hints.items() if name not in _FOUND_SETTINGS}
-
-
-def _device_hints() -> dict[str, Any]:
-    return {name: hint for name, hint in get_type_hints(devices.choose).items() if name != "return"}
+        chosen, start = devices.choose(**device_options), resolving.complete(resolving.resolve(name))
+        splits = Splits(list(as_rows(train)), {} if dev is None else {"": list(as_rows(dev))}, {})
+        model = fine_tuning.fine_tune(kinds[task], task_options, start, splits, training, chosen, run).model
+        # Loaded again, as anyone else would get it: in float32, and free of the training devices.
+        return Predictor(Model.trained(resolving.resolve(run.model_path), devices.for_serving(), model.task))

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.batching.sharding import count_micro_batches, deal
+from bert_tf.batching.sharding import count_micro_batches, shard
 from bert_tf.batching.sources import BatchSource
 from bert_tf.batching.tracing import for_any_size
 from bert_tf.errors import InputError
-from bert_tf.modeling.heads import Network
 from bert_tf.progress import Progress
-from bert_tf.tasks.base import Task
-from bert_tf.tasks.batch import Arrays, Tensors
+from bert_tf.tasks.batch import Tensors
+from bert_tf.tasks.examples import Arrays
+from bert_tf.tasks.network import Network
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,13 +27,11 @@ class Results:
 class Inference:
     """Keeps its traced function, so that a second run starts at once."""
 
-    def __init__(
-        self, task: Task, network: Network, strategy: tf.distribute.Strategy | None = None, xla: bool = False
-    ) -> None:
+    def __init__(self, network: Network, strategy: tf.distribute.Strategy | None = None, xla: bool = False) -> None:
         def run(batch: Tensors) -> tuple[Tensors, Tensors, Tensors, tf.Tensor]:
-            outputs = task.forward(network, batch)
-            sums, counts = task.loss_sums(batch, outputs), task.loss_counts(batch)
-            return task.readout(batch, outputs), sums, counts, batch["example_ids"]
+            outputs = network.forward(batch)
+            sums, counts = network.loss_sums(batch, outputs), network.loss_counts(batch)
+            return network.readout(batch, outputs), sums, counts, batch["example_ids"]
 
         self._strategy, self._static = strategy or tf.distribute.get_strategy(), xla
         self._on_replica = tf.function(run, jit_compile=True, autograph=False) if xla else run
@@ -47,14 +45,16 @@ class Inference:
 
     def _results(self, source: BatchSource, batch_size: int) -> Iterator[tuple]:
         replicas = self._strategy.num_replicas_in_sync
-        split = deal(source, batch_size, replicas, 1, self._static)
+        split = shard(source, batch_size, replicas, 1, self._static)
         for batch in source.once(batch_size, self._static):
             if replicas == 1 and not self._static:
                 yield from self._on_devices([batch])
                 continue
-            dealt = split(batch)  # [replica, micro-batch, ...]
-            for part in range(count_micro_batches({name: values[0] for name, values in dealt.items()})):
-                yield from self._on_devices([{name: v[r, part] for name, v in dealt.items()} for r in range(replicas)])
+            sharded = split(batch)  # [replica, micro-batch, ...]
+            for part in range(count_micro_batches({name: values[0] for name, values in sharded.items()})):
+                yield from self._on_devices(
+                    [{name: v[r, part] for name, v in sharded.items()} for r in range(replicas)]
+                )
 
     def run(self, source: BatchSource, batch_size: int, label: str = "predicting") -> Results:
         sums: dict[str, float] = collections.defaultdict(float)

@@ -1,6 +1,5 @@
 """Batches from examples in memory, with short examples sharing a row so that little work goes on padding."""
 
-import hashlib
 import math
 from collections.abc import Iterator
 
@@ -42,8 +41,7 @@ class Packer(BatchSource):
             yield self.batch(tf.constant(order[first : first + batch_size]), static)
 
     def fingerprint(self) -> str:
-        arrays = self._examples.lengths, *self._examples.tokens.values(), *self._examples.fields.values()
-        return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
+        return self._examples.fingerprint()
 
     def typical_rows(self, batch_size: int) -> int:
         rows = batch_size / self._per_row

@@ -1,4 +1,4 @@
-"""Deals a batch's rows to replicas and micro-batches, as cards are dealt to players."""
+"""Shards a batch's rows among replicas and micro-batches, in turn."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,9 @@ from bert_tf.batching.sources import BatchSource
 from bert_tf.tasks.batch import Tensors
 
 
-def deal(source: BatchSource, batch_size: int, replicas: int, parts: int, static: bool) -> Callable[[Tensors], Tensors]:
+def shard(
+    source: BatchSource, batch_size: int, replicas: int, parts: int, static: bool
+) -> Callable[[Tensors], Tensors]:
     """A function from a batch [R, ...] to [replica, micro-batch, row, ...], with filler rows to make it even.
 
     Dynamic shapes give `parts` micro-batches, as small as the batch allows. Static shapes give micro-batches of
@@ -34,8 +36,8 @@ def count_micro_batches(share: Tensors) -> tf.Tensor:
     return tf.reduce_sum(tf.sign(tf.reduce_max(share["example_ids"], axis=[1, 2])))
 
 
-def distribute(strategy: tf.distribute.Strategy, dealt: Callable[[slice, int], tf.data.Dataset]) -> tf.data.Iterator:
-    """Hands each replica its share. `dealt(part, replicas)` gives a host's part of each batch as [replica, ...].
+def distribute(strategy: tf.distribute.Strategy, sharded: Callable[[slice, int], tf.data.Dataset]) -> tf.data.Iterator:
+    """Hands each replica its share. `sharded(part, replicas)` gives a host's part of each batch as [replica, ...].
 
     The hosts take turns at a batch's examples, so what an update learns from does not depend on their number.
     """
@@ -46,7 +48,7 @@ def distribute(strategy: tf.distribute.Strategy, dealt: Callable[[slice, int], t
         local = context.num_replicas_in_sync // hosts
         options = tf.data.Options()
         options.autotune.enabled = False  # there is nothing to tune, and its thread can hold up the end for a minute
-        own = dealt(slice(context.input_pipeline_id, None, hosts), local)
+        own = sharded(slice(context.input_pipeline_id, None, hosts), local)
         return own.unbatch().prefetch(2 * local).with_options(options)
 
     return iter(strategy.distribute_datasets_from_function(shares))

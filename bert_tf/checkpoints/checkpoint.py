@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from bert_tf.checkpoints.families.family import Family
+from bert_tf.checkpoints.model_files import Locate
+from bert_tf.checkpoints.weight_names import Weights
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.progress import log
 from bert_tf.text.base import BaseTokenizer
-
-Weights = dict[str, np.ndarray]
 
 
 @dataclasses.dataclass
@@ -29,6 +30,8 @@ class Checkpoint:
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # the task's, as in bert_tf.json
     read_weights: Callable[[], Weights] = dict  # put off, since a tokenizer needs no download of them
     spell: Callable[[str], str] = str  # our name for a weight -> the format's
+    family: Family | None = None  # which it is saved as again
+    locate: Locate = lambda name: None  # its files, for a task that stores one of its own
 
     def __post_init__(self) -> None:
         self.read_weights = functools.cache(self.read_weights)  # shared with copies, so that they read nothing again
@@ -40,7 +43,7 @@ class Checkpoint:
             return self.read_weights()
 
     def require_config(self) -> BertConfig:
-        assert self.config is not None  # `finding.complete` sees to it
+        assert self.config is not None  # `resolving.complete` sees to it
         return self.config
 
     def require_tokenizer(self) -> BaseTokenizer:
@@ -84,33 +87,6 @@ def explained_faults(name: str) -> Iterator[None]:
             f"A file of {name} has a field of the wrong form ({type(error).__name__}: {error}). "
             "Copy or download the model again, or undo what was edited."
         ) from error
-
-
-class NameTable:
-    """Translates weight names, given as {our start: their start} and {our end: their end}. # is a block's number."""
-
-    def __init__(self, starts: Mapping[str, str], ends: Mapping[str, str]) -> None:
-        self._theirs = {ours: theirs for ours, theirs in starts.items() if not ours.endswith(".")}
-        for ours, theirs in starts.items():
-            if ours.endswith("."):
-                leaves = ("gamma", "beta") if ours.endswith("norm.") else ("kernel", "bias")
-                self._theirs |= {ours + leaf: theirs + ends[leaf] for leaf in leaves}
-        self._ours = {theirs: ours for ours, theirs in self._theirs.items()}
-
-    def theirs(self, name: str) -> str:
-        return self._translate(name, self._theirs)
-
-    def knows(self, name: str) -> bool:
-        return re.sub(r"\d+", "#", name, count=1) in self._theirs
-
-    def ours(self, name: str) -> str:
-        return self._translate(name, self._ours)
-
-    @staticmethod
-    def _translate(name: str, table: dict[str, str]) -> str:
-        number = re.search(r"\d+", name)
-        translated = table.get(re.sub(r"\d+", "#", name, count=1), name)
-        return translated.replace("#", number[0]) if number else translated
 
 
 def restore(variables: Mapping[str, Any], checkpoint: Checkpoint, allow_new: bool, with_heads: bool = True) -> None:

@@ -8,8 +8,9 @@ import numpy as np
 
 from bert_tf import files
 from bert_tf.checkpoints import model_folder, tokenizer_files
-from bert_tf.checkpoints.checkpoint import Checkpoint, NameTable, Weights
+from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.model_files import in_folder
+from bert_tf.checkpoints.weight_names import NameTable, Weights
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.text.tokenizer import WordPieceTokenizer

@@ -10,28 +10,22 @@ import safetensors.numpy
 
 from bert_tf import __version__, files
 from bert_tf.checkpoints import sentence_transformers, tokenizer_files
-from bert_tf.checkpoints.checkpoint import Checkpoint, Weights
-from bert_tf.checkpoints.families import roberta
-from bert_tf.checkpoints.families.albert import Albert
-from bert_tf.checkpoints.families.bert import Family
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.families import registry
+from bert_tf.checkpoints.families.family import NO_HEAD, Family, Fields, StandardHead
 from bert_tf.checkpoints.model_files import Locate
+from bert_tf.checkpoints.weight_names import Weights
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.progress import log
-from bert_tf.text.base import BaseTokenizer
-from bert_tf.text.byte_pairs import BytePairTokenizer
-from bert_tf.text.knowledge import Knowledge
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, SETTINGS = "config.json", "model.safetensors", "bert_tf.json"
 OWN_HEADS = "heads.safetensors"  # those that transformers has no class for, under our names
 KNOWLEDGE = "knowledge.tsv"  # K-BERT's triples
-OWN_TYPE = "bert_tf"
-ENCODER_ALONE = {"architectures": ["BertModel"]}
 _WEIGHT_INDEX = WEIGHTS + ".index.json"
 
 _ACTIVATION_ALIASES = {"gelu_fast": "gelu_new", "gelu_pytorch_tanh": "gelu_new", "gelu_python": "gelu", "swish": "silu"}
-_FAMILIES = {"bert": Family(), OWN_TYPE: Family(), "roberta": roberta.Roberta(), "albert": Albert()}
 
 
 def is_model_folder(path: str) -> bool:
@@ -40,16 +34,16 @@ def is_model_folder(path: str) -> bool:
 
 def read_config(path: str) -> BertConfig:
     fields = files.read_json(path)
-    family = _family(fields, path)
-    for key, usual in family.fixed.items():
-        is_our_decoder = key == "is_decoder" and fields.get("context") == "left_to_right"
-        if fields.get(key) not in (usual, None) and not is_our_decoder:
+    family = registry.named_in(fields, path)
+    for key, usual in family.sole_values(fields).items():
+        if fields.get(key) not in (usual, None):
             raise InputError(f"{path} has {key} {fields[key]!r}, which bert-tf would run wrongly. Use another model.")
     if "AutoModel" in fields.get("auto_map", {}):
         raise InputError(f"{path} names model code of its own, which bert-tf never runs. Use a plain BERT.")
-    fields = family.our_fields(fields)
+    fields = family.read_fields(fields)
     activation = fields.get("hidden_act", "gelu")
-    return BertConfig.from_fields(fields | {"hidden_act": _ACTIVATION_ALIASES.get(activation, activation)}, path)
+    fields = fields | {"hidden_act": _ACTIVATION_ALIASES.get(activation, activation)}
+    return family.config_class.from_fields(fields, path)
 
 
 def read(name: str, locate: Locate) -> Checkpoint:
@@ -61,31 +55,18 @@ def read(name: str, locate: Locate) -> Checkpoint:
     fields = files.read_json(config_path)
     if path := locate(SETTINGS):
         settings = read_settings(path)
-        if settings.get("knowledge"):
-            knowledge = Knowledge.of("".join(files.read_lines(path))) if (path := locate(KNOWLEDGE)) else None
-            if knowledge != settings["knowledge"]:
-                raise InputError(f"{name} lacks the {KNOWLEDGE} that it was trained with. Copy the whole folder again.")
-            settings["knowledge"] = knowledge
     else:
         settings = _foreign_settings(fields) | sentence_transformers.read_settings(whole, config)
-    tokenizer, casing_recorded = tokenizer_files.read(locate, fields.get("tokenizer_class"), fields.get("model_type"))
-    family = _family(fields, config_path)
+    family = registry.named_in(fields, config_path)
+    tokenizer, has_casing = tokenizer_files.read(locate, fields.get("tokenizer_class"), family.tokenizer_class)
     read_weights = functools.partial(_read_weights, name, locate, family, fields)
-    return Checkpoint(name, config, tokenizer, casing_recorded, settings, read_weights, family.names.theirs)
+    return Checkpoint(name, config, tokenizer, has_casing, settings, read_weights, family.names.theirs, family, locate)
 
 
 def read_settings(path: str) -> dict[str, Any]:
     settings = files.read_json(path)
     files.check_version(settings, FORMAT_VERSION, path)
     return settings
-
-
-def _family(fields: dict[str, Any], path: str) -> Family:
-    if (kind := str(fields.get("model_type") or "bert")) not in _FAMILIES:
-        raise InputError(
-            f"{path} has model_type {kind!r}, which bert-tf would run wrongly. Use a BERT, RoBERTa or ALBERT."
-        )
-    return _FAMILIES[kind]
 
 
 def _foreign_settings(fields: dict[str, Any]) -> dict[str, Any]:
@@ -131,8 +112,8 @@ def _read_weights(name: str, locate: Locate, family: Family, fields: dict[str, A
             )
         theirs |= {_modern(key, family): value for key, value in read_tensors(path).items()}
 
-    theirs = family.our_tensors(theirs, fields)
-    names, head = family.names, family.masked_lm
+    theirs = family.read_tensors(theirs, fields)
+    names, head = family.names, family.masked_lm_prefix
     # The decoder is the word table under another name, and a file may hold either or both.
     if (bias := theirs.pop(f"{head}decoder.bias", None)) is not None:
         theirs.setdefault(f"{head}bias", bias)
@@ -142,13 +123,13 @@ def _read_weights(name: str, locate: Locate, family: Family, fields: dict[str, A
             log.warning(f"The masked-LM head of {name} is not tied to its word table, so it is left out.")
             theirs = {key: value for key, value in theirs.items() if not key.startswith(head)}
     for buffer in ("position_ids", "token_type_ids"):  # constants, not weights
-        theirs.pop(f"{family.model_type}.embeddings.{buffer}", None)
+        theirs.pop(f"{family.encoder_prefix}embeddings.{buffer}", None)
     weights = {names.ours(key): _orient(names.ours(key), value) for key, value in theirs.items()}
     return weights | (read_tensors(path) if (path := locate(OWN_HEADS)) else {})
 
 
 def _modern(name: str, family: Family) -> str:
-    name = re.sub(r"^(?=(embeddings|encoder|pooler)\.)", f"{family.model_type}.", name)
+    name = re.sub(r"^(?=(embeddings|encoder|pooler)\.)", family.encoder_prefix, name)
     return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
 
 
@@ -157,53 +138,41 @@ def _orient(our_name: str, value: np.ndarray) -> np.ndarray:
     return value.T if our_name.endswith(".kernel") else value
 
 
-def write(
-    folder: str,
-    config: BertConfig,
-    weights: Weights,
-    tokenizer: BaseTokenizer | None,
-    settings: dict[str, Any],
-    transformers_config: dict[str, Any],
-) -> None:
+def write(folder: str, model: Checkpoint, head: StandardHead | None, task_files: Mapping[str, str]) -> None:
     """config.json goes first and comes back last. Every reader needs it, so none can open half a model."""
+    config, head = model.require_config(), head or NO_HEAD
+    family = (model.family or registry.for_new_model(config)).saved_as(head, config, model.tokenizer)
+    head, names = head if family.runs(head, config) else NO_HEAD, family.names
+    wanted = "encoder." if head == NO_HEAD else ""
+    shared = {name: value for name, value in model.weights.items() if names.knows(name) and name.startswith(wanted)}
+    tensors, fields = family.write(
+        {names.theirs(name): _orient(name, value) for name, value in shared.items()},
+        {"model_type": family.model_type} | config.fields() | _head_fields(family, head),
+        model.tokenizer,
+    )
+
     for name in (CONFIG, OWN_HEADS, KNOWLEDGE, *tokenizer_files.NAMES, *sentence_transformers.NAMES):
         files.remove(files.join(folder, name))
-    family, fields = _described(config, tokenizer, transformers_config)
-    names = family.names
-    wanted = "encoder." if transformers_config == ENCODER_ALONE else ""
-    shared = {name: value for name, value in weights.items() if names.knows(name) and name.startswith(wanted)}
-    tensors, fields = family.theirs({names.theirs(name): _orient(name, w) for name, w in shared.items()}, fields)
     write_tensors(files.join(folder, WEIGHTS), tensors)
-    if own := {name: value for name, value in weights.items() if name not in shared}:
+    if own := {name: value for name, value in model.weights.items() if name not in shared}:
         write_tensors(files.join(folder, OWN_HEADS), own)
-    if tokenizer is not None:
-        tokenizer_files.write(folder, tokenizer, config.max_position_embeddings)
-    write_settings(folder, settings)
-    sentence_transformers.write(folder, settings, config)
-    if knowledge := settings.get("knowledge"):
-        files.write_text(files.join(folder, KNOWLEDGE), knowledge.text)
+    if model.tokenizer is not None:
+        tokenizer_files.write(folder, model.tokenizer, config.max_position_embeddings)
+    write_settings(folder, model.settings)
+    sentence_transformers.write(folder, model.settings, config)
+    for name, text in task_files.items():
+        files.write_text(files.join(folder, name), text)
     files.write_json(files.join(folder, CONFIG), fields)
 
 
-def _described(
-    config: BertConfig, tokenizer: BaseTokenizer | None, task: dict[str, Any]
-) -> tuple[Family, dict[str, Any]]:
-    """The family that transformers would run the model rightly as, and the fields of config.json."""
-    fields = config.fields() | task
-    kind: dict[str, Any]
-    if config.embedding_size and config.share_blocks and config.context == "bidirectional":
-        kind = {"model_type": "albert"}
-    elif config.embedding_size or config.share_blocks:  # ELMo too
-        kind = {"model_type": OWN_TYPE}
-    elif config.context == "left_to_right":
-        kind = {"model_type": "bert", "is_decoder": True}
-    elif isinstance(tokenizer, BytePairTokenizer) and roberta.can_hold(fields):
-        kind = {"model_type": "roberta", "pad_token_id": tokenizer.pad_id}
-    else:
-        kind = {"model_type": "bert"}
-    family = _FAMILIES[kind["model_type"]]
-    classes = [name.replace("Bert", family.model_type.title()) for name in task["architectures"]]
-    return family, kind | fields | {"architectures": classes}
+def _head_fields(family: Family, head: StandardHead) -> Fields:
+    fields = {
+        "architectures": [family.class_prefix + head.kind],
+        "problem_type": head.problem_type,
+        "id2label": dict(enumerate(head.labels)),
+        "label2id": {label: index for index, label in enumerate(head.labels)},
+    }
+    return {name: value for name, value in fields.items() if value}
 
 
 def write_settings(folder: str, settings: dict[str, Any]) -> None:

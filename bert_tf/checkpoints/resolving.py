@@ -113,6 +113,8 @@ def _compare(given: BertConfig, own: BertConfig, name: str) -> None:
             f"The config has {given.num_attention_heads} attention heads, but {name} was trained with "
             f"{own.num_attention_heads}. {fix}"
         )
+    if type(given) is not type(own):
+        raise InputError(f"The config is of another family than {name}. {fix}")
     for field in ("context", "share_blocks", *(["num_hidden_layers"] if own.share_blocks else [])):
         if (value := getattr(given, field)) != (trained := getattr(own, field)):
             raise InputError(f"The config's {field} is {value}, but {name} was trained with {trained}. {fix}")

@@ -109,7 +109,7 @@ def _option_faults(options: dict[str, Any], model_options: dict[str, Any]) -> It
 
 def write(folder: str, settings: Mapping[str, Any], config: BertConfig) -> None:
     """So that sentence-transformers too gets a saved model's vectors. With no such files, it takes a plain mean."""
-    if settings.get("task") != "embedding" or settings["unsupported"]:
+    if "pooling" not in settings or settings["unsupported"]:
         return
     recipe = [settings[name] for name in ("pooling", "normalize", "lower_case", "max_seq_length")]
     if recipe == ["mean", False, False, config.max_position_embeddings]:

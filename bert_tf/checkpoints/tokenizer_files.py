@@ -22,14 +22,16 @@ _WORDPIECE_CLASSES = {"Bert", "DistilBert", "Electra", "MobileBert", "PreTrained
 
 
 def read(
-    locate: Locate, named_class: str | None = None, model_type: str | None = None
+    locate: Locate, named_class: str | None = None, usual_class: str = "BertTokenizer"
 ) -> tuple[BaseTokenizer | None, bool]:
-    """The tokenizer, if there is a vocabulary, and whether its casing was recorded. config.json gives the rest."""
+    """The tokenizer, if there is a vocabulary, and whether its casing was recorded.
+
+    config.json may name its class, and the family has a usual one.
+    """
     options, combined = optional_json(locate, OPTIONS), optional_json(locate, COMBINED)
     added = _added_entries(options, combined, optional_json(locate, ADDED))
     # Chinese ALBERTs have a vocab.txt, and often do not name the class that reads it.
-    usual = model_type.title() if model_type in ("roberta", "albert") and not locate(VOCABULARY) else "Bert"
-    kind = options.get("tokenizer_class") or named_class or usual
+    kind = options.get("tokenizer_class") or named_class or ("BertTokenizer" if locate(VOCABULARY) else usual_class)
     if (family := kind.partition("Tokenizer")[0]) in ("Roberta", "Albert"):
         relative = _read_relative(family, locate, options, combined, added)
         return relative, relative is not None

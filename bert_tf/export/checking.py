@@ -6,12 +6,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from bert_tf.errors import InputError
 from bert_tf.model import Model
-from bert_tf.tasks.batch import Arrays
-from bert_tf.tasks.classification.whole_text import encode_texts
-from bert_tf.tasks.examples import Row
-from bert_tf.text.base import BaseTokenizer
+from bert_tf.tasks.examples import Arrays, Row, encode_texts
 
 _SAMPLES = (
     ("The film was slow at first, but its café scenes won me over by the end.", "Was the film good?"),
@@ -48,18 +44,11 @@ def compare(model: Model, run: Callable[[Arrays], Arrays]) -> Difference:
 
 
 def runner(model: Model) -> Callable[[Arrays], Arrays]:
-    return lambda inputs: {name: np.asarray(value) for name, value in model.task.serve(model.network, inputs).items()}
-
-
-def tokenizer_of(model: Model) -> BaseTokenizer | None:
-    try:
-        return model.tokenizer
-    except InputError:
-        return None
+    return lambda inputs: {name: np.asarray(value) for name, value in model.network.serve(inputs).items()}
 
 
 def sample_rows(model: Model) -> list[Row]:
-    pairs = model.config.type_vocab_size > 1 and getattr(model.task, "pairs", None) is not False
+    pairs = model.config.type_vocab_size > 1
     too_long = "Yet again, " * (model.task.max_seq_length // 3 + 1), "and again"
     return [{"text": text, "text_pair": pair} if pairs else {"text": text} for text, pair in (*_SAMPLES, too_long)]
 
@@ -81,14 +70,14 @@ def encode(model: Model, rows: list[Row]) -> tuple[list[np.ndarray], list[np.nda
 
 def _sample_batches(model: Model) -> Iterator[Arrays]:
     """Two shapes, so that a size that was frozen into the export shows."""
-    if tokenizer_of(model):
+    if model.has_tokenizer:
         ids, segments = encode(model, sample_rows(model))
     else:
         random, longest = np.random.default_rng(0), min(model.task.max_seq_length, 24)
         ids = [random.integers(model.config.vocab_size, size=longest // part) for part in (1, 2, 4)]
         segments = [np.arange(len(row)) * model.config.type_vocab_size // len(row) for row in ids]
-    if markers := getattr(model.task, "marker_ids", ()):  # which a relation model has to find
-        ids = [np.r_[row[0], markers, row[1:]][: len(row)] for row in ids]
+    if sought := model.network.sought_ids:
+        ids = [np.r_[row[0], sought, row[1:]][: len(row)] for row in ids]
     yield padded(ids, segments)
     yield padded(ids[2:3], segments[2:3])
 

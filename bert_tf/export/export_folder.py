@@ -6,7 +6,6 @@ import shutil
 from bert_tf import files
 from bert_tf.checkpoints import model_folder, tokenizer_files
 from bert_tf.errors import InputError
-from bert_tf.export.checking import tokenizer_of
 from bert_tf.model import Model
 
 FORMAT_VERSION = 1
@@ -27,8 +26,8 @@ def check_free(folder: str, source: str, overwrite: bool) -> None:
 
 def describe(model: Model, folder: str) -> None:
     """Vocabulary, casing, labels and lengths, in the same files as a model folder's."""
-    if tokenizer := tokenizer_of(model):
-        tokenizer_files.write(folder, tokenizer, model.task.max_seq_length)
+    if model.has_tokenizer:
+        tokenizer_files.write(folder, model.tokenizer, model.task.max_seq_length)
     model_folder.write_settings(folder, model.task.settings() | {"global_step": model.step})
 
 

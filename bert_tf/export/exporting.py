@@ -10,11 +10,12 @@ from bert_tf.devices import for_serving
 from bert_tf.errors import InputError
 from bert_tf.export import checking, export_folder, extras, litert, onnx, saved_model, weight_formats
 from bert_tf.export.text_signature import gets_text_signature
-from bert_tf.model import Model, task_of
+from bert_tf.model import Model
 from bert_tf.progress import log
 from bert_tf.tasks.base import Task
-from bert_tf.tasks.batch import Arrays
 from bert_tf.tasks.embedding.task import embedding_of
+from bert_tf.tasks.examples import Arrays
+from bert_tf.tasks.registry import task_of
 
 # Shares of an output's size; see checking.Difference. int8's error grows with depth: 4% at 2 blocks, 11% at 6.
 FLOAT_TOLERANCE, INT8_TOLERANCE = 1e-4, 0.5
@@ -62,9 +63,10 @@ def export(
     if advice := extras.missing(format_name):
         raise InputError(f"--format={format_name} needs {advice}")
     task = task_of(source) if kind.has_heads and not encoder_only else _encoder(source)
-    if task.export_obstacle:
-        raise InputError(task.export_obstacle)
-    model = kind.adapt(Model.trained(source, for_serving(), task))
+    model = Model.trained(source, for_serving(), task)
+    if model.network.export_obstacle:
+        raise InputError(model.network.export_obstacle)
+    model = kind.adapt(model)
     with_text = format_name == "saved_model" and gets_text_signature(model, text_signature)
 
     with files.scratch_folder(folder) as scratch:
@@ -81,7 +83,7 @@ def _encoder(source: Checkpoint) -> Task:
     task = task_of(source)
     if heads := sorted({name.split(".")[0] for name in source.weights if "." in name} - {"encoder"}):
         log.info(f"Exporting the encoder alone. Heads left out: {', '.join(heads)}.")
-    return dataclasses.replace(embedding_of(task), has_pooler="encoder.pooler.dense.bias" in source.weights)
+    return embedding_of(task).replace(has_pooler="encoder.pooler.dense.bias" in source.weights)
 
 
 def _check(model: Model, kind: Format, folder: str, int8: bool = False, with_text: bool = False) -> str:

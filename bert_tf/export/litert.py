@@ -12,7 +12,7 @@ from bert_tf.errors import InputError
 from bert_tf.export import export_folder
 from bert_tf.export.saved_model import ID_INPUTS
 from bert_tf.model import Model
-from bert_tf.tasks.batch import Arrays
+from bert_tf.tasks.examples import Arrays
 
 MARKER = "model.tflite"
 
@@ -21,7 +21,7 @@ def write(model: Model, folder: str, int8: bool = False) -> None:
     """With `int8`, matrices are stored as bytes and activations are scaled as they come, so no data is needed."""
     root = tf.Module()
     root.weights = [variable.value for variable in model.variables.values()]
-    serve = tf.function(lambda **inputs: model.task.serve(model.network, inputs), autograph=False)
+    serve = tf.function(lambda **inputs: model.network.serve(inputs), autograph=False)
     function = serve.get_concrete_function(**ID_INPUTS)
     if any(op.type.endswith("While") for op in function.graph.get_operations()):  # only an LSTM loops
         raise InputError("LiteRT cannot hold this model's LSTM. Use --format=saved_model or onnx.")

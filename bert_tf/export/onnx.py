@@ -9,7 +9,7 @@ from bert_tf.errors import InputError
 from bert_tf.export import export_folder
 from bert_tf.export.saved_model import ID_INPUTS
 from bert_tf.model import Model
-from bert_tf.tasks.batch import Arrays
+from bert_tf.tasks.examples import Arrays
 
 MARKER = "model.onnx"
 OPSET = 17
@@ -20,7 +20,7 @@ def write(model: Model, folder: str) -> None:
 
     if 4 * model.network.count_params() >= 2**31:
         raise InputError("This model's weights take over 2 GB, the limit of an ONNX file. Choose another --format.")
-    serve = tf.function(lambda inputs: model.task.serve(model.network, inputs), autograph=False)
+    serve = tf.function(lambda inputs: model.network.serve(inputs), autograph=False)
     function = serve.get_concrete_function(ID_INPUTS)
     inputs = {f"{name}:0": name for name in ID_INPUTS}
     outputs = {tensor.name: name for name, tensor in function.structured_outputs.items()}

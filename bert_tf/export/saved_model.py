@@ -12,8 +12,8 @@ from bert_tf.export import text_signature as text
 from bert_tf.model import Model
 from bert_tf.modeling.encoder import Encoder
 from bert_tf.modeling.layers import named_weights
-from bert_tf.tasks.batch import Arrays, Tensors
-from bert_tf.tasks.examples import Row
+from bert_tf.tasks.batch import Tensors
+from bert_tf.tasks.examples import Arrays, Row
 
 MARKER = "saved_model.pb"
 ID_INPUTS = {name: tf.TensorSpec([None, None], tf.int32, name) for name in ("input_ids", "input_mask", "segment_ids")}
@@ -27,18 +27,20 @@ class _Root(tf.Module):
 
 
 def write(model: Model, folder: str, text_signature: bool = False) -> None:
-    task, root = model.task, _Root()
+    network, root = model.network, _Root()
     text_fields = text.fields_of(model) if text_signature else {}
     if text_fields:
         root.tokenizer = text.graph_tokenizer(model)
 
     root.weights = [variable.value for variable in model.variables.values()]
-    serve = tf.function(lambda inputs: task.serve(model.network, inputs), input_signature=[ID_INPUTS], autograph=False)
+    serve = tf.function(lambda inputs: network.serve(inputs), input_signature=[ID_INPUTS], autograph=False)
     signatures = {"serving_default": serve}
-    if text.is_encoder(task):
-        _make_reusable(root, model.network.encoder)
+    if network.exports_vectors:
+        _make_reusable(root, network.encoder)
     for name, fields in text_fields.items():
-        signatures[name] = text.trace(task, root.tokenizer, root.__call__ if text.is_encoder(task) else serve, fields)
+        signatures[name] = text.trace(
+            model, root.tokenizer, root.__call__ if network.exports_vectors else serve, fields
+        )
     tf.saved_model.save(root, folder, signatures)
     _write_extras(model, files.join(folder, "assets.extra"), text_fields)
 

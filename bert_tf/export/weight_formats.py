@@ -8,32 +8,35 @@ import numpy as np
 
 from bert_tf import files
 from bert_tf.checkpoints import google, keras_hub
-from bert_tf.checkpoints.checkpoint import Checkpoint, Weights
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.weight_names import Weights
 from bert_tf.devices import for_serving
 from bert_tf.errors import InputError
 from bert_tf.export import checking, export_folder
-from bert_tf.model import Model, task_of
+from bert_tf.model import Model
 from bert_tf.progress import log
-from bert_tf.tasks.batch import Arrays
+from bert_tf.tasks.examples import Arrays
+from bert_tf.tasks.registry import task_of
 from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece
 
-# Those whose heads have the shape of one in run_pretraining.py, run_classifier.py or run_squad.py.
-_ORIGINAL_TASKS = ("embedding", "pretraining", "classification", "multi_label", "regression", "question_answering")
+# Those of run_pretraining.py, run_classifier.py and run_squad.py, or none.
+_ORIGINAL_HEADS = ("Model", "ForPreTraining", "ForMaskedLM", "ForSequenceClassification", "ForQuestionAnswering")
 
 
 def write_google(model: Model, folder: str) -> None:
-    if model.task.name not in _ORIGINAL_TASKS or not model.task.opens_in_transformers:
+    head = model.task.standard_head
+    if not head or head.kind not in _ORIGINAL_HEADS:
         raise InputError(
             "The original has no such heads as this model's. Add --encoder_only, or choose another --format."
         )
-    google.write(folder, model.config, _weights(model))
+    google.write(folder, model.config, model.weights())
     export_folder.describe(model, folder)
     tokenizer = _wordpiece(model)
     if tokenizer and (tokenizer.strip_accents != tokenizer.do_lower_case or not tokenizer.split_chinese):
         log.warning(
             "The original's tokenizer treats accents or Chinese otherwise than this model's, so ids may differ."
         )
-    if model.task.name in ("regression", "multi_label"):
+    if head.problem_type not in (None, "single_label_classification"):
         log.warning(f"The original's run_classifier.py takes a softmax, which does not suit a {model.task.name} head.")
 
 
@@ -46,7 +49,7 @@ def load_google(folder: str) -> Callable[[Arrays], Arrays]:
 
 
 def write_keras_hub(model: Model, folder: str) -> None:
-    keras_hub.write(folder, model.config, _weights(model), _wordpiece(model))
+    keras_hub.write(folder, model.config, model.weights(), _wordpiece(model))
 
 
 def load_keras_hub(folder: str) -> Callable[[Arrays], Arrays]:
@@ -67,14 +70,14 @@ def load_keras_hub(folder: str) -> Callable[[Arrays], Arrays]:
 
 def as_plain_bert(model: Model) -> Model:
     """The model as both libraries would run it: they know none of BERT's relatives, and no erf form of GELU."""
-    _wordpiece(model)  # to refuse any other tokenizer
+    tokenizer = _wordpiece(model)  # which refuses any other
     if not model.config.is_plain:
         raise InputError("This format holds only a plain BERT. Choose another --format.")
     if model.config.hidden_act != "gelu":
         return model
     config = dataclasses.replace(model.config, hidden_act="gelu_new")
-    twin = Model(model.task, Checkpoint("The model", config, checking.tokenizer_of(model)), model.devices)
-    _assign(twin, _weights(model))
+    twin = Model(model.task, Checkpoint("The model", config, tokenizer), model.devices)
+    _assign(twin, model.weights())
     twin.step = model.step
     log.warning(
         "This model uses the erf form of GELU, but the format has only the tanh form. That changes its outputs by "
@@ -85,12 +88,9 @@ def as_plain_bert(model: Model) -> Model:
 
 
 def _wordpiece(model: Model) -> WordPieceTokenizer | None:
-    tokenizer = checking.tokenizer_of(model)
-    return require_wordpiece(tokenizer, "This format", "Choose another --format.") if tokenizer else None
-
-
-def _weights(model: Model) -> Weights:
-    return {name: variable.numpy() for name, variable in model.variables.items()}
+    return (
+        require_wordpiece(model.tokenizer, "This format", "Choose another --format.") if model.has_tokenizer else None
+    )
 
 
 def _assign(model: Model, weights: Weights) -> None:

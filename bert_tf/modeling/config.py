@@ -1,10 +1,13 @@
 """The numbers that define an encoder."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 from bert_tf.errors import InputError
+
+if TYPE_CHECKING:
+    from bert_tf.modeling.encoder import Architecture
 
 # (blocks, hidden size): base and large from Devlin et al. 2019, the rest from Turc et al. 2019.
 SIZES = {
@@ -20,6 +23,8 @@ RELATIVES_FIELDS = ("embedding_size", "share_blocks", "context")
 ACTIVATIONS = ("gelu", "gelu_new", "relu", "silu", "tanh", "linear")
 # A wrong digit in a config would otherwise fill the memory before any weight could show it wrong.
 MAX_BLOCKS, MAX_PARAMETERS = 1000, 5 * 10**9
+
+Layer = int | str  # as in the original, 0 is the first block and -1 the last; or "embeddings"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,8 +79,39 @@ class BertConfig:
             raise InputError(f"hidden_act is {self.hidden_act!r}. It must be one of {', '.join(ACTIVATIONS)}.")
         if self.context not in CONTEXTS:
             raise InputError(f"context is {self.context!r}. It must be one of {', '.join(CONTEXTS)}.")
-        if self.context == "recurrent" and (2 * self.word_size != self.hidden_size or self.share_blocks):
+        if self.is_recurrent and (2 * self.word_size != self.hidden_size or self.share_blocks):
             raise InputError("A recurrent model needs an embedding_size of half its hidden_size, and shares no blocks.")
+
+    def architecture(self) -> "Architecture":
+        """The parts that the encoder is made of. A family with parts of its own subclasses the config to name them."""
+        from bert_tf.modeling import relatives  # here, since a config needs no Keras
+
+        return relatives.architecture(self)
+
+    @property
+    def is_causal(self) -> bool:
+        """Whether a token knows nothing of those after it, so that only the last can stand for the text."""
+        return self.context == "left_to_right"
+
+    @property
+    def is_recurrent(self) -> bool:
+        return self.context == "recurrent"
+
+    @property
+    def attends_both_ways(self) -> bool:
+        return self.context == "bidirectional"
+
+    def depth_of(self, layer: Layer) -> int:
+        """How many blocks a layer's states have been through."""
+        blocks = self.num_hidden_layers
+        if layer == "embeddings":
+            return 0
+        if not isinstance(layer, int) or not -blocks <= layer < blocks:
+            raise InputError(
+                f"There is no layer {layer!r}: this model has {blocks} blocks. "
+                f"Choose from 0 to {blocks - 1}, from -1 to -{blocks} to count from the last, or embeddings."
+            )
+        return layer % blocks + 1
 
     @property
     def word_size(self) -> int:
@@ -85,7 +121,7 @@ class BertConfig:
     @property
     def is_plain(self) -> bool:
         """Whether it is BERT's own shape, and not a relative's."""
-        return not self.fields().keys() & set(RELATIVES_FIELDS)
+        return type(self) is BertConfig and not self.fields().keys() & set(RELATIVES_FIELDS)
 
     def fields(self) -> dict[str, Any]:
         """For a config file. A plain BERT's has nothing of its relatives."""
@@ -117,3 +153,10 @@ class BertConfig:
             return cls(**{field.name: fields[field.name] for field in dataclasses.fields(cls) if field.name in fields})
         except InputError as error:
             raise InputError(f"{source}: {error}") from error
+
+
+def parse_layers(names: Sequence[str]) -> tuple[Layer, ...]:
+    try:
+        return tuple(name if name == "embeddings" else int(name) for name in names)
+    except ValueError:
+        raise InputError(f"--layers is {','.join(names)}, but a layer is a number such as -1, or embeddings.") from None

@@ -6,12 +6,11 @@ Shapes are written with a letter per dimension:
     T  tokens in a row          N  attention heads
     Q  tokens that ask (T, or   D  size of one head, H / N
        fewer in the last block)
-
-BERT's relatives add a few lines, each marked with its name: ALBERT, GPT or ELMo. For BERT, skip them.
 """
 
+import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
@@ -47,13 +46,10 @@ class Encoder(keras.Model):
 
     def __init__(self, config: BertConfig, *, pooler: bool = True, recompute: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if config.context == "recurrent":  # ELMo: see elmo.py
-            raise InputError("This config is ELMo's, which has no attention. Use `bert_tf.load` for such a model.")
-        self.config, self.recompute = config, recompute
+        self.config, self.recompute, self.architecture = config, recompute, config.architecture()
         dtype = self.dtype_policy.name
-        self.embeddings = Embeddings(config, dtype)
-        count = 1 if config.share_blocks else config.num_hidden_layers  # ALBERT: one block runs again and again
-        self.blocks = [Block(config, dtype) for _ in range(count)]
+        self.embeddings = self.architecture.embeddings(config, dtype)
+        self.blocks = self.architecture.blocks(config, dtype)
         self.pooler: Any = Pooler(config, dtype) if pooler else None
         self.seeds = keras.random.SeedGenerator()
         self.built = True
@@ -65,23 +61,20 @@ class Encoder(keras.Model):
         _check_inputs(inputs, self.config)
         if training and seed is None:
             seed = self.seeds.next()
-        layers = self.config.num_hidden_layers
-        embedding_seed, *block_seeds = fork(seed, 1 + layers)
-        left_to_right = self.config.context == "left_to_right"  # GPT
+        embedding_seed, *block_seeds = fork(seed, 1 + len(self.blocks))
 
-        bias = _attention_bias(inputs, left_to_right)
+        bias = self.architecture.attention_bias(inputs)
         x = self.embeddings(inputs["input_ids"], inputs.get("segment_ids"), inputs.get("position_ids"), embedding_seed)
         states = [x]
-        for layer, block_seed in enumerate(block_seeds):
-            block = self.blocks[0 if self.config.share_blocks else layer]  # ALBERT
+        for depth, (block, block_seed) in enumerate(zip(self.blocks, block_seeds, strict=True), 1):
             # Nothing attends to the last block's output, so positions that nobody reads need not be computed.
-            positions = inputs.get("output_positions") if layer == layers - 1 else None
+            positions = inputs.get("output_positions") if depth == len(self.blocks) else None
             run = functools.partial(block, bias=bias, positions=positions, seed=block_seed)
             x = keras.remat(run)(x) if self.recompute and seed is not None else run(x)
             states.append(x)
 
         outputs = {"sequence_output": x}
-        if self.pooler is not None and not left_to_right:  # GPT: its [CLS] has seen nothing
+        if self.pooler is not None and self.architecture.cls_sees_text:
             outputs["pooled_output"] = self.pooler(x[:, 0])
         if all_layers:
             outputs |= {"embedding_output": states[0], "layer_outputs": states[1:]}
@@ -91,16 +84,15 @@ class Encoder(keras.Model):
 class Embeddings(Part):
     """A token's vector is the sum of three: what it is, which text it is in, and where it stands."""
 
-    def __init__(self, config: BertConfig, dtype: str | None = None) -> None:
+    def __init__(self, config: BertConfig, dtype: str | None = None, size: int | None = None) -> None:
         super().__init__(config, dtype)
+        size = size or config.hidden_size
         # No autocast, which would cast a whole table to read a few rows of it.
-        table = functools.partial(self.matrix, columns=config.word_size, autocast=False)
+        table = functools.partial(self.matrix, columns=size, autocast=False)
         self.words = table(config.vocab_size, name="words")
         self.segments = table(config.type_vocab_size, name="segments")
         self.positions = table(config.max_position_embeddings, name="positions")
-        self.norm = LayerNorm(config, "float32", config.word_size)
-        # ALBERT: its tables are narrower than H.
-        self.widen = Dense(config, config.word_size, config.hidden_size, dtype) if config.embedding_size else None
+        self.norm = LayerNorm(config, "float32", size)
 
     def call(self, input_ids: Tensor, segment_ids: Tensor | None, position_ids: Tensor | None, seed: Seed) -> Tensor:
         if segment_ids is None:
@@ -111,8 +103,7 @@ class Embeddings(Part):
         segment = ops.take(self.segments, ops.cast(segment_ids, "int32"), axis=0)
         position = ops.take(self.positions, ops.cast(position_ids, "int32"), axis=0)
         x = ops.cast(self.norm(word + segment + position), self.compute_dtype)
-        x = dropout(x, self.config.hidden_dropout_prob, seed)
-        return self.widen(x) if self.widen else x  # ALBERT
+        return dropout(x, self.config.hidden_dropout_prob, seed)
 
 
 class Block(Part):
@@ -185,7 +176,7 @@ class Pooler(Part):
         return ops.tanh(self.dense(cls_state))
 
 
-def _attention_bias(inputs: Mapping[str, Tensor], left_to_right: bool) -> Tensor:
+def attention_bias(inputs: Mapping[str, Tensor]) -> Tensor:
     """What to add to attention scores: [B, 1 or T, T], 0 where a token may look and very low elsewhere.
 
     Not minus infinity, which would make a row of padding alone NaN.
@@ -194,10 +185,21 @@ def _attention_bias(inputs: Mapping[str, Tensor], left_to_right: bool) -> Tensor
     allowed = ops.expand_dims(ops.cast(real, "float32"), 1)
     if "attention_mask" in inputs:
         allowed = allowed * ops.cast(inputs["attention_mask"], "float32")
-    if left_to_right:  # GPT
-        places = ops.arange(ops.shape(allowed)[2])
-        allowed = allowed * ops.cast(ops.expand_dims(places, 1) >= places, "float32")
     return (allowed - 1) * 1e9
+
+
+def new_blocks(config: BertConfig, dtype: str | None) -> list[Part]:
+    return [Block(config, dtype) for _ in range(config.num_hidden_layers)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    """The parts above, as `Encoder` asks for them. Another architecture replaces some of them, in a file of its own."""
+
+    embeddings: Callable[[BertConfig, str | None], Part] = Embeddings
+    blocks: Callable[[BertConfig, str | None], list[Part]] = new_blocks
+    attention_bias: Callable[[Mapping[str, Tensor]], Tensor] = attention_bias
+    cls_sees_text: bool = True
 
 
 def _fused_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:

@@ -5,24 +5,8 @@ from typing import Any
 
 from keras import ops
 
-from bert_tf.errors import InputError
-from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.config import BertConfig, Layer
 from bert_tf.modeling.layers import Part, Tensor
-
-Layer = int | str  # as in the original, 0 is the first block and -1 the last; or "embeddings"
-
-
-def depth_of(layer: Layer, config: BertConfig) -> int:
-    """How many blocks a layer's states have been through."""
-    blocks = config.num_hidden_layers
-    if layer == "embeddings":
-        return 0
-    if not isinstance(layer, int) or not -blocks <= layer < blocks:
-        raise InputError(
-            f"There is no layer {layer!r}: this model has {blocks} blocks. "
-            f"Choose from 0 to {blocks - 1}, from -1 to -{blocks} to count from the last, or embeddings."
-        )
-    return layer % blocks + 1
 
 
 def states_by_depth(outputs: Mapping[str, Any]) -> list[Tensor]:
@@ -38,7 +22,7 @@ class LayerReader(Part):
 
     def __init__(self, config: BertConfig, layers: Sequence[Layer], mix: bool) -> None:
         super().__init__(config, "float32")
-        self._depths = [depth_of(layer, config) for layer in layers] or range(config.num_hidden_layers + 1)
+        self._depths = [config.depth_of(layer) for layer in layers] or range(config.num_hidden_layers + 1)
         self._mix = mix
         if mix:
             self.shares = self.add_weight(shape=(len(self._depths),), initializer="zeros", name="shares")

@@ -1,6 +1,5 @@
 """What sits on the encoder. Every head gives float32 logits, so that losses are safe in mixed precision."""
 
-import keras
 from keras import ops
 
 from bert_tf.modeling.config import BertConfig
@@ -45,14 +44,3 @@ class LinearHead(Dense):
 
     def __init__(self, config: BertConfig, outputs: int, inputs: int | None = None) -> None:
         super().__init__(config, inputs or config.hidden_size, outputs, "float32")
-
-
-class Network(keras.layers.Layer):
-    """An encoder and its heads, each an attribute under its name. A task wires them together."""
-
-    def __init__(self, encoder: keras.Model, **heads: Part) -> None:
-        super().__init__()
-        self.encoder = encoder
-        for name, head in heads.items():
-            setattr(self, name, head)
-        self.built = True

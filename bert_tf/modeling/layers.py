@@ -115,8 +115,11 @@ class LayerNorm(Part):
 
 
 def named_weights(layer: keras.layers.Layer, prefix: str = "") -> dict[str, keras.Variable]:
-    """Every weight under the attribute path that leads to it, as in "blocks.0.attention.query.kernel"."""
-    weights = {}
+    """Every weight under the attribute path that leads to it, as in "blocks.0.attention.query.kernel".
+
+    A weight that several paths lead to has the first of them.
+    """
+    weights: dict[str, keras.Variable] = {}
     for name, value in (vars(layer) | vars(layer).get("_modules", {})).items():  # PyTorch keeps sublayers there
         children = {f"{name}.{i}": v for i, v in enumerate(value)} if isinstance(value, list) else {name: value}
         for path, child in {} if name.startswith("_") else children.items():
@@ -124,4 +127,5 @@ def named_weights(layer: keras.layers.Layer, prefix: str = "") -> dict[str, kera
                 weights[prefix + path] = child
             elif isinstance(child, keras.layers.Layer):
                 weights |= named_weights(child, f"{prefix}{path}.")
-    return weights
+    first_names = {id(weight): name for name, weight in reversed(weights.items())}
+    return {name: weight for name, weight in weights.items() if first_names[id(weight)] == name}

@@ -69,8 +69,9 @@ class Cell(Part):
 
     def call(self, step: Tensor, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         gates, goes_on = ops.split(step, [4 * self.output_size], axis=1)  # [R, 4 × size] and [R, 1]
-        output, memory = (state * goes_on for state in states)
-        write, keep, news, show = ops.split(gates + ops.matmul(output, self.kernel), 4, axis=1)
-        memory = ops.sigmoid(keep + 1) * memory + ops.sigmoid(write) * ops.tanh(news)  # + 1: it starts out remembering
-        output = ops.sigmoid(show) * ops.tanh(memory)
-        return output, [output, memory]
+        hidden, cell = (state * goes_on for state in states)
+        input_gate, forget_gate, candidate, output_gate = ops.split(gates + ops.matmul(hidden, self.kernel), 4, axis=1)
+        # The forget gate's bias of 1 makes a new cell remember.
+        cell = ops.sigmoid(forget_gate + 1) * cell + ops.sigmoid(input_gate) * ops.tanh(candidate)
+        hidden = ops.sigmoid(output_gate) * ops.tanh(cell)
+        return hidden, [hidden, cell]

@@ -6,9 +6,9 @@ import numpy as np
 
 from bert_tf import files
 from bert_tf.model import Model
-from bert_tf.modeling.features import Layer
+from bert_tf.modeling.config import Layer
 from bert_tf.prediction import bert_score
-from bert_tf.prediction.rows import ROWS_AT_ONCE, Rows, chunks, numbered_after
+from bert_tf.prediction.rows import Rows, run_in_chunks
 from bert_tf.prediction.vectors import Vectors
 from bert_tf.progress import log
 from bert_tf.tasks.embedding.task import Embedding, embedding_of
@@ -70,11 +70,7 @@ class Predictor:
         return self._traced[task]
 
 
-def predictions(model: Model, rows: Rows, batch_size: int, rows_at_once: int = ROWS_AT_ONCE) -> Iterator[Row]:
+def predictions(model: Model, rows: Rows, batch_size: int) -> Iterator[Row]:
     """Streams an answer for each row."""
-    for before, chunk in chunks(rows, rows_at_once):
-        with numbered_after(before):
-            examples = model.task.featurize(chunk, model.tokenizer)
-            answers = model.task.decode(examples, model.run(examples, batch_size).readout, model.tokenizer)
-        for row, answer in zip(chunk, answers, strict=True):
-            yield ({"id": row["id"]} if "id" in row else {}) | answer
+    for chunk, examples, readout in run_in_chunks(model, rows, batch_size):
+        yield from model.answers(chunk, examples, readout)

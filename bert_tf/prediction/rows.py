@@ -1,13 +1,12 @@
 """A user's rows, taken a chunk at a time so that any number of them fits in memory."""
 
-import contextlib
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from bert_tf.errors import InputError
-from bert_tf.tasks.examples import Row
+from bert_tf.model import Model
+from bert_tf.tasks.examples import Arrays, Examples, Row
 
 Rows = Iterable[str | Mapping[str, Any]]
 
@@ -31,11 +30,14 @@ def chunks(rows: Rows, size: int = ROWS_AT_ONCE) -> Iterator[tuple[int, list[Row
         before += len(chunk)
 
 
-@contextlib.contextmanager
-def numbered_after(before: int) -> Iterator[None]:
-    """A task sees one chunk, so the "Row 3" with which its error starts may be the user's row 4,099."""
-    try:
-        yield
-    except InputError as error:
-        error.args = (re.sub(r"(?<=^Row )\d+", lambda number: str(before + int(number[0])), str(error)),)
-        raise
+def run_in_chunks(
+    model: Model, rows: Rows, batch_size: int, rows_at_once: int = ROWS_AT_ONCE
+) -> Iterator[tuple[list[Row], Examples, Arrays]]:
+    """Each chunk's rows, their examples, and the network's readout."""
+    for before, chunk in chunks(rows, rows_at_once):
+        examples = model.task.featurize(chunk, model.tokenizer, first_number=before + 1)
+        yield (
+            chunk,
+            examples,
+            model.run(examples, batch_size, f"rows {before + 1:,} to {before + len(chunk):,}").readout,
+        )

@@ -1,228 +1,186 @@
-"""What the training loop and the predictor ask of a task. `tasks.batch` describes a batch."""
+"""The half of a task that needs only NumPy: from rows to examples, and from outputs to answers and scores."""
 
 import abc
 import dataclasses
-import functools
+import pkgutil
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-from keras import ops
-
+from bert_tf.checkpoints.families.family import StandardHead
 from bert_tf.errors import InputError
-from bert_tf.modeling.config import BertConfig
-from bert_tf.modeling.elmo import RecurrentEncoder
-from bert_tf.modeling.encoder import Encoder
-from bert_tf.modeling.features import Layer, LayerReader, states_by_depth
-from bert_tf.modeling.heads import Network
-from bert_tf.modeling.layers import Part, Seed, Tensor, gather_positions
-from bert_tf.progress import log
-from bert_tf.tasks.batch import Arrays, Tensors, encoder_inputs
-from bert_tf.tasks.examples import Examples, Row
+from bert_tf.modeling.config import BertConfig, Layer, parse_layers
+from bert_tf.options import Options, option
+from bert_tf.tasks.examples import Arrays, Examples, Row
 from bert_tf.text.base import BaseTokenizer
+
+if TYPE_CHECKING:
+    from bert_tf.modeling.encoder import Encoder
+    from bert_tf.tasks.network import Network
+    from bert_tf.tasks.wrapper import Wrapper
+
+Settings = Mapping[str, Any]  # a task's fields by name: its options, and what the data or the model decided
+LAYERS_HELP = "0 is the first block, -1 the last, and embeddings what goes into the first."
+
+
+class RowFormat(NamedTuple):
+    """What a row needs, for the readers of files."""
+
+    fields: tuple[str, ...] = ("text",)
+    kind: str = "texts"  # or words, choices or entities, which have readers of their own
+    may_pair: bool = False  # a text_pair is read where there is one
+    columns: tuple[str, ...] = ()  # of a table, to look for first
+
+
+def length_option(default: int, at_least: int = 4) -> Any:
+    return option(default, "Tokens in an example. A trained model keeps its own by default.", at_least=at_least)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Task(abc.ABC):
+class Task(Options, abc.ABC):
     """Holds no weights. Its fields are the settings that a model folder stores."""
 
     name: ClassVar[str]
-    max_seq_length: int = 128
+    network_class: ClassVar[str]  # the other half, as "module:Class", since importing it loads Keras
+    head_kind: ClassVar[str | None] = None  # if transformers has the same head; see `StandardHead`
+    max_seq_length: int = length_option(128)
 
-    def __post_init__(self) -> None:
-        if self.max_seq_length < 4:
-            raise InputError(f"max_seq_length is {self.max_seq_length}, which leaves no room for text. Raise it.")
-
-    # The model.
+    # From rows to answers.
 
     @property
-    def uses_pooler(self) -> bool:
-        return False
+    def row_format(self) -> RowFormat:
+        return RowFormat()
 
     @abc.abstractmethod
-    def heads(self, config: BertConfig, dtype: str | None) -> dict[str, Part]: ...
-
-    def transformers_config(self) -> dict[str, Any]:
-        """What config.json needs, besides the encoder's shape, for transformers to open the model."""
-        return {"architectures": ["BertModel"]}
-
-    def build(self, config: BertConfig, dtype: str = "float32", recompute: bool = False) -> Network:
-        if self.max_seq_length > config.max_position_embeddings:
-            raise InputError(
-                f"max_seq_length is {self.max_seq_length}, but the model has only {config.max_position_embeddings} "
-                "positions. Use a shorter length, or a model with a larger max_position_embeddings."
-            )
-        kind = RecurrentEncoder if config.context == "recurrent" else functools.partial(Encoder, recompute=recompute)
-        encoder = kind(config, pooler=self.uses_pooler, dtype=dtype)
-        return Network(encoder, **self.heads(config, dtype))
-
-    def settings(self) -> dict[str, Any]:
-        return {"task": self.name, **{field.name: getattr(self, field.name) for field in dataclasses.fields(self)}}
-
-    def changed(self, **changes: Any) -> Self:
-        """With the settings that a user gives for prediction."""
-        if unknown := changes.keys() - self.settings().keys():
-            raise InputError(f"{unknown.pop()} does not apply to this model's task, {self.name}. Drop it.")
-        return dataclasses.replace(self, **changes)
-
-    @classmethod
-    def recognize(cls, settings: Mapping[str, Any], weights: Arrays, max_length: int) -> Self | None:
-        """The task, if a model from elsewhere has this task's head. `settings` are those of its config.json."""
-        return None
-
-    def lasting_settings(self) -> dict[str, Any]:
-        """Those that training depends on, and that therefore cannot change within a run."""
-        return self.settings()
-
-    def keeps_heads(self, settings: dict[str, Any], weights: Arrays) -> bool:
-        """False if a stored model's heads were trained to answer another question, and so must start afresh."""
-        return True
-
-    @property
-    def opens_in_transformers(self) -> bool:
-        """Whether one of its classes runs these heads rightly. If not, it gets the encoder alone."""
-        return True
-
-    @property
-    def export_obstacle(self) -> str | None:
-        """Why `serve`, which gets token ids alone, would answer wrongly, and what to do instead."""
-        return None
-
-    # On the device.
+    def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
+        """Errors count the rows from `first_number`, since these may be one chunk of the user's."""
 
     @abc.abstractmethod
-    def forward(self, network: Network, batch: Tensors, seed: Seed = None) -> Tensors:
-        """Outputs for each slot, [R, S, ...]."""
-
-    @property
-    def loss_names(self) -> tuple[str, ...]:
-        return (self.name,)
-
-    def loss_weights(self, batch: Tensors) -> Tensors:
-        """For each named loss, the weight of each of its terms; nothing if the batch has no targets.
-
-        A loss is sum(terms × weights) / sum(weights). The weights depend on the data alone, so the loop can total
-        them over a whole update before it runs the first micro-batch.
-        """
-        return {}
-
-    def loss_terms(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        return {}
-
-    def loss_sums(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        weights = self.loss_weights(batch)
-        terms = self.loss_terms(batch, outputs) if weights else {}
-        return {name: ops.sum(terms[name] * weights[name]) for name in weights}
-
-    def loss_counts(self, batch: Tensors) -> Tensors:
-        return {name: ops.sum(weights) for name, weights in self.loss_weights(batch).items()}
-
-    def readout(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        """As much of the outputs as `decode` and the metrics need, since the rest need not leave the device."""
-        return outputs
-
-    @abc.abstractmethod
-    def serve(self, network: Network, inputs: Tensors) -> Tensors:
-        """An exported model's outputs, for padded `input_ids`, `input_mask` and `segment_ids`."""
-
-    # On the host.
-
-    @property
-    def fields(self) -> tuple[str, ...]:
-        """The texts that a row needs."""
-        return ("text",)
+    def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
+        """An answer for each of the rows that `examples` came from. `readout` is the network's, [N, ...]."""
 
     @property
     def main_metric(self) -> str:
         """The metric, as evaluation reports it, that picks the best model unless the user names another."""
         return "loss"
 
-    @abc.abstractmethod
-    def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer) -> Examples: ...
+    # The network.
 
-    def describe(self, examples: Examples) -> str:
-        """How long the examples are, for the log."""
-        return self._describe_length(examples.lengths.mean())
+    @property
+    def uses_pooler(self) -> bool:
+        return False
 
-    def _describe_length(self, mean: float) -> str:
-        return f"{mean:.0f} tokens on average, of {self.max_seq_length} allowed"
+    def network(self, encoder: "Encoder") -> "Network":
+        return pkgutil.resolve_name(self.network_class)(self, encoder)
 
-    @abc.abstractmethod
-    def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
-        """An answer for each of the rows that `examples` came from."""
+    # In a model folder.
+
+    def settings(self) -> dict[str, Any]:
+        return {"task": self.name, **{field.name: getattr(self, field.name) for field in dataclasses.fields(self)}}
+
+    def fixed_for_run(self) -> dict[str, Any]:
+        return {"task": self.name} | super().fixed_for_run()
+
+    def stored_files(self) -> dict[str, str]:
+        return {}
+
+    def replace(self, **settings: Any) -> Self:
+        return dataclasses.replace(self, **settings)
+
+    def prediction_settings(self, given: Settings) -> Settings:
+        """What changes when a user gives these options with a trained model."""
+        if unknown := given.keys() - self.options().keys():
+            raise InputError(f"{unknown.pop()} does not apply to this model's task, {self.name}. Drop it.")
+        return given
+
+    @property
+    def standard_head(self) -> StandardHead | None:
+        """None if no class of transformers runs these heads rightly. They are then stored apart."""
+        return StandardHead(self.head_kind) if self.head_kind else None
+
+    @classmethod
+    def recognize(cls, stored: Settings, weights: Arrays, max_length: int) -> Self | None:
+        """The task, if a model from elsewhere has this task's head. `stored` is what its config.json says."""
+        return None
+
+    def keeps_heads(self, stored: Settings, weights: Arrays) -> bool:
+        """False if a stored model's heads were trained to answer another question, and so must start afresh."""
+        return True
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SupervisedTask(Task):
-    """A task that is fine-tuned on a user's labelled rows. Its heads read `states`."""
+    """A task that is fine-tuned on a user's labelled rows. `training.fine_tuning` calls these, in this order."""
 
-    shaping: ClassVar[tuple[str, ...]] = ("freeze_encoder", "layers", "mix_layers")  # fixed once it is trained
-    # None: the user did not choose. It counts as False, unless `for_model` decides otherwise.
-    freeze_encoder: bool | None = None  # train the pooler and the heads alone
-    layers: tuple[Layer, ...] = ()  # feed the heads from these, concatenated, and not from the last block
-    mix_layers: bool | None = None  # take a learned weighted sum of them, or of all
+    wrappers: ClassVar[tuple[type["Wrapper"], ...]] = ()  # the papers' extras that may be put around it
+
+    freeze_encoder: bool = option(False, "Train only the head, and the pooler if it reads that.", fixed_for="model")
+    layers: tuple[Layer, ...] = option(
+        (),
+        f"Feed the head from these layers, concatenated, and not from the last block alone. {LAYERS_HELP}",
+        fixed_for="model",
+        parse=parse_layers,
+    )
+    mix_layers: bool = option(False, "Feed the head a learned weighted sum of --layers, or of all.", fixed_for="model")
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Row], dev: Sequence[Row] = (), **settings: Any) -> Self:
+        """A new task: the one that these training rows call for."""
+        return cls(**settings)
+
+    def for_model(self, config: BertConfig, tokenizer: BaseTokenizer) -> Self:
+        """A new task, settled to suit the model that it starts from."""
+        return self
+
+    def evaluation_settings(self, given: Settings, dev: Sequence[Row], stored: Settings) -> Settings:
+        """In place of those two, for a trained model: what changes when it is scored with these options."""
+        return given
+
+    @abc.abstractmethod
+    def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
+        """With targets. Only in `training` may a row be left out, and then never in silence."""
+
+    def describe(self, examples: Examples) -> str:
+        """How long the examples are, for the log."""
+        return f"{examples.lengths.mean():.0f} tokens on average, of {self.max_seq_length} allowed"
+
+    def in_training_order(self, rows: Sequence[Row], examples: Examples) -> Examples:
+        """The order that each epoch shuffles."""
+        return examples
+
+    def best_thresholds(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
+        """New values for `thresholds`, to suit these dev rows."""
+        return {}
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """The settings that are tuned after training."""
+        return {}
+
+    @abc.abstractmethod
+    def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
+        """As fractions of 1, under names such as "accuracy"."""
+
+    def reports(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Mapping[str, str | bytes]:
+        """Texts and pictures for people on how the model did, by file name."""
+        return {}
+
+    # What follows from the options above.
 
     @property
     def reads_layers(self) -> bool:
         return bool(self.layers or self.mix_layers)
 
     @property
-    def opens_in_transformers(self) -> bool:
-        return not self.reads_layers
+    def standard_head(self) -> StandardHead | None:
+        return None if self.reads_layers else super().standard_head
+
+    def keeps_heads(self, stored: Settings, weights: Arrays) -> bool:
+        same_task = stored["task"] == self.name if "task" in stored else self.head_kind is not None
+        reads = tuple(stored.get("layers", ())), bool(stored.get("mix_layers"))
+        return same_task and reads == (tuple(self.layers), self.mix_layers)
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {"freeze_encoder": bool(self.freeze_encoder), "mix_layers": bool(self.mix_layers)}
+        return super().settings() | {wrapper.setting: None for wrapper in self.wrappers}
 
-    def build(self, config: BertConfig, dtype: str = "float32", recompute: bool = False) -> Network:
-        network = super().build(config, dtype, recompute)
-        if self.reads_layers:
-            network.reader = LayerReader(config, self.layers, bool(self.mix_layers))
-        if self.freeze_encoder:
-            network.encoder.trainable = False
-            if self.uses_pooler:
-                network.encoder.pooler.trainable = True
-        return network
-
-    def keeps_heads(self, settings: dict[str, Any], weights: Arrays) -> bool:
-        stored = settings.get("task", self.name), tuple(settings.get("layers", ())), bool(settings.get("mix_layers"))
-        return stored == (self.name, tuple(self.layers), bool(self.mix_layers))
-
-    def state_size(self, config: BertConfig) -> int:
-        return config.hidden_size * (1 if self.mix_layers else len(self.layers) or 1)
-
-    def states(self, network: Network, batch: Tensors, seed: Seed, positions: Tensor | None = None) -> Tensor:
-        """Every token's vector, [R, T, state_size], or only those at `positions` [R, Q]."""
-        seed = None if self.freeze_encoder else seed  # features are the same in training as later
-        if not self.reads_layers:
-            return network.encoder(encoder_inputs(batch, positions), seed=seed)["sequence_output"]
-        states = network.reader(states_by_depth(network.encoder(encoder_inputs(batch), all_layers=True, seed=seed)))
-        return states if positions is None else gather_positions(states, positions)
-
-    def for_model(self, config: BertConfig, tokenizer: BaseTokenizer) -> Self:
-        """A new task, with what the user left open settled to suit the model that it starts from."""
-        freeze, mix = bool(self.freeze_encoder), bool(self.mix_layers)
-        if config.context == "recurrent" and not self.layers and self.mix_layers is None:  # as ELMo is meant to be used
-            freeze, mix = freeze or self.freeze_encoder is None, True
-            frozen = "it stays frozen and " if freeze else ""
-            log.info(f"The model is recurrent, so {frozen}the head reads a learned mix of its layers.")
-        return dataclasses.replace(self, freeze_encoder=freeze, mix_layers=mix)
-
-    @classmethod
-    def from_rows(cls, rows: Sequence[Row], **settings: Any) -> Self:
-        """The task that these training rows call for."""
-        return cls(**settings)
-
-    @abc.abstractmethod
-    def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
-        """With targets. Only in `training` may a row be left out, and then never in silence."""
-
-    @abc.abstractmethod
-    def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
-        """As fractions of 1, under names such as "accuracy"."""
-
-    def reports(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, str]:
-        """Texts for people on how the model did, by file name."""
-        return {}
-
-    def tuned(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Self:
-        """The task with any threshold that it has set to suit these dev rows."""
-        return self
+    def fixed_for_run(self) -> dict[str, Any]:
+        return super().fixed_for_run() | {wrapper.setting: None for wrapper in self.wrappers}

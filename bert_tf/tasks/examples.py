@@ -1,8 +1,9 @@
-"""Tokenized examples, held without padding."""
+"""A user's rows, and the tokenized examples that they give, held without padding."""
 
 import dataclasses
+import hashlib
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,15 +11,24 @@ from bert_tf.errors import InputError
 from bert_tf.text.base import BaseTokenizer
 
 Row = dict[str, Any]  # a user's example, or the answer to it
+Arrays = dict[str, np.ndarray]
+
+
+class Splits(NamedTuple):
+    """A fine-tuning run's rows. Held-out sets go by the suffix of their results: only MNLI has a second one."""
+
+    train: list[Row] | None  # None: do not train
+    dev: dict[str, list[Row]]
+    test: dict[str, list[Row]]
 
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
     """N sequences, laid end to end. One of the user's rows may give several: windows of a passage, for instance."""
 
-    tokens: dict[str, np.ndarray]  # a value per token, [sum(lengths)]: input_ids, segment_ids and any others
+    tokens: Arrays  # a value per token, [sum(lengths)]: input_ids, segment_ids and any others
     lengths: np.ndarray  # [N]
-    fields: dict[str, np.ndarray]  # a value per example, [N, ...]: labels and the like
+    fields: Arrays  # a value per example, [N, ...]: labels and the like
     notes: Sequence[Any] = ()  # what the task needs to decode each example; the model never sees it
     num_truncated: int = 0  # of the user's rows
 
@@ -29,6 +39,19 @@ class Examples:
         """One of `tokens`, as an array for each example."""
         return np.split(self.tokens[name], self.lengths.cumsum()[:-1])
 
+    def with_targets(self, targets: np.ndarray) -> Self:
+        return dataclasses.replace(self, fields=self.fields | {"targets": targets})
+
+    def reordered(self, order: Sequence[int]) -> Self:
+        split = {name: self.split(name) for name in self.tokens}
+        tokens = {name: np.concatenate([parts[index] for index in order]) for name, parts in split.items()}
+        fields = {name: values[order] for name, values in self.fields.items()}
+        return type(self)(tokens, self.lengths[order], fields, [self.notes[i] for i in order], self.num_truncated)
+
+    def fingerprint(self) -> str:
+        arrays = self.lengths, *self.tokens.values(), *self.fields.values()
+        return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
+
     def check_segments(self, type_vocab_size: int) -> None:
         if self.tokens["segment_ids"].max(initial=0) >= type_vocab_size:
             raise InputError("This model has one segment embedding, so it cannot take two texts. Use another model.")
@@ -38,7 +61,7 @@ class Examples:
         cls,
         tokenizer: BaseTokenizer,
         texts: Sequence[Sequence[Sequence[int]]],
-        fields: dict[str, np.ndarray],
+        fields: Arrays,
         notes: Sequence[Any] = (),
         num_truncated: int = 0,
     ) -> Self:
@@ -58,3 +81,37 @@ def text_field(row: Row, name: str, number: int) -> str:
         found = f"it is {row[name]!r}" if name in row else f"it has {', '.join(map(repr, row)) or 'no fields'}"
         raise InputError(f"Row {number} needs the text field {name!r}, but {found}.")
     return row[name]
+
+
+def encode_texts(
+    rows: Sequence[Row], tokenizer: BaseTokenizer, max_length: int, pairs: bool | None, first_number: int = 1
+) -> Examples:
+    """Its notes say which rows were cut. With `pairs` None, a row is a pair if it has a `text_pair`."""
+    sizes = []
+    for number, row in enumerate(rows, first_number):
+        if pairs is False and row.get("text_pair"):
+            raise InputError(f"Row {number} has a text_pair, but the model was trained on single texts. Drop it.")
+        sizes.append(2 if pairs or (pairs is None and row.get("text_pair") is not None) else 1)
+    ids = iter(
+        tokenizer.batch_ids(
+            text_field(row, name, number)
+            for number, (row, size) in enumerate(zip(rows, sizes, strict=True), first_number)
+            for name in ("text", "text_pair")[:size]
+        )
+    )
+    whole = [[next(ids) for _ in range(size)] for size in sizes]
+    kept = [truncate(parts, max_length - tokenizer.overhead(len(parts))) for parts in whole]
+    cut = [parts != original for parts, original in zip(kept, whole, strict=True)]
+    return Examples.from_ids(tokenizer, kept, {}, notes=cut, num_truncated=sum(cut))
+
+
+def truncate(parts: list[list[int]], room: int) -> list[list[int]]:
+    """The same as taking a token off the end of the longer text, the second if they tie, until both fit."""
+    if len(parts) == 1:
+        return [parts[0][:room]]
+    first = parts[0][: max(room - len(parts[1]), (room + 1) // 2)]
+    return [first, parts[1][: room - len(first)]]
+
+
+def with_cuts_marked(answers: Sequence[Row], cuts: Sequence[bool]) -> list[Row]:
+    return [answer | {"truncated": True} if cut else answer for answer, cut in zip(answers, cuts, strict=True)]

@@ -8,14 +8,21 @@ alone, so the facts can lie at the example's end, and every token of the text ke
 """
 
 import dataclasses
-from typing import ClassVar, Self
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from bert_tf import files
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.model_folder import KNOWLEDGE
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
+from bert_tf.options import option
+from bert_tf.progress import log
 from bert_tf.tasks.base import SupervisedTask
-from bert_tf.tasks.examples import Examples
+from bert_tf.tasks.examples import Examples, Row
+from bert_tf.tasks.wrapper import Wrapper
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.knowledge import Knowledge
 from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece
@@ -24,42 +31,74 @@ _COLUMNS = ("input_ids", "segment_ids", "position_ids", "branches", "anchors")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TaskWithFacts(SupervisedTask):
-    """A task that may be given `knowledge`."""
+class WithFacts(Wrapper):
+    setting = "knowledge"
+    standard_head = None  # transformers would answer without the facts
 
-    shaping: ClassVar[tuple[str, ...]] = (*SupervisedTask.shaping, "knowledge")
-    knowledge: Knowledge | None = None
+    knowledge_file: Knowledge = option(
+        None,
+        "Triples of subject, predicate and object, with tabs between. A word's facts are read with it (K-BERT).",
+        kind=str,
+        fixed_for="model",
+    )
 
-    def for_model(self, config: BertConfig, tokenizer: BaseTokenizer) -> Self:
-        if self.knowledge and config.context != "bidirectional":
+    @classmethod
+    def around(cls, task: SupervisedTask, config: BertConfig, given: Knowledge | None) -> SupervisedTask:
+        if given and not config.attends_both_ways:
             raise InputError(f"A {config.context} model cannot look ahead to a word's facts. Drop --knowledge_file.")
-        return super().for_model(config, tokenizer)
+        return cls(task=task, knowledge_file=given).as_task() if given else task
+
+    @classmethod
+    def restored(cls, task: SupervisedTask, checkpoint: Checkpoint) -> SupervisedTask:
+        knowledge = Knowledge("".join(files.read_lines(path)) if (path := checkpoint.locate(KNOWLEDGE)) else "")
+        if knowledge.fingerprint != checkpoint.settings[cls.setting]:
+            raise InputError(
+                f"{checkpoint.name} lacks the {KNOWLEDGE} that it was trained with. Copy the whole folder again."
+            )
+        return cls(task=task, knowledge_file=knowledge).as_task()
 
     @property
-    def opens_in_transformers(self) -> bool:
-        return super().opens_in_transformers and not self.knowledge
+    def stored_value(self) -> str:
+        return self.knowledge_file.fingerprint
 
-    @property
-    def export_obstacle(self) -> str | None:
-        if self.knowledge:
-            return "An export takes plain token ids, so it would miss this model's facts. Use `predict`."
-        return None
+    def stored_files(self) -> dict[str, str]:
+        return self.task.stored_files() | {KNOWLEDGE: self.knowledge_file.text}
 
-    def with_facts(self, examples: Examples, tokenizer: BaseTokenizer) -> Examples:
-        if not self.knowledge or not len(examples):
+    def network(self, encoder: Any) -> Any:
+        network = self.task.network(encoder)
+        network.export_obstacle = "An export takes plain token ids, so it would miss this model's facts. Use `predict`."
+        return network
+
+    def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
+        return self._with_facts(self.task.featurize(rows, tokenizer, first_number), tokenizer)
+
+    def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
+        return self._with_facts(self.task.featurize_labelled(rows, tokenizer, training), tokenizer)
+
+    def _with_facts(self, examples: Examples, tokenizer: BaseTokenizer) -> Examples:
+        if not len(examples):
             return examples
         tokenizer = require_wordpiece(tokenizer, "knowledge_file")
         texts = zip(examples.split("input_ids"), examples.split("segment_ids"), strict=True)
-        trees = [_tree(ids, segments, self.knowledge, tokenizer, self.max_seq_length) for ids, segments in texts]
+        trees = [_tree(ids, segments, self.knowledge_file, tokenizer, self.max_seq_length) for ids, segments in texts]
         tokens = dict(zip(_COLUMNS, np.concatenate(trees).T.copy(), strict=True))
+        for name in [name for name in examples.tokens if name not in tokens]:  # such as tags, of which facts have none
+            tokens[name] = np.zeros(len(tokens["branches"]), examples.tokens[name].dtype)
+            tokens[name][tokens["branches"] == 0] = examples.tokens[name]
         return dataclasses.replace(examples, tokens=tokens, lengths=np.array(list(map(len, trees)), np.int32))
 
     def describe(self, examples: Examples) -> str:
-        if not self.knowledge:
-            return super().describe(examples)
         added = np.array([np.count_nonzero(branches) for branches in examples.split("branches")])
-        facts = f"{(added > 0).mean():.0%} got facts from the triples"
-        return f"{self._describe_length((examples.lengths - added).mean())}; {facts}"
+        texts = dataclasses.replace(examples, lengths=examples.lengths - added)
+        return f"{self.task.describe(texts)}; {(added > 0).mean():.0%} got facts from the triples"
+
+
+def warn_if_dropped(start: Checkpoint, task: SupervisedTask) -> None:
+    if start.settings.get(WithFacts.setting) and not task.settings().get(WithFacts.setting):
+        log.warning(
+            f"{start.name} was trained with facts, and this run has none. "
+            f"Only classify and tag can go on with them: give its {KNOWLEDGE} as --knowledge_file."
+        )
 
 
 def _tree(

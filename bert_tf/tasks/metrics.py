@@ -5,9 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 
 
+def softmax(logits: np.ndarray) -> np.ndarray:
+    logits = logits.astype(float)
+    return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
+
+
 def confusion(true: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
     """Counts, [true, predicted]."""
     return np.bincount(true * classes + predicted, minlength=classes**2).reshape(classes, classes)
+
+
+def class_counts(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each class: the rows rightly given it, all that were given it, and all that truly have it."""
+    return confusion.diagonal(), confusion.sum(0), confusion.sum(1)
 
 
 def precision_recall_f1(hits: np.ndarray, predicted: np.ndarray, true: np.ndarray) -> tuple[np.ndarray, ...]:

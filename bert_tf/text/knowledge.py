@@ -1,6 +1,7 @@
 """Facts about words, from a knowledge graph's triples, for K-BERT (Liu et al. 2020)."""
 
 import collections
+import dataclasses
 import functools
 import hashlib
 import re
@@ -16,16 +17,16 @@ FACTS_PER_WORD = 2
 Ids = tuple[int, ...]
 
 
-class Knowledge(str):
-    """As a string it is its triples' fingerprint, which is what stands for it among a task's settings."""
+@dataclasses.dataclass(frozen=True)
+class Knowledge:
+    text: str = dataclasses.field(repr=False)  # subject, predicate and object on each line, with tabs between
 
-    text: str  # subject, predicate and object on each line, with tabs between
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(files.encode(self.text)).hexdigest()[:16]
 
-    @classmethod
-    def of(cls, text: str) -> Self:
-        knowledge = cls(hashlib.sha256(files.encode(text)).hexdigest()[:16])
-        knowledge.text = text
-        return knowledge
+    def __str__(self) -> str:
+        return self.fingerprint
 
     @classmethod
     def read(cls, path: files.PathLike, encoding: str | None = None) -> Self:
@@ -39,7 +40,7 @@ class Knowledge(str):
             lines.append("\t".join(cells) + "\n")
         if not lines:
             raise InputError(f"{path} is empty. It should have a triple on each line.")
-        return cls.of("".join(lines))
+        return cls("".join(lines))
 
     def matches(self, ids: Sequence[int], tokenizer: WordPieceTokenizer) -> Iterator[tuple[range, list[Ids]]]:
         """From the left, the longest subjects that are whole words of the text, each with its facts' ids."""

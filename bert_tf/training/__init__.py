@@ -1,1 +1,1 @@
-"""The one training loop, and what it needs: the optimizer, the settings and the run folder."""
+"""The fine-tuning sequence, the one training loop, and what that needs: the optimizer and the run folder."""

@@ -1,113 +1,166 @@
-"""Fine-tuning: the one loop, fed from a user's labelled rows."""
+"""The one fine-tuning sequence, which the commands and `bert_tf.fine_tune` both call."""
 
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
-from bert_tf import files
+from bert_tf import pictures
 from bert_tf.batching.inference import Results
 from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.model_folder import KNOWLEDGE
 from bert_tf.devices import Devices
 from bert_tf.errors import InputError
 from bert_tf.model import Model
 from bert_tf.progress import log
-from bert_tf.tasks.base import SupervisedTask, Task
-from bert_tf.tasks.classification.task import Classification, MultiLabel
-from bert_tf.tasks.examples import Examples, Row
+from bert_tf.tasks import settling
+from bert_tf.tasks.base import Settings, SupervisedTask
+from bert_tf.tasks.examples import Examples, Row, Splits
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.tokenizer import warn_of_unknowns
-from bert_tf.training import pictures
 from bert_tf.training.loop import HeldOut, train
 from bert_tf.training.options import TrainingOptions
 from bert_tf.training.run_folder import RunFolder
 
 
-class DevSet:
-    """Labelled rows to score a model on. They are tokenized once, and run once for each step of a model."""
+class Outcome(NamedTuple):
+    model: Model
+    tests: dict[str, "Split"]  # by suffix; each gives its `answers` and `results`
+    stored_thresholds: dict[str, float]  # what the model's folder has, where `model` has any that were given
 
-    def __init__(
-        self,
-        task: SupervisedTask,
-        rows: Sequence[Row],
-        tokenizer: BaseTokenizer,
-        batch_size: int,
-        name: str = "dev",
-    ) -> None:
-        self.rows, self._batch_size = rows, batch_size
-        self.examples = task.featurize_labelled(rows, tokenizer, training=False)
-        describe(name, rows, self.examples, task, tokenizer)
+
+def fine_tune(
+    kind: type[SupervisedTask],
+    given: Settings,
+    start: Checkpoint,
+    splits: Splits,
+    options: TrainingOptions,
+    devices: Devices,
+    run: RunFolder,
+    predict_batch_size: int = 32,
+) -> Outcome:
+    """`given` has those of the task's options that the user chose. Without training rows, `start` is used as it is."""
+    # 1. Settle the task.
+    tokenizer, dev_rows = start.require_tokenizer(), splits.dev.get("", [])
+    if splits.train is None:
+        task = settling.trained_task(kind, given, start, dev_rows)
+    else:
+        start = start.with_first_blocks(options.num_layers)
+        task = settling.new_task(kind, given, start, splits.train, dev_rows)
+
+    # 2. Tokenize what is held out, first, so that a fault in it does not waste the run.
+    devs, tests = {}, {}
+    for suffix, rows in splits.dev.items():
+        examples = task.featurize_labelled(rows, tokenizer, training=False)
+        describe(f"dev{suffix}", rows, examples, task, tokenizer)
+        devs[suffix] = Split(rows, examples, options.eval_batch_size, "evaluating")
+    for suffix, rows in splits.test.items():
+        is_dev = rows is splits.dev.get(suffix)  # as in SQuAD, where one pass then serves both
+        tests[suffix] = (
+            devs[suffix] if is_dev else _test_split(f"test{suffix}", rows, task, tokenizer, predict_batch_size)
+        )
+
+    # 3. Train, and tune thresholds.
+    if splits.train is None:
+        model, stored = Model.trained(start, devices, task), start.settings
+    else:
+        model = _train(task, start, splits.train, devs.get(""), options, devices, run)
+        stored = _tune_thresholds(model, devs.get(""), run)
+    stored_thresholds = {name: stored.get(name, value) for name, value in task.thresholds.items()}
+    model.task = task.replace(**{name: given.get(name, value) for name, value in stored_thresholds.items()})
+
+    # 4. Score and answer.
+    if devs:
+        _write_results(model, devs, run)
+    for test in tests.values():
+        test.results(model)
+    return Outcome(model, tests, stored_thresholds)
+
+
+class Split:
+    """Held-out rows. They are tokenized once, and run once for each step of a model."""
+
+    def __init__(self, rows: Sequence[Row], examples: Examples, batch_size: int, label: str) -> None:
+        self.rows, self.examples, self._batch_size, self._label = rows, examples, batch_size, label
         self._last: tuple[Model, int, Results] | None = None
 
     def results(self, model: Model) -> Results:
         if self._last is None or self._last[:2] != (model, model.step):
-            self._last = model, model.step, model.run(self.examples, self._batch_size, "evaluating")
+            self._last = model, model.step, model.run(self.examples, self._batch_size, self._label)
         return self._last[2]
 
+    def answers(self, model: Model) -> list[Row]:
+        return model.answers(self.rows, self.examples, self.results(model).readout)
+
     def evaluate(self, model: Model) -> dict[str, float]:
-        assert isinstance(model.task, SupervisedTask)
         results = self.results(model)
-        metrics = {"loss": sum(results.losses.values())} | model.task.metrics(self.rows, self.examples, results.readout)
+        metrics = {"loss": sum(results.losses.values())} | _task(model).metrics(
+            self.rows, self.examples, results.readout
+        )
         return {f"eval_{name}": value for name, value in metrics.items()}
 
 
-def fine_tune(
+def _test_split(
+    name: str, rows: Sequence[Row], task: SupervisedTask, tokenizer: BaseTokenizer, batch_size: int
+) -> Split:
+    examples = task.featurize(rows, tokenizer)
+    describe(name, rows, examples, task, tokenizer)
+    return Split(rows, examples, batch_size, "predicting")
+
+
+def _train(
     task: SupervisedTask,
     start: Checkpoint,
     rows: Sequence[Row],
-    dev: DevSet | None,
-    settings: TrainingOptions,
+    dev: Split | None,
+    options: TrainingOptions,
     devices: Devices,
     run: RunFolder,
-    overwrite: bool = False,
 ) -> Model:
     tokenizer = start.require_tokenizer()
     examples = task.featurize_labelled(rows, tokenizer, training=True)
     describe("train", rows, examples, task, tokenizer)
+    examples.check_segments(start.require_config().type_vocab_size)
+    # A run that took its rows as they came, as `bert_tf.fine_tune` did in 0.1.0, must go on in that order.
+    if options.overwrite or not run.was_trained_on(examples.fingerprint()):
+        examples = task.in_training_order(rows, examples)
     if not start.weights:
         log.warning("Training from random weights. To fine-tune a pretrained model, give --init_checkpoint.")
-    if start.settings.get("knowledge") and not task.settings().get("knowledge"):
-        log.warning(
-            f"{start.name} was trained with facts, and this run has none. "
-            f"Only classify and tag can go on with them: give its {KNOWLEDGE} as --knowledge_file."
-        )
-    if settings.eval_steps is None:  # after each epoch, but not so often that a tiny set does little else
-        total, _ = settings.steps(len(examples))
-        epoch = math.ceil(len(examples) / settings.train_batch_size)
-        settings = dataclasses.replace(settings, eval_steps=epoch * math.ceil(total / epoch / 50))
+    if options.eval_steps is None:  # after each epoch, but not so often that a tiny set does little else
+        total, _ = options.steps(len(examples))
+        epoch = math.ceil(len(examples) / options.train_batch_size)
+        options = dataclasses.replace(options, eval_steps=epoch * math.ceil(total / epoch / 50))
 
-    assert start.config is not None
-    examples.check_segments(start.config.type_vocab_size)
     held_out = HeldOut(dev.evaluate, Packer(dev.examples, devices.pack)) if dev else None
-    model = train(task, start, Packer(examples, devices.pack), settings, devices, run, held_out, overwrite)
-    assert isinstance(model.task, SupervisedTask)
-    if dev and not run.record.get("tuned"):  # once: a later command's dev file may be the test set
-        if (tuned := model.task.tuned(dev.rows, dev.examples, dev.results(model).readout)) != model.task:
-            model.task = tuned
-            model.save(run.model_path)
-        run.update(tuned=True)
-    pictures.learning_curves(
-        run.history, settings.best_metric or task.main_metric, run.result_file("learning_curves.png")
-    )
+    model = train(task, start, Packer(examples, devices.pack), options, devices, run, held_out)
+    curves = pictures.learning_curves(run.history, options.best_metric or task.main_metric)
+    run.write_result("learning_curves.png", curves)
     return model
 
 
-def write_results(model: Model, dev_sets: Mapping[str, DevSet], run: RunFolder, **extra: float) -> None:
-    """eval_results.txt and the task's reports. A dev set's key is the suffix of its metrics and files."""
-    results = extra | {"global_step": model.step}
-    for suffix, dev in dev_sets.items():
+def _tune_thresholds(model: Model, dev: Split | None, run: RunFolder) -> dict[str, Any]:
+    """Returns the settings that the run's model is stored with."""
+    if dev and not run.record.get("tuned"):  # once: a later command's dev file may be the test set
+        if best := _task(model).best_thresholds(dev.rows, dev.examples, dev.results(model).readout):
+            model.task = model.task.replace(**best)
+            model.save(run.model_path)
+        run.update(tuned=True)
+    return model.task.settings()
+
+
+def _write_results(model: Model, devs: Mapping[str, Split], run: RunFolder) -> None:
+    """eval_results.txt and the task's reports. A dev set's suffix goes on its metrics and its files."""
+    results = _task(model).thresholds | {"global_step": model.step}
+    for suffix, dev in devs.items():
         results |= {name + suffix: value for name, value in dev.evaluate(model).items()}
-        assert isinstance(model.task, SupervisedTask)
-        for name, text in model.task.reports(dev.rows, dev.examples, dev.results(model).readout).items():
-            files.write_text(run.result_file(name.replace(".", f"{suffix}.", 1)), text)
-        if isinstance(model.task, Classification) and not isinstance(model.task, MultiLabel):
-            counts = model.task.confusion(dev.examples, dev.results(model).readout)
-            pictures.confusion_matrix(counts, model.task.labels, run.result_file(f"confusion_matrix{suffix}.png"))
+        for name, report in _task(model).reports(dev.rows, dev.examples, dev.results(model).readout).items():
+            run.write_result(name.replace(".", f"{suffix}.", 1), report)
     run.write_eval_results(results | {"loss": results["eval_loss"]})  # the original writes it under both names
 
 
-def describe(name: str, rows: Sequence[Row], examples: Examples, task: Task, tokenizer: BaseTokenizer) -> None:
+def describe(
+    name: str, rows: Sequence[Row], examples: Examples, task: SupervisedTask, tokenizer: BaseTokenizer
+) -> None:
     """Logs a set's size, and what of it the model will not see."""
     if not len(examples):
         raise InputError(f"The {name} data has no usable rows. Check the file.")
@@ -115,6 +168,11 @@ def describe(name: str, rows: Sequence[Row], examples: Examples, task: Task, tok
     lengths = task.describe(examples)
     log.info(f"{name}: {len(rows):,} rows{windows}, {lengths}; {examples.num_truncated:,} cut to length.")
     ids = examples.tokens["input_ids"]
-    cells = (row[field] for row in rows for field in task.fields)
-    texts = (cell if isinstance(cell, str) else " ".join(cell) for cell in cells)
+    # A tagger's test rows may have a text in place of their words.
+    cells = (row.get(field, row.get("text")) for row in rows for field in task.row_format.fields)
+    texts = (cell if isinstance(cell, str) else " ".join(cell) for cell in cells if cell is not None)
     warn_of_unknowns(int((ids == tokenizer.unk_id).sum()), len(ids), lambda: tokenizer.unknown_words(texts))
+
+
+def _task(model: Model) -> SupervisedTask:
+    return cast(SupervisedTask, model.task)

@@ -20,7 +20,7 @@ from bert_tf.progress import Progress, format_duration, log
 from bert_tf.tasks.base import Task
 from bert_tf.text.vocabulary import fingerprint
 from bert_tf.training.options import TrainingOptions
-from bert_tf.training.run_folder import RunFolder
+from bert_tf.training.run_folder import TRAINING_DATA, RunFolder
 from bert_tf.training.signals import Signals, Stopped
 from bert_tf.training.step import Step
 
@@ -37,20 +37,19 @@ def train(
     task: Task,
     start: Checkpoint,
     source: BatchSource,
-    settings: TrainingOptions,
+    options: TrainingOptions,
     devices: Devices,
     run: RunFolder,
     held_out: HeldOut | None = None,
-    overwrite: bool = False,
-    **also_lasting: Any,
+    **also_fixed: Any,
 ) -> Model:
     """Trains *to* the last step: from the run's newest checkpoint if it has one, and otherwise from `start`."""
-    total, warmup = settings.steps(source.size)
-    if settings.dropout is not None:
-        start = start.with_dropout(settings.dropout)
-    if settings.chooses_best and not settings.best_metric:
-        settings = dataclasses.replace(settings, best_metric=task.main_metric)
-    if settings.best_metric and not held_out:
+    total, warmup = options.steps(source.size)
+    if options.dropout is not None:
+        start = start.with_dropout(options.dropout)
+    if options.chooses_best and not options.best_metric:
+        options = dataclasses.replace(options, best_metric=task.main_metric)
+    if options.best_metric and not held_out:
         raise InputError("Keeping the best model and stopping early need data to evaluate on. Give some.")
     if start.weights and run.owns(start.name):
         raise InputError(
@@ -58,52 +57,51 @@ def train(
             "that run, repeat its command with more steps; to start another from it, choose a new --output_dir."
         )
     with devices.cluster.explained_losses():  # making a weight is a step that all the workers take together
-        _check_workers_agree(devices, task.lasting_settings(), start.config)
-        model = Model(task, start, devices, settings.seed, settings.recompute)
-    lasting = task.lasting_settings() | dataclasses.asdict(model.config) | settings.lasting() | also_lasting
-    data = {"the training data": source.fingerprint(), "--init_checkpoint": start.fingerprint()}
+        _check_workers_agree(devices, task.fixed_for_run(), start.config)
+        model = Model(task, start, devices, options.seed, options.recompute)
+    fixed = task.fixed_for_run() | dataclasses.asdict(model.config) | options.fixed_for_run() | also_fixed
+    data = {TRAINING_DATA: source.fingerprint(), "--init_checkpoint": start.fingerprint()}
     if start.tokenizer:
-        lasting["do_lower_case"] = start.tokenizer.do_lower_case
+        fixed["do_lower_case"] = start.tokenizer.do_lower_case
         data["the vocabulary"] = fingerprint(start.tokenizer.vocabulary)
     if start.weights:  # before the folder is touched, so that a wrong checkpoint costs nothing
         model.restore(start, allow_new=True, with_heads=task.keeps_heads(start.settings, start.weights))
     model.step = 0
-    if held_out and settings.best_metric:
+    if held_out and options.best_metric:
         data["the evaluation data"] = held_out.source.fingerprint()  # scores on two sets cannot be compared
-        if settings.best_metric != task.main_metric and settings.best_metric not in (names := held_out.evaluate(model)):
-            raise InputError(f"--best_metric is {settings.best_metric!r}. Choose one of {', '.join(names)}.")
+        if options.best_metric != task.main_metric and options.best_metric not in (names := held_out.evaluate(model)):
+            raise InputError(f"--best_metric is {options.best_metric!r}. Choose one of {', '.join(names)}.")
     with contextlib.ExitStack() as stack:
         stack.enter_context(devices.cluster.explained_losses())
         stack.enter_context(explained_errors(source))
-        _check_workers_agree(devices, lasting, data, total)
+        _check_workers_agree(devices, fixed, data, total)
         if devices.cluster.is_chief:
-            stack.enter_context(run.claimed(lasting, data, overwrite))
-        if any(devices.largest(devices.cluster.is_chief and run.is_complete(total))):
+            stack.enter_context(run.claimed(fixed, data, options.overwrite))
+        if any(devices.gather(devices.cluster.is_chief and run.is_complete(total))):
             log.info(f"The run in {run.path} is complete. Ask for more steps or epochs to go on with it.")
             devices.cluster.leave_to_chief()
             return Model.trained(resolving.resolve(run.model_path), devices)
 
-        step = Step(model, source, settings)
+        step = Step(model, source, options)
         _resume(model, step, run, total)
         if warmup > total:
             log.warning(f"The warm-up ({warmup} steps) outlasts the run ({total}). Lower --num_warmup_steps.")
         if step.optimizer.last_thaw >= total:
             log.warning(f"The run's {total} steps end before the lowest layers thaw. Lower --unfreeze_steps.")
-        key = data["the training data"]
+        key = data[TRAINING_DATA]
         run.record["index"] = {key: source.index(run.record.get("index", {}).get(key))}
 
         size = sum(variable.shape.num_elements() for variable in step.optimizer.variables.values())
-        log.info(f"Training {size:,} parameters for {total:,} steps of {settings.train_batch_size} on {devices}.")
+        log.info(f"Training {size:,} parameters for {total:,} steps of {options.train_batch_size} on {devices}.")
         started = time.monotonic()
-        _Loop(model, step, settings, run, held_out).run_to(total)
+        _Loop(model, step, options, run, held_out).run_to(total)
         run.finish(model)
     log.info(f"Trained in {format_duration(time.monotonic() - started)}. The model is in {run.model_path}.")
     return model
 
 
 def _check_workers_agree(devices: Devices, *facts: object) -> None:
-    own = zlib.crc32(repr(facts).encode())
-    if devices.largest(own, -own) != [own, -own]:
+    if len(set(devices.gather(zlib.crc32(repr(facts).encode())))) > 1:
         raise InputError("The workers differ in their flags, data or model. Run the same command on every one.")
 
 
@@ -111,7 +109,7 @@ def _resume(model: Model, step: Step, run: RunFolder, total: int) -> None:
     """The chief chooses the checkpoint, and the other workers read the same one."""
     if model.devices.cluster.is_chief:
         run.resume(model, step.optimizer)
-    (first,) = model.devices.largest(model.step)
+    first = max(model.devices.gather(model.step))
     if first > total:
         raise InputError(f"{run.path} is at step {first}, past the {total} asked for. Ask for more, or --overwrite.")
     if first != model.step:
@@ -124,15 +122,15 @@ def _resume(model: Model, step: Step, run: RunFolder, total: int) -> None:
 
 class _Loop:
     def __init__(
-        self, model: Model, step: Step, settings: TrainingOptions, run: RunFolder, held_out: HeldOut | None
+        self, model: Model, step: Step, options: TrainingOptions, run: RunFolder, held_out: HeldOut | None
     ) -> None:
-        self.model, self.step, self.settings, self.run, self.held_out = model, step, settings, run, held_out
+        self.model, self.step, self.options, self.run, self.held_out = model, step, options, run, held_out
         self.steps_per_call, self.saved_step, self.signals = 1, model.step, Signals()
         self.progress: Progress | None = None
         self.totals: collections.Counter[str] = collections.Counter()  # since the last row of metrics
 
     def run_to(self, total: int) -> None:
-        model, settings, cluster = self.model, self.settings, self.model.devices.cluster
+        model, options, cluster = self.model, self.options, self.model.devices.cluster
         if cluster.is_chief:
             self.run.begin(model.step, total)
         with self.signals.put_off():
@@ -140,7 +138,7 @@ class _Loop:
                 self._evaluate()
             while True:
                 planned = self._next_stop(total) if cluster.is_chief else 0
-                stop, signal = model.devices.largest(planned, self.signals.received)
+                stop, signal = max(model.devices.gather(planned)), max(model.devices.gather(self.signals.received))
                 if signal or stop == model.step:
                     break
                 self.totals.update(self._advance(stop))
@@ -149,25 +147,25 @@ class _Loop:
             if signal:
                 if cluster.is_chief and model.step != self.saved_step:
                     self._save()
-                model.devices.largest(0)  # a worker that left now could take the chief with it
+                model.devices.gather(0)  # a worker that left now could take the chief with it
                 message = f"Stopped at step {model.step}. The same command, without --overwrite, goes on from there."
                 raise Stopped(message, signal)
         cluster.leave_to_chief()
 
         if model.step < total:
-            log.info(f"Stopping early at step {model.step}: {settings.best_metric} no longer improves.")
+            log.info(f"Stopping early at step {model.step}: {options.best_metric} no longer improves.")
         if best := self._best_step():
             try:
                 if best != model.step:
                     self.run.restore_step(model, best)
-                log.info(f"Keeping the model of step {best}, which had the best {settings.best_metric}.")
+                log.info(f"Keeping the model of step {best}, which had the best {options.best_metric}.")
             except InputError as error:
                 log.warning(f"Step {best} was the best, but its checkpoint is lost, so the last model is kept. {error}")
 
     def _intervals(self, total: int) -> tuple[int, int, int]:
         """The steps between rows of metrics, between evaluations and between checkpoints."""
-        saves = self.settings.save_checkpoints_steps
-        return min(max(1, total // 50), 100), self.settings.eval_steps or saves, saves
+        saves = self.options.save_checkpoints_steps
+        return min(max(1, total // 50), 100), self.options.eval_steps or saves, saves
 
     def _next_stop(self, total: int) -> int:
         """The step at which the compiled loop hands back control. At the end, the present one."""
@@ -205,11 +203,11 @@ class _Loop:
             )
         seconds = time.monotonic() - started
         fitting = round(_SECONDS_PER_CALL * (stop - first) / seconds)
-        self.steps_per_call = max(1, min(fitting, self.settings.iterations_per_loop))
+        self.steps_per_call = max(1, min(fitting, self.options.iterations_per_loop))
         return report | {"steps": stop - first, "seconds": seconds}
 
     def _summarize(self, totals: collections.Counter[str]) -> dict[str, float]:
-        losses = {f"{name}_loss": totals[name] / totals["steps"] for name in self.model.task.loss_names}
+        losses = {f"{name}_loss": totals[name] / totals["steps"] for name in self.model.network.loss_names}
         return {
             "loss": sum(losses.values()),
             **(losses if len(losses) > 1 else {}),
@@ -244,13 +242,13 @@ class _Loop:
     # The best step and the patience left are read off the metrics, so that resuming needs no state of its own.
 
     def _evaluations(self) -> list[dict]:
-        return [row for row in self.run.history if row["split"] == "eval"] if self.settings.best_metric else []
+        return [row for row in self.run.history if row["split"] == "eval"] if self.options.best_metric else []
 
     def _best_step(self) -> int | None:
-        name = self.settings.best_metric or ""
+        name = self.options.best_metric or ""
         choose = min if name.endswith("loss") else max
         return choose(self._evaluations(), key=lambda row: row[name], default={}).get("step")
 
     def _out_of_patience(self) -> bool:
-        best, patience = self._best_step(), self.settings.early_stopping_patience
+        best, patience = self._best_step(), self.options.early_stopping_patience
         return bool(best and patience and sum(row["step"] > best for row in self._evaluations()) >= patience)

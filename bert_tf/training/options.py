@@ -1,51 +1,58 @@
-"""How to train. Each field has a flag of the same name."""
+"""How to train."""
 
 import dataclasses
-import math
-from typing import Any
+import functools
 
 from bert_tf.errors import InputError
+from bert_tf.options import Options, option
 
-OPTIMIZERS = ("adamw", "bert_adam", "lamb")
-_MAY_BE_ZERO = ("num_warmup_steps", "warmup_proportion", "weight_decay", "dropout", "seed", "unfreeze_steps")
-_HIGHEST = {"warmup_proportion": 1, "layer_rate_decay": 1, "dropout": 0.99, "seed": 2**31 - 1}
+_free = functools.partial(option, fixed_for=None)  # a resumed run may change it
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainingOptions:
-    # The length, in steps or else in epochs; the warm-up, in steps or else as a share of the length.
-    num_train_steps: int | None = None
-    num_train_epochs: float = 3.0
-    num_warmup_steps: int | None = None
-    warmup_proportion: float = 0.1
+class TrainingOptions(Options):
+    num_train_steps: int | None = _free(None, "Updates in all. A higher number continues a finished run.", at_least=1)
+    num_train_epochs: float = _free(3.0, "Passes over the data, unless --num_train_steps is given.", above=0)
+    num_warmup_steps: int | None = option(None, "Updates over which the rate rises.", at_least=0)
+    warmup_proportion: float = option(0.1, "The share of all steps over which the rate rises.", at_least=0, at_most=1)
 
-    train_batch_size: int = 32
-    learning_rate: float = 5e-5
-    optimizer: str = "adamw"
-    weight_decay: float = 0.01
-    dropout: float | None = None  # by default, the config's
-    seed: int = 12345
-    layer_rate_decay: float = 1.0  # each layer's rate is this much of the rate of the one above
-    unfreeze_steps: int = 0  # the heads start alone, and one more layer joins them after each such stretch
+    train_batch_size: int = option(32, "Examples in an update, over all replicas and accumulation steps.", at_least=1)
+    learning_rate: float = option(5e-5, "The rate at the end of warm-up.", above=0)
+    optimizer: str = option("adamw", "bert_adam is the original's exactly.", choices=("adamw", "bert_adam", "lamb"))
+    weight_decay: float = option(0.01, "On all but norms and biases.", at_least=0)
+    seed: int = option(12345, "For new weights, the order of the data and dropout.", at_least=0, at_most=2**31 - 1)
+    layer_rate_decay: float = option(
+        1.0, "Each layer's rate, as a share of the rate of the layer above it.", above=0, at_most=1
+    )
+    unfreeze_steps: int = option(
+        0, "Train the heads alone at first, and one more layer after each this many steps.", at_least=0
+    )
 
-    # These change time and memory, but not what is learned, so a resumed run may have others.
-    gradient_accumulation_steps: int = 1
-    recompute: bool = False
-    save_checkpoints_steps: int = 1000
-    iterations_per_loop: int = 1000
-    eval_steps: int | None = None
+    # These two change the model's config, and it is the config that a resumed run is held to.
+    dropout: float | None = _free(None, "Replaces both of the config's rates.", at_least=0, at_most=0.99)
+    num_layers: int | None = _free(None, "Keep only the first blocks of --init_checkpoint.", at_least=1)
+
+    # These change time and memory, but not what is learned.
+    gradient_accumulation_steps: int = _free(1, "Split each update into this many parts, to save memory.", at_least=1)
+    recompute: bool = _free(False, "Run each block again in the backward pass, to save memory.")
+    save_checkpoints_steps: int = _free(1000, "Steps between checkpoints.", at_least=1)
+    iterations_per_loop: int = _free(1000, "The most steps in one call of the compiled loop.", at_least=1)
+    eval_batch_size: int = _free(32, "Examples in an evaluation step.", at_least=1)
+    eval_steps: int | None = _free(
+        None, "Steps between evaluations. By default, each checkpoint or, in fine-tuning, each epoch.", at_least=1
+    )
 
     # With any of these, the result is the model that scored best, not the last one.
-    keep_best: bool = False
-    best_metric: str | None = None
-    early_stopping_patience: int | None = None
+    keep_best: bool = _free(False, "Keep the model that evaluates best, not the last one.")
+    best_metric: str | None = option(None, "What best means, as in eval_loss. By default, the task's metric.")
+    early_stopping_patience: int | None = _free(
+        None, "Stop after this many evaluations that do not beat the best.", at_least=1
+    )
+
+    overwrite: bool = _free(False, "Delete the run in --output_dir and start again.")
 
     def __post_init__(self) -> None:
-        for name, value in dataclasses.asdict(self).items():
-            if type(value) in (int, float):
-                _check_range(name, value)
-        if self.optimizer not in OPTIMIZERS:
-            raise InputError(f"--optimizer is {self.optimizer!r}. It must be one of {', '.join(OPTIMIZERS)}.")
+        super().__post_init__()
         if self.gradient_accumulation_steps > self.train_batch_size:
             raise InputError(
                 f"--gradient_accumulation_steps={self.gradient_accumulation_steps} splits a batch of only "
@@ -60,16 +67,3 @@ class TrainingOptions:
         """The total and the warm-up, rounded down as in the original."""
         total = self.num_train_steps or max(1, int((num_examples or 0) / self.train_batch_size * self.num_train_epochs))
         return total, int(total * self.warmup_proportion) if self.num_warmup_steps is None else self.num_warmup_steps
-
-    def lasting(self) -> dict[str, Any]:
-        """Those that must stay the same for the whole of a run."""
-        warmup = "warmup_proportion" if self.num_warmup_steps is None else "num_warmup_steps"
-        names = (warmup, "train_batch_size", "learning_rate", "optimizer", "weight_decay", "seed", "best_metric")
-        return {name: getattr(self, name) for name in (*names, "layer_rate_decay", "unfreeze_steps")}
-
-
-def _check_range(name: str, value: float) -> None:
-    may_be_zero = name in _MAY_BE_ZERO
-    if not (math.isfinite(value) and 0 <= value <= _HIGHEST.get(name, value) and (value or may_be_zero)):
-        highest = f" and at most {_HIGHEST[name]}" if name in _HIGHEST else ""
-        raise InputError(f"--{name} is {value}. It must be {'at least' if may_be_zero else 'above'} 0{highest}.")

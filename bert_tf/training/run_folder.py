@@ -21,6 +21,7 @@ from bert_tf.training.optimizer import Optimizer
 
 FORMAT_VERSION = 1
 METRICS, _OPTIMIZER = "metrics.jsonl", "optimizer.safetensors"
+TRAINING_DATA = "the training data"  # among the fingerprints in run.json
 _KEPT_CHECKPOINTS = 2  # so that a damaged newest one is not the end of the run
 
 
@@ -57,6 +58,9 @@ class RunFolder:
         return bool(self.record) and any(
             files.is_within(path, self.file(name)) for name in (RUN_MODEL, RUN_CHECKPOINTS)
         )
+
+    def was_trained_on(self, fingerprint: str) -> bool:
+        return self.has_model and self.record["data"].get(TRAINING_DATA) == fingerprint
 
     def is_complete(self, total_steps: int) -> bool:
         finished = self.record.get("complete") and self.record["total_steps"] == total_steps
@@ -165,9 +169,13 @@ class RunFolder:
             self.update(results=[*self.record.get("results", []), names[0]])
         return self.file(*names)
 
+    def write_result(self, name: str, content: str | bytes) -> None:
+        with files.writing(self.result_file(name)) as stream:
+            stream.write(files.encode(content) if isinstance(content, str) else content)
+
     def write_eval_results(self, metrics: Mapping[str, float]) -> None:
         lines = [f"{name} = {round(value, 7)}" for name, value in sorted(metrics.items())]
-        files.write_text(self.result_file("eval_results.txt"), "\n".join(lines) + "\n")
+        self.write_result("eval_results.txt", "\n".join(lines) + "\n")
         log.info("\n  ".join([f"Wrote {self.file('eval_results.txt')}:", *lines]))
 
     def save_checkpoint(self, model: Model, optimizer: Optimizer, also_keep: int | None) -> None:

@@ -8,7 +8,7 @@ import functools
 
 import tensorflow as tf
 
-from bert_tf.batching.sharding import count_micro_batches, deal, distribute
+from bert_tf.batching.sharding import count_micro_batches, distribute, shard
 from bert_tf.batching.sources import BatchSource
 from bert_tf.errors import InputError
 from bert_tf.model import Model
@@ -18,19 +18,19 @@ from bert_tf.training.options import TrainingOptions
 
 
 class Step:
-    def __init__(self, model: Model, source: BatchSource, settings: TrainingOptions) -> None:
-        self._model, self._source, self._settings = model, source, settings
-        devices, (total, warmup) = model.devices, settings.steps(source.size)
+    def __init__(self, model: Model, source: BatchSource, options: TrainingOptions) -> None:
+        self._model, self._source, self._options = model, source, options
+        devices, (total, warmup) = model.devices, options.steps(source.size)
         with devices.strategy.scope():
             self.optimizer = Optimizer(
                 {name: variable.value for name, variable in model.variables.items() if variable.trainable},
-                settings.optimizer,
-                Schedule(settings.learning_rate, warmup, total, original=settings.optimizer == "bert_adam"),
-                settings.weight_decay,
+                options.optimizer,
+                Schedule(options.learning_rate, warmup, total, original=options.optimizer == "bert_adam"),
+                options.weight_decay,
                 scale_loss=devices.dtype == "float16",
                 fuse=devices.fuse_update,
-                layer_rate_decay=settings.layer_rate_decay,
-                unfreeze_steps=settings.unfreeze_steps,
+                layer_rate_decay=options.layer_rate_decay,
+                unfreeze_steps=options.unfreeze_steps,
             )
         self._variables = list(self.optimizer.variables.values())
         compiled = tf.function(self._backward, jit_compile=True, autograph=False)
@@ -46,17 +46,17 @@ class Step:
     @functools.cached_property
     def _batches(self) -> tf.data.Iterator:
         """Made at the first update, when a resumed model is at its step."""
-        devices, settings, size = self._model.devices, self._settings, self._settings.train_batch_size
+        devices, options, size = self._model.devices, self._options, self._options.train_batch_size
 
-        def dealt(part: slice, replicas: int) -> tf.data.Dataset:
+        def sharded(part: slice, replicas: int) -> tf.data.Dataset:
             if size < part.step:
                 raise InputError(f"--train_batch_size={size} is too few for {part.step} workers. Raise it.")
-            split = deal(
-                self._source, -(-size // part.step), replicas, settings.gradient_accumulation_steps, devices.xla
+            split = shard(
+                self._source, -(-size // part.step), replicas, options.gradient_accumulation_steps, devices.xla
             )
-            return self._source.shuffled(size, devices.xla, settings.seed, self._model.step, part).map(split)
+            return self._source.shuffled(size, devices.xla, options.seed, self._model.step, part).map(split)
 
-        return distribute(devices.strategy, dealt)
+        return distribute(devices.strategy, sharded)
 
     def _run(self, iterator: tf.data.Iterator, step: tf.Tensor, stop: tf.Tensor) -> tuple:
         strategy = self._model.devices.strategy
@@ -67,7 +67,7 @@ class Step:
                 name: total + strategy.reduce("SUM", report[name], None) for name, total in totals.items()
             }
 
-        zeros = {name: tf.constant(0.0) for name in (*self._model.task.loss_names, "tokens", "diverged")}
+        zeros = {name: tf.constant(0.0) for name in (*self._model.network.loss_names, "tokens", "diverged")}
         return tf.while_loop(
             lambda step, totals: (step < stop) & (totals["diverged"] == 0), body, (step, zeros), parallel_iterations=1
         )
@@ -75,12 +75,12 @@ class Step:
     def on_replica(self, share: Tensors, step: tf.Tensor) -> Tensors:
         """One update, from this replica's share [micro-batch, row, ...]. Reports its part of each loss."""
         context = tf.distribute.get_replica_context()
-        counts = context.all_reduce(tf.distribute.ReduceOp.SUM, self._model.task.loss_counts(share))
+        counts = context.all_reduce(tf.distribute.ReduceOp.SUM, self._model.network.loss_counts(share))
         loss_scale = self.optimizer.loss_scale.read_value()
 
         def micro_batch(index: tf.Tensor | int) -> tuple[list[tf.Tensor], Tensors]:
             batch = {name: values[index] for name, values in share.items()}
-            seed = dropout_seed(self._settings.seed, step, context.replica_id_in_sync_group, index)
+            seed = dropout_seed(self._options.seed, step, context.replica_id_in_sync_group, index)
             return self._gradients(batch, counts, loss_scale, seed)
 
         if share["input_ids"].shape[0] == 1:
@@ -102,9 +102,9 @@ class Step:
     def _backward(
         self, batch: Tensors, counts: Tensors, loss_scale: tf.Tensor, seed: tf.Tensor
     ) -> tuple[list[tf.Tensor], Tensors]:
-        task = self._model.task
+        network = self._model.network
         with tf.GradientTape() as tape:
-            sums = task.loss_sums(batch, task.forward(self._model.network, batch, seed))
+            sums = network.loss_sums(batch, network.forward(batch, seed))
             losses = {name: tf.math.divide_no_nan(sums[name], counts[name]) for name in sums}
             objective = sum(losses.values()) * loss_scale
         gradients = tape.gradient(objective, self._variables, unconnected_gradients="zero")

@@ -39,11 +39,6 @@ def read_tfds(name: str, split: str, data_dir: str | None) -> list[Row]:
     return _rows(source, ((source, row) for row in read_split(name, split, data_dir)))
 
 
-def in_training_order(rows: Iterable[Row]) -> list[Row]:
-    """TFDS shuffles its rows. Sorted, the same questions train the same model wherever they came from."""
-    return sorted(rows, key=lambda row: row["id"])
-
-
 def has_answers(rows: list[Row]) -> bool:
     return bool(rows) and "answers" in rows[0]  # all have them, or none
 

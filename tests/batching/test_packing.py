@@ -49,7 +49,7 @@ def test_packed_and_padded_give_the_same_loss_and_gradients(examples):
     def loss_and_gradients(pack):
         batch = Packer(examples, pack).batch(tf.range(19))
         with tf.GradientTape() as tape:
-            loss = TASK.loss_sums(batch, TASK.forward(network, batch))[TASK.name] / TASK.loss_counts(batch)[TASK.name]
+            loss = network.loss_sums(batch, network.forward(batch))[TASK.name] / network.loss_counts(batch)[TASK.name]
         return len(batch["input_ids"]), [
             loss,
             *map(tf.convert_to_tensor, tape.gradient(loss, network.trainable_weights)),

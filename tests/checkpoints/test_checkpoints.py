@@ -44,7 +44,7 @@ def edit_json(path, **changes):
 def test_transformers_opens_a_model_folder_and_gives_the_same_logits(oracle, model, folder):
     inputs = toys.inputs()
     theirs = oracle("forward", model=folder, architecture="BertForPreTraining", inputs=inputs)
-    ours, real = model.task.serve(model.network, inputs), inputs["input_mask"] == 1
+    ours, real = model.network.serve(inputs), inputs["input_mask"] == 1
     assert theirs["problems"] == []
     assert_allclose(ours["logits"].numpy()[real], np.array(theirs["prediction_logits"])[real], atol=1e-5)
     assert_allclose(ours["next_sentence_logits"], theirs["seq_relationship_logits"], atol=1e-5)

@@ -19,6 +19,7 @@ from bert_tf.errors import InputError
 from bert_tf.export import exporting
 from bert_tf.model import Model
 from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.facts import WithFacts
 from bert_tf.tasks.multiple_choice.task import MultipleChoice
 from bert_tf.tasks.pretraining.recipes import RECIPES
 from bert_tf.tasks.pretraining.task import Pretraining
@@ -130,7 +131,7 @@ def agrees(oracle, model, folder, architecture):
     assert not theirs.pop("problems")
     names = {"prediction_logits": "logits", "sop_logits": "next_sentence_logits"}
     names["seq_relationship_logits"] = "next_sentence_logits"
-    ours = model.task.serve(model.network, inputs)
+    ours = model.network.serve(inputs)
     for name, expected in theirs.items():
         own = np.array(ours[names.get(name, name)])
         real = inputs["input_mask"] == 1 if own.shape[:2] == inputs["input_mask"].shape else ...
@@ -159,7 +160,9 @@ def test_an_albert_of_our_own_opens_in_transformers_with_its_wordpiece(oracle, t
     model.save(tmp_path)
     assert agrees(oracle, model, tmp_path, "AlbertForPreTraining")
     tuned = Model(
-        Classification(labels=("a", "b"), max_seq_length=9), resolving.resolve(tmp_path), devices.choose("off")
+        Classification(labels=("a", "b"), max_seq_length=9),
+        resolving.resolve(tmp_path),
+        devices.choose(distribution_strategy="off"),
     )
     tuned.restore(resolving.resolve(tmp_path), allow_new=True)
     tuned.save(tmp_path)
@@ -173,7 +176,9 @@ def test_an_albert_of_our_own_opens_in_transformers_with_its_wordpiece(oracle, t
 def test_heads_that_roberta_lacks_are_written_as_berts(oracle, made, tmp_path, next_sentence, activation, architecture):
     start = resolving.resolve(made("Roberta"))
     start.config = dataclasses.replace(start.config, hidden_act=activation, initializer_range=0.2)
-    model = Model(Pretraining(max_seq_length=9, next_sentence=next_sentence), start, devices.choose("off"))
+    model = Model(
+        Pretraining(max_seq_length=9, next_sentence=next_sentence), start, devices.choose(distribution_strategy="off")
+    )
     model.save(tmp_path)
     assert agrees(oracle, model, tmp_path, architecture)
     assert resolving.resolve(tmp_path).config == model.config
@@ -247,7 +252,7 @@ def test_given_words_raw_text_and_marked_text_all_get_their_spaces(oracle, made,
 
 def test_what_needs_wordpiece_says_so(cli, made, family, tokenizer, tmp_path):
     start = resolving.resolve(made(family))
-    task = Classification(labels=("a", "b"), knowledge=Knowledge("facts"))
+    task = WithFacts(task=Classification(labels=("a", "b")), knowledge_file=Knowledge("facts"))
     for attempt in (
         lambda: exporting.export(start, str(tmp_path / "out"), "google"),
         lambda: exporting.export(start, str(tmp_path / "out"), text_signature=True),

@@ -11,7 +11,7 @@ import pytest
 from bert_tf.checkpoints import google, keras_hub
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.errors import InputError
-from bert_tf.model import task_of
+from bert_tf.tasks.registry import task_of
 from tests.test_stored_formats import RUN
 
 

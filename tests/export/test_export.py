@@ -55,7 +55,7 @@ def run_export(cli, stored, tmp_path):
 def assert_same_answers(model, run):
     for lengths in SHAPES:
         inputs = {name: values.astype("int32") for name, values in toys.inputs(lengths).items()}
-        outputs, expected = run(inputs), model.task.serve(model.network, inputs)
+        outputs, expected = run(inputs), model.network.serve(inputs)
         assert outputs.keys() == expected.keys()
         for name in expected:
             assert_allclose(outputs[name], expected[name], atol=1e-4, rtol=0)

@@ -195,7 +195,7 @@ def test_golden_strings_get_the_answers_of_their_golden_ids(client, golden, name
         means = [row[:length].mean(0) for row, length in zip(states, inputs["input_mask"].sum(1), strict=True)]
         assert_allclose(reply["embedding"], means, atol=1e-5)
     else:
-        logits = model.task.serve(model.network, inputs)["logits"]
+        logits = model.network.serve(inputs)["logits"]
         assert_allclose(reply["probabilities"], tf.nn.softmax(logits), atol=1e-5)
 
 
@@ -224,7 +224,7 @@ def test_empty_long_and_invalid_strings_get_an_answer(client):
 def test_ids_get_the_model_s_outputs(client):
     assert set(client.replies["cased"]["ids"]) == {"logits", "next_sentence_logits", "sequence_output", "pooled_output"}
     for name, model in client.models.items():
-        for output, expected in model.task.serve(model.network, client.requests[name]["ids"][1]).items():
+        for output, expected in model.network.serve(client.requests[name]["ids"][1]).items():
             assert_allclose(client.replies[name]["ids"][output], expected, atol=1e-4)
 
 
@@ -322,6 +322,6 @@ def test_question_answering_takes_ids_and_needs_no_tensorflow_text(monkeypatch, 
     with pytest.raises(InputError, match="Drop --text_signature"):
         text_signature.gets_text_signature(model, True)
     saved_model.write(model, str(tmp_path))
-    outputs, expected = saved_model.load(str(tmp_path))(inputs), model.task.serve(model.network, inputs)
+    outputs, expected = saved_model.load(str(tmp_path))(inputs), model.network.serve(inputs)
     for name in ("start_logits", "end_logits"):
         assert_allclose(outputs[name], expected[name], atol=1e-5)

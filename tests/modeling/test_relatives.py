@@ -12,8 +12,10 @@ from bert_tf.modeling.config import BertConfig
 from bert_tf.prediction.predictor import Predictor
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.language_model.task import LanguageModel
+from bert_tf.tasks.network import build
 from bert_tf.tasks.pretraining.recipes import RECIPES
 from bert_tf.tasks.pretraining.task import Pretraining
+from bert_tf.tasks.settling import new_task
 from data_prep.corpus.record_reader import Records
 from tests import toys
 
@@ -96,7 +98,7 @@ def test_the_span_boundary_loss_reads_the_two_states_outside_and_the_place_withi
     states = network.encoder(inputs)["sequence_output"].numpy()[0]
     words = network.encoder.embeddings.words
     expected = network.span_boundary(states[[2, 2]], states[[5, 5]], np.array([1, 2]), words)
-    assert_allclose(task.forward(network, batch)["span_boundary"][0, 0], expected, atol=1e-5)
+    assert_allclose(network.forward(batch)["span_boundary"][0, 0], expected, atol=1e-5)
 
 
 def changes(model, position):
@@ -119,7 +121,7 @@ def test_a_later_token_never_changes_an_earlier_left_to_right_state(oracle, tmp_
         architecture="BertLMHeadModel",
         inputs=inputs | {"labels": np.where(inputs["input_mask"], inputs["input_ids"], -100)},
     )
-    sums = model.task.loss_sums(inputs, model.task.forward(model.network, inputs))
+    sums = model.network.loss_sums(inputs, model.network.forward(inputs))
     assert theirs["problems"] == [] and float(sums["next_token"]) / (9 + 4 + 7 - 3) == pytest.approx(
         theirs["loss"], abs=1e-5
     )
@@ -138,7 +140,7 @@ def test_neither_of_elmos_directions_sees_its_target():
 
     # Only if a prediction does not depend on its target do the chances of all the possible targets add up to 1.
     every = [chances(token) for token in range(len(toys.VOCABULARY))]
-    losses = model.task.forward(model.network, {name: np.concatenate([x[name] for x in every]) for name in every[0]})
+    losses = model.network.forward({name: np.concatenate([x[name] for x in every]) for name in every[0]})
     for name, place in (("next_token", 4), ("previous_token", 5)):
         assert np.exp(-losses[name][:, place]).sum() == pytest.approx(1, abs=1e-4)
 
@@ -146,14 +148,14 @@ def test_neither_of_elmos_directions_sees_its_target():
 @pytest.mark.parametrize("shape", [{"context": "left_to_right"}, ELMO], ids=["gpt", "elmo"])
 def test_a_one_way_classifier_reads_its_whole_text_packed_or_not(shape):
     start = toys.start(**shape)
-    task = Classification(labels=("a", "b"), max_seq_length=20).for_model(start.config, TOKENIZER)
     rows = [{"text": text, "label": "a"} for text in ("the film good", "the film bad", "a", "the good bad film . a b")]
+    task = new_task(Classification, {"labels": ("a", "b"), "max_seq_length": 20}, start, rows, [])
     examples, network = task.featurize_labelled(rows, TOKENIZER, True), toys.model(task, **shape).network
     results = []
     for pack in (True, False):
         batch = Packer(examples, pack).batch(tf.range(4))
-        outputs, ids = task.forward(network, batch), batch["example_ids"].numpy()
-        results.append((outputs["logits"].numpy()[ids > 0][ids[ids > 0].argsort()], task.loss_sums(batch, outputs)))
+        outputs, ids = network.forward(batch), batch["example_ids"].numpy()
+        results.append((outputs["logits"].numpy()[ids > 0][ids[ids > 0].argsort()], network.loss_sums(batch, outputs)))
     (packed, packed_losses), (padded, padded_losses) = results
     assert_allclose(packed, padded, atol=1e-5)
     assert_allclose(list(packed_losses.values()), list(padded_losses.values()), atol=1e-4)
@@ -161,8 +163,9 @@ def test_a_one_way_classifier_reads_its_whole_text_packed_or_not(shape):
     if shape == ELMO:
         assert task.freeze_encoder and task.mix_layers
     else:
-        alone = LanguageModel(max_seq_length=20)
-        whole = alone.loss_sums(batch, alone.forward(network, batch))["next_token"]
+        alone = LanguageModel(max_seq_length=20).network(network.encoder)
+        alone.masked_lm = network.masked_lm
+        whole = alone.loss_sums(batch, alone.forward(batch))["next_token"]
         assert float(padded_losses["next_token"]) == pytest.approx(0.5 * float(whole))
 
 
@@ -177,5 +180,5 @@ def test_a_left_to_right_model_is_not_pooled_at_cls():
 
 def test_shared_blocks_give_alberts_parameter_count():
     config = RECIPES["albert"].shape(BertConfig.named("base", vocab_size=30000))
-    encoder = Pretraining().build(config).encoder
+    encoder = build(Pretraining(), config).encoder
     assert sum(np.prod(weight.shape) for weight in encoder.weights) == 11_683_584  # of albert-base-v2

@@ -13,11 +13,11 @@ from bert_tf.checkpoints import hub
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.export import text_signature
 from bert_tf.export.exporting import export
-from bert_tf.model import task_of
 from bert_tf.prediction import vectors
-from bert_tf.prediction.predictor import predictions
+from bert_tf.prediction.rows import run_in_chunks
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.embedding.task import Embedding
+from bert_tf.tasks.registry import task_of
 from tests import toys
 
 LENGTH = 10
@@ -134,7 +134,7 @@ def test_every_pooling_survives_saving_and_is_in_the_text_signature(plain, expec
     assert task_of(resolve(tmp_path / "saved")) == task_of(resolve(folder))
     inner = model._model  # the signature alone, since writing a SavedModel is slow
     tokenizer = text_signature.graph_tokenizer(inner)
-    signature = text_signature.trace(inner.task, tokenizer, inner.network.encoder, ("text",))
+    signature = text_signature.trace(inner, tokenizer, inner.network.encoder, ("text",))
     assert_allclose(signature(text=tf.constant(TEXTS))["embedding"], by_hand(expected, MODES), atol=1e-5)
 
 
@@ -192,4 +192,4 @@ def test_a_hub_model_with_its_encoder_in_a_folder_and_its_length_in_the_tokenize
 def test_an_error_counts_rows_from_the_first_chunk():
     model = toys.model(Classification(max_seq_length=8, labels=("a", "b")), num_hidden_layers=1)
     with pytest.raises(bert_tf.InputError, match=r"^Row 5 needs the text field"):
-        list(predictions(model, ["good"] * 4 + [{"words": "bad"}], 2, rows_at_once=3))
+        list(run_in_chunks(model, ["good"] * 4 + [{"words": "bad"}], 2, rows_at_once=3))

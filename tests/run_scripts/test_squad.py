@@ -210,7 +210,7 @@ def test_tfds_trains_the_same_model_as_the_files(cli, inputs, trained, tmp_path,
     ("flags", "message"),
     [
         ({"version_2_with_negative": False}, "train.json: question 'q0-0' has no answer"),
-        ({"do_predict": True}, "no trained span weights"),
+        ({"do_predict": True}, "not trained for question answering"),
         ({"predict_file": "absent.json"}, "absent.json does not exist"),
         ({"train_file": "unlabelled"}, "unlabelled has no answers"),
         ({"predict_file": "unlabelled", "do_eval": True}, "unlabelled has no answers"),

@@ -10,8 +10,7 @@ import bert_tf
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.errors import InputError
 from bert_tf.tasks.classification.task import Classification, MultiLabel
-from bert_tf.tasks.classification.whole_text import truncate
-from bert_tf.tasks.examples import Examples
+from bert_tf.tasks.examples import Examples, truncate
 from bert_tf.tasks.registry import stored_task
 from bert_tf.tasks.regression.task import Regression
 from tests import toys

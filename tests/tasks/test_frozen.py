@@ -9,6 +9,7 @@ from bert_tf.checkpoints.resolving import resolve
 from bert_tf.errors import InputError
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Examples
+from bert_tf.tasks.settling import new_task
 from tests import toys
 
 ROWS = [{"text": "a good film", "label": "x"}, {"text": "bad", "label": "y"}, {"text": "南京 the film", "label": "z"}]
@@ -30,7 +31,7 @@ def test_a_head_reads_the_layers_that_transformers_computes(oracle, tmp_path, mi
     else:
         features = np.concatenate(states, -1)
     expected = (features * mask).sum(1) / mask.sum(1) @ weights["classifier.kernel"] + weights["classifier.bias"]
-    assert_allclose(model.task.serve(model.network, inputs)["logits"], expected, atol=1e-5)
+    assert_allclose(model.network.serve(inputs)["logits"], expected, atol=1e-5)
 
     texts = [ids[1 : length - 1] for ids, length in zip(inputs["input_ids"], mask.sum((1, 2)), strict=True)]
     examples = Examples.from_ids(model.tokenizer, [[ids] for ids in texts], {})
@@ -81,7 +82,7 @@ def test_a_layer_that_the_model_lacks_is_named():
 )
 def test_elmo_is_frozen_and_mixed_only_as_far_as_the_user_left_it_open(chosen, expected):
     elmo, bert = toys.start(context="recurrent", embedding_size=6), toys.start()
-    settled = task(**chosen).for_model(elmo.config, elmo.tokenizer)
+    settled = new_task(Classification, chosen, elmo, ROWS, [])
     assert (settled.freeze_encoder, settled.mix_layers) == expected
-    stored = task(**chosen).for_model(bert.config, bert.tokenizer).settings()
+    stored = new_task(Classification, chosen, bert, ROWS, []).settings()
     assert stored["freeze_encoder"] is chosen.get("freeze_encoder", False) and stored["mix_layers"] is False

@@ -12,6 +12,8 @@ from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.tasks.batch import encoder_inputs
 from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.facts import WithFacts
+from bert_tf.tasks.registry import task_of
 from bert_tf.tasks.tagging.task import Tagging
 from bert_tf.text.knowledge import Knowledge
 from bert_tf.training.fine_tuning import describe
@@ -32,7 +34,9 @@ def batch_of(task, *texts):
 
 
 def test_two_facts_at_most_follow_the_longest_whole_word_and_see_only_it(tmp_path):
-    batch = batch_of(Classification(labels=("x", "y"), knowledge=knowledge(tmp_path)), "南京 abc the film 南")
+    batch = batch_of(
+        WithFacts(task=Classification(labels=("x", "y")), knowledge_file=knowledge(tmp_path)), "南京 abc the film 南"
+    )
     tokens = [toys.VOCABULARY[index] for index in batch["input_ids"][0]]
     assert " ".join(tokens) == "[CLS] 南 京 a ##b ##c the film 南 [SEP] a 好 b good h i"
     assert batch["position_ids"][0].numpy().tolist() == [*range(10), 3, 4, 3, 4, 8, 9]
@@ -45,17 +49,22 @@ def test_two_facts_at_most_follow_the_longest_whole_word_and_see_only_it(tmp_pat
 @pytest.mark.parametrize(("blocks", "reached"), [(1, [1, 2]), (2, [0, 1, 2, 3, 4])])
 def test_a_fact_never_reaches_an_unrelated_word_within_one_block(tmp_path, blocks, reached):
     tasks = [
-        Tagging(labels=("x", "y"), max_seq_length=20, knowledge=knowledge(tmp_path, f"南京\ta\t{x}\n")) for x in "好差"
+        WithFacts(
+            task=Tagging(labels=("x", "y"), max_seq_length=20), knowledge_file=knowledge(tmp_path, f"南京\ta\t{x}\n")
+        )
+        for x in "好差"
     ]
     network = toys.model(tasks[0], num_hidden_layers=blocks).network
-    one, other = (task.forward(network, batch_of(task, "南京 good"))["logits"].numpy()[0, :5] for task in tasks)
+    one, other = (network.forward(batch_of(task, "南京 good"))["logits"].numpy()[0, :5] for task in tasks)
     assert (one != other).any(1).nonzero()[0].tolist() == reached
 
 
 def test_a_model_keeps_its_facts_and_packing_changes_nothing(cli, tmp_path):
-    model = toys.model(Classification(labels=("x", "y"), max_seq_length=20, knowledge=knowledge(tmp_path)))
+    model = toys.model(
+        WithFacts(task=Classification(labels=("x", "y"), max_seq_length=20), knowledge_file=knowledge(tmp_path))
+    )
     texts, folder = ["南京 good the film bad . the film a", "南京", "film"], tmp_path / "model"
-    alone = [model.task.forward(model.network, batch_of(model.task, text))["logits"][0, 0] for text in texts]
+    alone = [model.network.forward(batch_of(model.task, text))["logits"][0, 0] for text in texts]
     model.save(folder)
     (tmp_path / "graph.spo").unlink()
     answers = bert_tf.load(folder).predict(texts)
@@ -67,7 +76,9 @@ def test_a_model_keeps_its_facts_and_packing_changes_nothing(cli, tmp_path):
 
 
 def test_training_on_without_a_models_facts_is_warned_of(tmp_path, caplog):
-    toys.model(Classification(labels=("x", "y"), max_seq_length=20, knowledge=knowledge(tmp_path))).save(tmp_path / "k")
+    toys.model(
+        WithFacts(task=Classification(labels=("x", "y"), max_seq_length=20), knowledge_file=knowledge(tmp_path))
+    ).save(tmp_path / "k")
     rows = [{"text": "film", "label": "x"}, {"text": "南京", "label": "y"}]
     options = {"train": rows, "max_seq_length": 20, "num_train_steps": 1, "verbose": False}
     bert_tf.fine_tune(tmp_path / "k", knowledge_file=tmp_path / "k/knowledge.tsv", **options).save(tmp_path / "on")
@@ -78,7 +89,7 @@ def test_training_on_without_a_models_facts_is_warned_of(tmp_path, caplog):
 
 
 def test_the_log_gives_the_texts_own_length_and_the_share_that_got_facts(tmp_path, caplog):
-    task = Classification(labels=("x", "y"), knowledge=knowledge(tmp_path))
+    task = WithFacts(task=Classification(labels=("x", "y")), knowledge_file=knowledge(tmp_path))
     rows = [{"text": text} for text in ("南京", "good bad", "bad bad", "好差")]
     with caplog.at_level("INFO", "bert_tf"):
         describe("train", rows, task.featurize(rows, TOKENIZER), task, TOKENIZER)
@@ -133,5 +144,7 @@ def test_a_header_orders_the_columns_and_a_spreadsheets_quotes_go(tmp_path):
     )
     read = Knowledge.read(tmp_path / "graph.tsv")
     assert read.text == '南京\ta\t好\nfilm\t5" c\t"b"\n'
-    toys.model(Classification(labels=("x", "y"), max_seq_length=9, knowledge=read)).save(tmp_path / "model")
-    assert resolve(tmp_path / "model").settings["knowledge"].text == read.text
+    toys.model(WithFacts(task=Classification(labels=("x", "y"), max_seq_length=9), knowledge_file=read)).save(
+        tmp_path / "model"
+    )
+    assert task_of(resolve(tmp_path / "model")).knowledge_file.text == read.text

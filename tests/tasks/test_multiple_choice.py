@@ -11,9 +11,9 @@ from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.errors import InputError
 from bert_tf.export import checking
-from bert_tf.model import task_of
 from bert_tf.prediction.predictor import Predictor
 from bert_tf.tasks.multiple_choice.task import MultipleChoice
+from bert_tf.tasks.registry import task_of
 from bert_tf.tasks.regression.task import Regression
 from data_prep.datasets import choices
 from data_prep.datasets.choices import ChoiceReader
@@ -74,7 +74,7 @@ def test_shuffling_the_choices_shuffles_the_scores_alike(model):
 def test_chosen_layers_are_averaged_over_each_choice_alone(pack, static):
     model = toys.model(MultipleChoice(max_seq_length=16, layers=(0, 1)))
     batch = Packer(model.task.featurize(ROWS, model.tokenizer), pack).batch(np.arange(3, dtype=np.int32), static)
-    logits, ids = np.asarray(model.task.forward(model.network, batch)["logits"]), batch["example_ids"].numpy()
+    logits, ids = np.asarray(model.network.forward(batch)["logits"]), batch["example_ids"].numpy()
     assert len(ids) == (2 if pack else 3)
     assert np.isfinite(logits).all()
     assert_allclose(logits[ids == 2][0, :2], served(model, ROWS[1]), atol=1e-5)

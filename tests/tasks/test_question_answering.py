@@ -16,10 +16,10 @@ from numpy.testing import assert_allclose
 from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.errors import InputError
-from bert_tf.model import task_of
 from bert_tf.tasks.question_answering import squad_metrics
 from bert_tf.tasks.question_answering.gold_answers import gold_answers, locate
 from bert_tf.tasks.question_answering.task import QuestionAnswering
+from bert_tf.tasks.registry import task_of
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from bert_tf.text.windows import best_windows, sliding_windows
 from data_prep.datasets import squad
@@ -275,7 +275,7 @@ def test_no_threshold_beats_the_tuned_one_even_with_equal_odds():
         return task.metrics(rows, examples, readout)["f1"]
 
     best = max(f1(dataclasses.replace(V2, null_score_diff_threshold=threshold)) for threshold in range(-15, 25))
-    assert f1(V2.tuned(rows, examples, readout)) == pytest.approx(best)
+    assert f1(V2.replace(**V2.best_thresholds(rows, examples, readout))) == pytest.approx(best)
     assert best > f1(V2)
 
 
@@ -296,11 +296,15 @@ def loss_gradients_and_logits(model, pack, static):
     batch = {name: tf.concat([values, 0 * values[:1]], axis=0) for name, values in batch.items()}  # a filler row
     variables = [variable.value for variable in model.variables.values()]
     with tf.GradientTape() as tape:
-        outputs = V2.forward(model.network, batch)
-        loss = V2.loss_sums(batch, outputs)[V2.name] / V2.loss_counts(batch)[V2.name]
+        outputs = model.network.forward(batch)
+        loss = model.network.loss_sums(batch, outputs)[V2.name] / model.network.loss_counts(batch)[V2.name]
     gradients = np.concatenate([np.ravel(tf.convert_to_tensor(g)) for g in tape.gradient(loss, variables)])
     ids = batch["example_ids"].numpy()
-    return float(loss), gradients, V2.readout(batch, outputs)["logits"].numpy()[ids > 0][ids[ids > 0].argsort()]
+    return (
+        float(loss),
+        gradients,
+        model.network.readout(batch, outputs)["logits"].numpy()[ids > 0][ids[ids > 0].argsort()],
+    )
 
 
 @pytest.mark.parametrize("static", [False, True])
@@ -320,7 +324,7 @@ def test_transformers_opens_the_folder_and_gives_the_same_logits_and_loss(model,
     assert theirs["problems"] == []
 
     loss, _, logits = loss_gradients_and_logits(model, pack=True, static=False)
-    real, served, terms = inputs["input_mask"] > 0, V2.serve(model.network, inputs), []
+    real, served, terms = inputs["input_mask"] > 0, model.network.serve(inputs), []
     for side, name in enumerate(("start_logits", "end_logits")):
         expected = np.array(theirs[name])
         assert_allclose(logits[:, :, side][real], expected[real], atol=1e-4)

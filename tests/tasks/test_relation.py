@@ -101,7 +101,7 @@ def test_the_head_reads_transformers_states_at_the_two_start_markers(oracle, tmp
     batch = Packer(examples, pack=True).batch(np.arange(3, dtype=np.int32), static=True)
     ids = batch["example_ids"].numpy()
     assert len(ids) == 2
-    logits = np.asarray(model.task.forward(model.network, batch)["logits"])
+    logits = np.asarray(model.network.forward(batch)["logits"])
     assert_allclose(logits[ids > 0], expected[ids[ids > 0] - 1], atol=1e-5)
     assert (tmp_path / "heads.safetensors").exists()
 

@@ -14,9 +14,10 @@ from bert_tf import devices
 from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.errors import InputError
-from bert_tf.model import Model, task_of
+from bert_tf.model import Model
 from bert_tf.modeling.layers import named_weights
 from bert_tf.modeling.recurrent import BiLSTM
+from bert_tf.tasks.registry import task_of
 from bert_tf.tasks.tagging.task import Tagging
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from run_scripts.cli import main
@@ -76,8 +77,9 @@ def test_only_first_pieces_are_in_the_loss_and_the_score():
     logits = np.random.default_rng(0).normal(size=(1, 9, 4)).astype("float32")
     losses = np.log(np.exp(logits[0]).sum(1, keepdims=True)) - logits[0]
     batch = {"targets": tf.constant(examples.tokens["targets"][None])}
-    assert float(TASK.loss_counts(batch)["tagging"]) == 3
-    total = float(TASK.loss_sums(batch, {"logits": logits})["tagging"])
+    network = toys.model(TASK).network
+    assert float(network.loss_counts(batch)["tagging"]) == 3
+    total = float(network.loss_sums(batch, {"logits": logits})["tagging"])
     assert total == pytest.approx(losses[1, 0] + losses[4, 2] + losses[7, 0])
 
 
@@ -157,7 +159,7 @@ def test_compiled_packed_gradients_equal_plain_padded_ones():
 
     def run(batch):
         with tf.GradientTape() as tape:
-            loss = task.loss_sums(batch, task.forward(model.network, batch))["tagging"]
+            loss = model.network.loss_sums(batch, model.network.forward(batch))["tagging"]
         return [loss, *tape.gradient(loss, trained)]
 
     chosen = tf.range(len(examples))
@@ -209,8 +211,8 @@ def test_transformers_opens_the_model_and_we_open_its_copy(run, oracle, cli, tmp
     inputs = toys.inputs()
     theirs = oracle("forward", inputs=inputs, **arguments)
     assert theirs["problems"] == []
-    model = Model.trained(resolve(run), devices.choose("off"))
-    ours = model.task.serve(model.network, {name: tf.constant(values, tf.int32) for name, values in inputs.items()})
+    model = Model.trained(resolve(run), devices.choose(distribution_strategy="off"))
+    ours = model.network.serve({name: tf.constant(values, tf.int32) for name, values in inputs.items()})
     real = inputs["input_mask"] > 0
     np.testing.assert_allclose(ours["logits"].numpy()[real], np.array(theirs["logits"])[real], atol=1e-4)
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from bert_tf import devices
-from bert_tf.batching.sharding import deal
+from bert_tf.batching.sharding import shard
 from bert_tf.model import Model
 from bert_tf.training.loop import train
 from bert_tf.training.options import TrainingOptions
@@ -75,8 +75,8 @@ def make_step(records, chosen, **options):
 
 
 def share_of(records, parts=1):
-    dealt = next(iter(records.once(6, True).map(deal(records, 6, 1, parts, True))))
-    return {name: values[0] for name, values in dealt.items()}
+    sharded = next(iter(records.once(6, True).map(shard(records, 6, 1, parts, True))))
+    return {name: values[0] for name, values in sharded.items()}
 
 
 def test_replicas_and_steps_draw_different_masks_for_the_same_data(records):
@@ -100,7 +100,7 @@ def test_recomputing_runs_the_blocks_again(records):
 @pytest.mark.slow
 def test_the_whole_step_compiles_under_xla_with_static_shapes(records):
     """As a TPU needs: forward, backward, accumulation, clipping and update in one program."""
-    pipeline = records.shuffled(6, True, seed=0, first_step=0).map(deal(records, 6, 2, 2, True))
+    pipeline = records.shuffled(6, True, seed=0, first_step=0).map(shard(records, 6, 2, 2, True))
     assert all(spec.shape.is_fully_defined() for spec in pipeline.element_spec.values())
     step = tf.function(
         make_step(records, devices.choose(dtype="bfloat16", xla=True), shape={"num_hidden_layers": 1}).on_replica,

@@ -1,16 +1,16 @@
 """transformers' ALBERT: narrow embeddings, and one block that runs again and again."""
 
-from typing import Any
-
-from bert_tf.checkpoints.checkpoint import NameTable
 from bert_tf.checkpoints.families import bert
+from bert_tf.checkpoints.families.family import ENDS, FINE_TUNING_HEADS, Family, Fields
+from bert_tf.checkpoints.weight_names import NameTable
 
 _BLOCK = "albert.encoder.albert_layer_groups.#.albert_layers.0."
 
 
-class Albert(bert.Family):
-    model_type, masked_lm = "albert", "predictions."
-    fixed = bert.Family.fixed | {"num_hidden_groups": 1, "inner_group_num": 1}
+class Albert(Family):
+    model_type, class_prefix, tokenizer_class = "albert", "Albert", "AlbertTokenizer"
+    encoder_prefix, masked_lm_prefix = "albert.", "predictions."
+    heads = (*FINE_TUNING_HEADS, "ForPreTraining", "ForMaskedLM")
     names = NameTable(
         {
             **{ours: f"al{theirs}" for ours, theirs in bert.STARTS.items() if ours.startswith("encoder.embeddings.")},
@@ -31,8 +31,11 @@ class Albert(bert.Family):
             "classifier.": "classifier.",
             "span.": "qa_outputs.",
         },
-        bert.ENDS,
+        ENDS,
     )
 
-    def our_fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+    def sole_values(self, fields: Fields) -> Fields:
+        return super().sole_values(fields) | {"num_hidden_groups": 1, "inner_group_num": 1}
+
+    def read_fields(self, fields: Fields) -> Fields:
         return {"embedding_size": 128, "hidden_act": "gelu_new"} | fields | {"share_blocks": True}

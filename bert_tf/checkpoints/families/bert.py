@@ -1,8 +1,9 @@
-"""transformers' names for a BERT's weights, and the ways in which a relative's folder may differ."""
+"""transformers' BERT, which also runs our left-to-right models, as a decoder."""
 
-from typing import Any, ClassVar
-
-from bert_tf.checkpoints.checkpoint import NameTable, Weights
+from bert_tf.checkpoints.families.family import ENDS, FINE_TUNING_HEADS, POOLING_HEADS, Family, Fields, StandardHead
+from bert_tf.checkpoints.weight_names import NameTable, Weights
+from bert_tf.modeling.config import BertConfig
+from bert_tf.text.base import BaseTokenizer
 
 STARTS = {
     "encoder.embeddings.words": "bert.embeddings.word_embeddings.weight",
@@ -25,24 +26,31 @@ STARTS = {
     "classifier.": "classifier.",
     "span.": "qa_outputs.",
 }
-ENDS = {"kernel": "weight", "bias": "bias", "gamma": "weight", "beta": "bias"}
 
 
-class Family:
-    """A `model_type`, by default BERT's. `fields` are config.json's, and `tensors` have transformers' names."""
-
-    model_type = "bert"
-    masked_lm = "cls.predictions."  # how the names of that head's tensors start
-    # Fields for which we run just one value.
-    fixed: ClassVar[dict[str, Any]] = {"position_embedding_type": "absolute", "is_decoder": False, "pruned_heads": {}}
+class Bert(Family):
+    model_type, class_prefix, encoder_prefix = "bert", "Bert", "bert."
+    heads = (*FINE_TUNING_HEADS, "ForPreTraining", "ForMaskedLM", "LMHeadModel")
     names = NameTable(STARTS, ENDS)
 
-    def our_fields(self, fields: dict[str, Any]) -> dict[str, Any]:
-        return fields
+    def sole_values(self, fields: Fields) -> Fields:
+        decoder = {"is_decoder": fields.get("is_decoder")} if _is_decoder(fields) else {}
+        return super().sole_values(fields) | decoder
 
-    def our_tensors(self, tensors: Weights, fields: dict[str, Any]) -> Weights:
-        return tensors
+    def write(self, tensors: Weights, fields: Fields, tokenizer: BaseTokenizer | None) -> tuple[Weights, Fields]:
+        return tensors, fields | ({"is_decoder": True} if _is_decoder(fields) else {})
 
-    def theirs(self, tensors: Weights, fields: dict[str, Any]) -> tuple[Weights, dict[str, Any]]:
-        """Undoes the two above."""
-        return tensors, fields
+    def runs(self, head: StandardHead, config: BertConfig) -> bool:
+        # transformers would read a one-way model's answer at [CLS], which has seen nothing.
+        return super().runs(head, config) and (config.attends_both_ways or head.kind not in POOLING_HEADS)
+
+
+class UnknownToTransformers(Bert):
+    """Shapes that it has no class for, such as ELMo's. Its `Auto` classes refuse this type, where BERT's would err."""
+
+    model_type = "bert_tf"
+
+
+def _is_decoder(fields: Fields) -> bool:
+    """One of ours. Others' may attend to an encoder."""
+    return fields.get("context") == "left_to_right"

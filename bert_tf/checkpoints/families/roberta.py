@@ -1,12 +1,14 @@
 """transformers' RoBERTa, which is a BERT but for its names, its first positions and its classifier's own pooler."""
 
-from typing import Any
-
 import numpy as np
 
-from bert_tf.checkpoints.checkpoint import NameTable, Weights
 from bert_tf.checkpoints.families import bert
+from bert_tf.checkpoints.families.family import ENDS, FINE_TUNING_HEADS, NO_HEAD, Family, Fields, StandardHead
+from bert_tf.checkpoints.weight_names import NameTable, Weights
+from bert_tf.modeling.config import BertConfig
 from bert_tf.progress import log
+from bert_tf.text.base import BaseTokenizer
+from bert_tf.text.byte_pairs import BytePairTokenizer
 
 _POSITIONS = "roberta.embeddings.position_embeddings.weight"
 _IN_CLASSIFIER = {  # RobertaForSequenceClassification has its pooler within its head
@@ -16,8 +18,10 @@ _IN_CLASSIFIER = {  # RobertaForSequenceClassification has its pooler within its
 }
 
 
-class Roberta(bert.Family):
-    model_type, masked_lm = "roberta", "lm_head."
+class Roberta(Family):
+    model_type, class_prefix, tokenizer_class = "roberta", "Roberta", "RobertaTokenizer"
+    encoder_prefix, masked_lm_prefix = "roberta.", "lm_head."
+    heads = (*FINE_TUNING_HEADS, "ForMaskedLM")
     names = NameTable(
         {ours: theirs.replace("bert.", "roberta.") for ours, theirs in bert.STARTS.items() if "cls." not in theirs}
         | {
@@ -25,39 +29,43 @@ class Roberta(bert.Family):
             "masked_lm.norm.": "lm_head.layer_norm.",
             "masked_lm.bias": "lm_head.bias",
         },
-        bert.ENDS,
+        ENDS,
     )
 
-    def our_fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+    def read_fields(self, fields: Fields) -> Fields:
         return fields | {"max_position_embeddings": fields.get("max_position_embeddings", 512) - _offset(fields)}
 
-    def our_tensors(self, tensors: Weights, fields: dict[str, Any]) -> Weights:
+    def read_tensors(self, tensors: Weights, fields: Fields) -> Weights:
         if _POSITIONS in tensors:
             tensors[_POSITIONS] = tensors[_POSITIONS][_offset(fields) :]
-        if not _has_gelu(fields) and (head := [name for name in tensors if name.startswith(self.masked_lm)]):
+        if not _has_gelu(fields) and (head := [name for name in tensors if name.startswith(self.masked_lm_prefix)]):
             log.warning("RoBERTa's masked-LM head has gelu, and the model's hidden_act differs, so it is left out.")
             tensors = {name: value for name, value in tensors.items() if name not in head}
         moved = {ours: tensors.pop(theirs) for ours, theirs in _IN_CLASSIFIER.items() if theirs in tensors}
         return tensors | moved
 
-    def theirs(self, tensors: Weights, fields: dict[str, Any]) -> tuple[Weights, dict[str, Any]]:
+    def write(self, tensors: Weights, fields: Fields, tokenizer: BaseTokenizer | None) -> tuple[Weights, Fields]:
+        assert isinstance(tokenizer, BytePairTokenizer)
+        fields = fields | {"pad_token_id": tokenizer.pad_id}
         tensors[_POSITIONS] = np.pad(tensors[_POSITIONS], ((_offset(fields), 0), (0, 0)))
         if fields["architectures"] == ["RobertaForSequenceClassification"]:
             tensors = {_IN_CLASSIFIER.get(name, name): value for name, value in tensors.items()}
         return tensors, fields | {"max_position_embeddings": len(tensors[_POSITIONS])}
 
+    def runs(self, head: StandardHead, config: BertConfig) -> bool:
+        return super().runs(head, config) and (head.kind != "ForMaskedLM" or _has_gelu(config.fields()))
 
-def can_hold(fields: dict[str, Any]) -> bool:
-    """Whether one of RoBERTa's classes runs the heads of a BERT with this config.json."""
-    (architecture,) = fields["architectures"]
-    return architecture != "BertForPreTraining" and (architecture != "BertForMaskedLM" or _has_gelu(fields))
+    def saved_as(self, head: StandardHead, config: BertConfig, tokenizer: BaseTokenizer | None) -> Family:
+        """As the BERT that it is, if RoBERTa's classes lack its head, or the padding that they count positions by."""
+        stays = isinstance(tokenizer, BytePairTokenizer) and (head == NO_HEAD or self.runs(head, config))
+        return self if stays else bert.Bert()
 
 
-def _has_gelu(fields: dict[str, Any]) -> bool:
+def _has_gelu(fields: Fields) -> bool:
     """RoBERTa's masked-LM head has it whatever `hidden_act` is. BERT's, and so ours, follows that field."""
     return fields.get("hidden_act", "gelu") in ("gelu", "gelu_python")
 
 
-def _offset(fields: dict[str, Any]) -> int:
+def _offset(fields: Fields) -> int:
     """Positions count on from the padding's id, so no token reads the rows up to that."""
     return fields.get("pad_token_id", 1) + 1

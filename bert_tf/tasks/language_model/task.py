@@ -4,69 +4,66 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from keras import ops
-
+from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
-from bert_tf.modeling.heads import MaskedLMHead, Network
-from bert_tf.modeling.layers import Part, Seed, Tensor
-from bert_tf.tasks.base import Task
-from bert_tf.tasks.batch import Arrays, Tensors, cross_entropy, encoder_inputs
-from bert_tf.tasks.examples import Examples, Row
+from bert_tf.options import option
+from bert_tf.tasks.base import SupervisedTask, Task
+from bert_tf.tasks.examples import Arrays, Examples, Row
+from bert_tf.tasks.wrapper import Wrapper
 from bert_tf.text.base import BaseTokenizer
-
-
-def neighbour_weights(batch: Tensors) -> Tensor:
-    """[R, T - 1]: 1.0 where a token and the next belong to one example."""
-    owners = batch["slots" if "slots" in batch else "input_mask"]
-    return ops.cast(ops.equal(owners[..., :-1], owners[..., 1:]) & (owners[..., 1:] > 0), "float32")
-
-
-def word_losses(network: Network, states: Tensor, targets: Tensor) -> Tensor:
-    return cross_entropy(targets, network.masked_lm(states, network.encoder.embeddings.words))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LanguageModel(Task):
     name = "language_model"
+    network_class = "bert_tf.tasks.language_model.network:LanguageModelNetwork"
+    head_kind = "LMHeadModel"
+
     both_ways: bool = False  # for a recurrent model, whose states have a half for each direction
-
-    def heads(self, config: BertConfig, dtype: str | None) -> dict[str, Part]:
-        return {"masked_lm": MaskedLMHead(config, dtype, config.hidden_size // (1 + self.both_ways))}
-
-    def transformers_config(self) -> dict[str, Any]:
-        return {"architectures": ["BertLMHeadModel"]}
-
-    @property
-    def loss_names(self) -> tuple[str, ...]:
-        return ("next_token", "previous_token") if self.both_ways else ("next_token",)
-
-    def forward(self, network: Network, batch: Tensors, seed: Seed = None) -> Tensors:
-        """Each token's loss, [R, T - 1]."""
-        states, ids = network.encoder(encoder_inputs(batch), seed=seed)["sequence_output"], batch["input_ids"]
-        halves = ops.split(states, len(self.loss_names), axis=2)
-        outputs = {"next_token": word_losses(network, halves[0][:, :-1], ids[:, 1:])}
-        if self.both_ways:
-            outputs["previous_token"] = word_losses(network, halves[1][:, 1:], ids[:, :-1])
-        return outputs
-
-    def loss_weights(self, batch: Tensors) -> Tensors:
-        return dict.fromkeys(self.loss_names, neighbour_weights(batch))
-
-    def loss_terms(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        return outputs
-
-    def readout(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        return {}
 
     def metrics(self, losses: dict[str, float], readout: Arrays) -> dict[str, float]:
         return {"loss": sum(losses.values())} | {f"{name}_loss": loss for name, loss in losses.items()}
 
-    def serve(self, network: Network, inputs: Tensors) -> Tensors:
-        return network.encoder(inputs)
-
-    def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer) -> Examples:
+    def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
         raise InputError("A language model has no answers to give. Fine-tune it first, or take its vectors.")
 
     def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
         raise NotImplementedError
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WithNextTokenLoss(Wrapper):
+    """GPT goes on predicting the next token while it is fine-tuned."""
+
+    setting = "language_model_weight"
+
+    language_model_weight: float = option(
+        0.5,
+        "For a left-to-right model: the weight of its next-token loss. By default, 0.5.",
+        at_least=0,
+        fixed_for="model",
+        inferred=True,
+    )
+
+    @classmethod
+    def around(cls, task: SupervisedTask, config: BertConfig, given: float | None) -> SupervisedTask:
+        can = config.is_causal and not task.reads_layers and not task.freeze_encoder
+        if given and not can:
+            raise InputError("language_model_weight must be above 0, and is for fine-tuning a left-to-right model.")
+        if given is not None:
+            return cls(task=task, language_model_weight=given).as_task()
+        return cls(task=task).as_task() if can else task
+
+    @classmethod
+    def restored(cls, task: SupervisedTask, checkpoint: Checkpoint) -> SupervisedTask:
+        return cls(task=task, language_model_weight=checkpoint.settings[cls.setting]).as_task()
+
+    @property
+    def stored_value(self) -> float:
+        return self.language_model_weight
+
+    def network(self, encoder: Any) -> Any:
+        from bert_tf.tasks.language_model.network import NextTokenLossNetwork  # here, since it loads Keras
+
+        return NextTokenLossNetwork(self, encoder) if self.language_model_weight else self.task.network(encoder)

@@ -5,6 +5,8 @@ from typing import Any
 
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
+from bert_tf.tasks.language_model.task import LanguageModel
+from bert_tf.tasks.pretraining.task import Pretraining
 
 ALBERT_WORD_SIZE = 128
 
@@ -16,6 +18,11 @@ class Recipe:
     spans: tuple[float, ...] = ()  # if masks are drawn in training: the odds of one of 1, 2, 3... words
     span_boundary: bool = False
     context: str = "bidirectional"
+
+    def task(self, length: int, pairs: bool) -> Pretraining | LanguageModel:
+        if self.context == "bidirectional":
+            return Pretraining(max_seq_length=length, next_sentence=pairs, span_boundary=self.span_boundary)
+        return LanguageModel(max_seq_length=length, both_ways=self.context == "recurrent")
 
     def shape(self, config: BertConfig) -> BertConfig:
         """A new model's."""

@@ -9,21 +9,16 @@ An example is `[CLS] question [SEP] window [SEP]`, and a long passage gives seve
 import dataclasses
 import functools
 import itertools
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from keras import ops
 
 from bert_tf.errors import InputError
-from bert_tf.modeling.config import BertConfig
-from bert_tf.modeling.heads import LinearHead, Network
-from bert_tf.modeling.layers import Part, Seed
+from bert_tf.options import option
 from bert_tf.progress import log
-from bert_tf.tasks.base import SupervisedTask
-from bert_tf.tasks.batch import Arrays, Tensors, by_slot, cross_entropy
-from bert_tf.tasks.examples import Examples, Row, text_field
+from bert_tf.tasks.base import RowFormat, Settings, SupervisedTask, length_option
+from bert_tf.tasks.examples import Arrays, Examples, Row, text_field
 from bert_tf.tasks.question_answering import squad_metrics
 from bert_tf.tasks.question_answering.gold_answers import (
     Gold,
@@ -36,85 +31,59 @@ from bert_tf.tasks.question_answering.span_decoding import Passage, PassageWindo
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.windows import best_windows, sliding_windows
 
-DECODING_SETTINGS = ("max_answer_length", "n_best_size", "version_2_with_negative", "null_score_diff_threshold")
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class QuestionAnswering(SupervisedTask):
     name = "question_answering"
+    network_class = "bert_tf.tasks.question_answering.network:SpanNetwork"
+    head_kind = "ForQuestionAnswering"
+    main_metric = "eval_f1"
+    row_format = RowFormat(("question", "context"))
 
-    max_seq_length: int = 384
-    doc_stride: int = 128  # the step between windows
-    max_query_length: int = 64
-    max_answer_length: int = 30
-    n_best_size: int = 20
-    version_2_with_negative: bool = False  # whether "no answer" is a choice
-    null_score_diff_threshold: float = 0.0  # by how much it must beat the best span
+    max_seq_length: int = length_option(384, at_least=8)
+    doc_stride: int = option(128, "The step between windows over a long passage, in tokens.", at_least=1)
+    max_query_length: int = option(64, "Tokens of a question that are kept.", at_least=1)
 
-    def __post_init__(self) -> None:
-        lowest = {"max_seq_length": 8, "doc_stride": 1, "max_query_length": 1, "max_answer_length": 1, "n_best_size": 1}
-        for name, limit in lowest.items():
-            if getattr(self, name) < limit:
-                raise InputError(f"--{name} is {getattr(self, name)}. It must be at least {limit}.")
-        if not math.isfinite(self.null_score_diff_threshold):
-            raise InputError(f"--null_score_diff_threshold is {self.null_score_diff_threshold}. Give a finite number.")
+    # These change only how answers are chosen.
+    max_answer_length: int = option(30, "The most tokens in an answer.", at_least=1, fixed_for=None)
+    n_best_size: int = option(
+        20, "Starts and ends tried in each window, and spans listed for each question.", at_least=1, fixed_for=None
+    )
+    version_2_with_negative: bool = option(
+        False, "Allow no answer. By default, as the data or model do.", fixed_for=None, inferred=True
+    )
+    null_score_diff_threshold: float = option(
+        0.0,
+        "By how much no answer must beat the best span. By default the model's own, tuned on dev, or 0.",
+        fixed_for=None,
+        inferred=True,
+    )
 
-    @classmethod
-    def from_rows(cls, rows: Sequence[Row], **settings: Any) -> Self:
-        unanswerable = any(gold_answers(row, f"Row {number}") == [] for number, row in enumerate(rows, 1))
-        settings.setdefault("version_2_with_negative", unanswerable)
-        return cls(**settings)
-
-    @property
-    def fields(self) -> tuple[str, ...]:
-        return "question", "context"
-
-    # The model.
-
-    def heads(self, config: BertConfig, dtype: str | None) -> dict[str, Part]:
-        return {"span": LinearHead(config, 2, self.state_size(config))}
-
-    def transformers_config(self) -> dict[str, Any]:
-        return {"architectures": ["BertForQuestionAnswering"]}
+    # Settings.
 
     @classmethod
-    def recognize(cls, settings: Mapping[str, Any], weights: Arrays, max_length: int) -> Self | None:
+    def from_rows(cls, rows: Sequence[Row], dev: Sequence[Row] = (), **settings: Any) -> Self:
+        return cls(**_with_version(settings, False, rows, dev))
+
+    def evaluation_settings(self, given: Settings, dev: Sequence[Row], stored: Settings) -> Settings:
+        return _with_version(given, self.version_2_with_negative, dev)
+
+    def prediction_settings(self, given: Settings) -> Settings:
+        """A model from elsewhere does not say that it knows "no answer", but a threshold for that does."""
+        implied = {"version_2_with_negative": True} if "null_score_diff_threshold" in given else {}
+        return {**super().prediction_settings(given), **implied}
+
+    @classmethod
+    def recognize(cls, stored: Settings, weights: Arrays, max_length: int) -> Self | None:
         return cls(max_seq_length=min(cls.max_seq_length, max_length)) if "span.kernel" in weights else None
-
-    def changed(self, **changes: Any) -> Self:
-        if "null_score_diff_threshold" in changes:  # a model from elsewhere does not say that it knows "no answer"
-            changes["version_2_with_negative"] = True
-        return super().changed(**changes)
-
-    def lasting_settings(self) -> dict[str, Any]:
-        return {name: value for name, value in self.settings().items() if name not in DECODING_SETTINGS}
-
-    # On the device.
-
-    def forward(self, network: Network, batch: Tensors, seed: Seed = None) -> Tensors:
-        logits = network.span(self.states(network, batch, seed))  # [R, T, 2]
-        # Each example gets its own tokens' logits, from its [CLS] on. Neighbours and padding then cannot compete.
-        own = ops.arange(ops.shape(logits)[1]) < ops.expand_dims(batch["lengths"], 2)  # [R, S, T]
-        return {"logits": ops.where(ops.expand_dims(own, 3), by_slot(batch, logits), -1e9)}  # [R, S, T, 2]
-
-    def loss_weights(self, batch: Tensors) -> Tensors:
-        return {self.name: batch["answer_weights"]} if "answer_weights" in batch else {}
-
-    def loss_terms(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        ends = cross_entropy(batch["answer_positions"], ops.swapaxes(outputs["logits"], 2, 3))  # [R, S, 2]
-        return {self.name: ops.mean(ends, axis=2)}
-
-    def serve(self, network: Network, inputs: Tensors) -> Tensors:
-        logits = network.span(self.states(network, inputs, None))
-        return {"start_logits": logits[:, :, 0], "end_logits": logits[:, :, 1]}
 
     # From rows to examples.
 
-    def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer) -> Examples:
-        return _examples(tokenizer, list(zip(*self._split(rows, tokenizer), strict=True)), {})
+    def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
+        return _examples(tokenizer, list(zip(*self._split(rows, tokenizer, first_number), strict=True)), {})
 
     def _split(
-        self, rows: Sequence[Row], tokenizer: BaseTokenizer
+        self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1
     ) -> tuple[list[list[int]], list[list[PassageWindow]]]:
         """Each row's question, as ids, and the windows over its passage."""
 
@@ -126,10 +95,10 @@ class QuestionAnswering(SupervisedTask):
         overhead = tokenizer.overhead(2)
         # A question never crowds out the passage.
         limit = min(self.max_query_length, self.max_seq_length // 2, self.max_seq_length - overhead - 1)
-        questions = tokenizer.batch_ids(text_field(row, "question", number) for number, row in enumerate(rows, 1))
+        questions = tokenizer.batch_ids(text_field(row, "question", n) for n, row in enumerate(rows, first_number))
         windows = []
         for index, (row, question) in enumerate(zip(rows, questions, strict=True)):
-            passage, cut = tokenize(text_field(row, "context", index + 1)), len(question) > limit
+            passage, cut = tokenize(text_field(row, "context", index + first_number)), len(question) > limit
             first = min(len(question), limit) + overhead - 1
             ranges = sliding_windows(len(passage.ids), self.max_seq_length - first - 1, self.doc_stride)
             best = best_windows(ranges)
@@ -171,6 +140,11 @@ class QuestionAnswering(SupervisedTask):
         fields = {"answer_positions": np.array(positions, np.int32), "answer_weights": np.array(weights, np.float32)}
         return _examples(tokenizer, kept, fields)
 
+    def in_training_order(self, rows: Sequence[Row], examples: Examples) -> Examples:
+        """By id. TFDS shuffles its rows; sorted, the same questions train the same model wherever they came from."""
+        ids = [str(rows[window.row].get("id", window.row + 1)) for window in examples.notes]
+        return examples.reordered(sorted(range(len(ids)), key=ids.__getitem__))
+
     def _golds(self, rows: Sequence[Row]) -> list[list[Gold]]:
         golds = []
         for number, row in enumerate(rows, 1):
@@ -204,10 +178,6 @@ class QuestionAnswering(SupervisedTask):
 
         return [answer(ranking) for ranking in self.rankings(examples, readout)]
 
-    @property
-    def main_metric(self) -> str:
-        return "eval_f1"
-
     def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
         rankings, golds, chinese = self.rankings(examples, readout), self._gold_texts(rows), _is_chinese(rows)
 
@@ -220,20 +190,36 @@ class QuestionAnswering(SupervisedTask):
             metrics["f1_at_threshold_0"] = (at(0.0) if self.null_score_diff_threshold else metrics)["f1"]
         return metrics
 
-    def tuned(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Self:
+    @property
+    def thresholds(self) -> dict[str, float]:
+        return {"null_score_diff_threshold": self.null_score_diff_threshold} if self.version_2_with_negative else {}
+
+    def best_thresholds(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
         golds = self._gold_texts(rows) if self.version_2_with_negative else []
         if all(golds) or not any(golds):  # questions of one kind alone would teach it to answer always, or never
-            return self
+            return {}
         rankings = self.rankings(examples, readout)
         open_cases = [(r.spans[0].text, r.null_odds, gold) for r, gold in zip(rankings, golds, strict=True) if r.spans]
         if not open_cases:
-            return dataclasses.replace(self, null_score_diff_threshold=0.0)
+            return {"null_score_diff_threshold": 0.0}
         spans, odds, answers = zip(*open_cases, strict=True)
-        threshold = squad_metrics.best_threshold(spans, odds, answers, _is_chinese(rows))
-        return dataclasses.replace(self, null_score_diff_threshold=threshold)
+        return {"null_score_diff_threshold": squad_metrics.best_threshold(spans, odds, answers, _is_chinese(rows))}
 
     def _gold_texts(self, rows: Sequence[Row]) -> list[list[str]]:
         return [[gold["text"] for gold in golds] for golds in self._golds(rows)]
+
+
+def _with_version(given: Settings, is_on: bool, *data: Sequence[Row]) -> Settings:
+    """Turns "no answer" on if the data needs it and the user left it open."""
+    if given.get("version_2_with_negative", is_on):
+        return given
+    golds = (gold_answers(row, f"Row {number}") for rows in data for number, row in enumerate(rows, 1))
+    if "version_2_with_negative" not in given and [] in golds:
+        log.info("Some questions have no answer, so --version_2_with_negative is on.")
+        return {**given, "version_2_with_negative": True}
+    if given.get("null_score_diff_threshold"):
+        log.warning("--null_score_diff_threshold does nothing without --version_2_with_negative.")
+    return given
 
 
 def _examples(tokenizer: BaseTokenizer, rows: list[tuple[list[int], list[PassageWindow]]], fields: Arrays) -> Examples:

@@ -1,19 +1,17 @@
 """A number for a text or a pair, by least squares."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from keras import ops
 
 from bert_tf.errors import InputError
-from bert_tf.modeling.layers import Tensor
 from bert_tf.progress import log
 from bert_tf.tasks import metrics
-from bert_tf.tasks.batch import Arrays
-from bert_tf.tasks.classification.whole_text import WholeTextTask, has_whole_text_head
-from bert_tf.tasks.examples import Examples, Row
+from bert_tf.tasks.base import Settings
+from bert_tf.tasks.classification.whole_text import WholeTextTask, stored_outputs
+from bert_tf.tasks.examples import Arrays, Examples, Row
 
 _LARGEST_EASY_VALUE = 20
 
@@ -21,10 +19,13 @@ _LARGEST_EASY_VALUE = 20
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Regression(WholeTextTask):
     name = "regression"
+    network_class = "bert_tf.tasks.regression.network:RegressionNetwork"
     problem_type = "regression"
+    main_metric = "eval_pearson"
+    outputs = ("value",)
 
     @classmethod
-    def from_rows(cls, rows: Sequence[Row], **settings: Any) -> Self:
+    def from_rows(cls, rows: Sequence[Row], dev: Sequence[Row] = (), **settings: Any) -> Self:
         task = super().from_rows(rows, **settings)
         values = task.targets(rows)
         if len(values) and (typical := np.sqrt(np.mean(np.square(values, dtype=float)))) > _LARGEST_EASY_VALUE:
@@ -35,17 +36,8 @@ class Regression(WholeTextTask):
         return task
 
     @classmethod
-    def recognize(cls, settings: Mapping[str, Any], weights: Arrays, max_length: int) -> Self | None:
-        one_output = has_whole_text_head(settings, weights) and len(weights["classifier.bias"]) == 1
-        return cls(max_seq_length=max_length) if one_output else None
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        return ("value",)
-
-    @property
-    def main_metric(self) -> str:
-        return "eval_pearson"
+    def recognize(cls, stored: Settings, weights: Arrays, max_length: int) -> Self | None:
+        return cls(max_seq_length=max_length) if stored_outputs(stored, weights) == 1 else None
 
     def targets(self, rows: Sequence[Row]) -> np.ndarray:
         values = [row.get("label", row.get("value")) for row in rows]
@@ -53,9 +45,6 @@ class Regression(WholeTextTask):
             if not isinstance(value, int | float | np.number) or not np.isfinite(value):
                 raise InputError(f"Row {number} has the label {value!r}, but regression needs a finite number.")
         return np.array(values, np.float32)
-
-    def example_losses(self, targets: Tensor, logits: Tensor) -> Tensor:
-        return ops.square(logits[:, :, 0] - targets)
 
     def answers(self, logits: np.ndarray) -> list[Row]:
         return [{"value": value} for value in logits[:, 0].tolist()]

@@ -9,17 +9,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-from keras import ops
 
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
-from bert_tf.modeling.heads import LinearHead, Network
-from bert_tf.modeling.layers import Part, Seed, dropout, fork
 from bert_tf.progress import log
 from bert_tf.tasks import metrics
-from bert_tf.tasks.batch import Arrays, Tensors
-from bert_tf.tasks.classification.task import Classification
-from bert_tf.tasks.examples import Examples, Row
+from bert_tf.tasks.base import RowFormat, Settings, SupervisedTask, length_option
+from bert_tf.tasks.classification import one_class
+from bert_tf.tasks.classification.labels import checked_against_model, class_weights_option, labels_option
+from bert_tf.tasks.examples import Arrays, Examples, Row, with_cuts_marked
 from bert_tf.tasks.relation.marked_text import TAGS, choose_markers, mark, marked_text
 from bert_tf.text.base import BaseTokenizer
 
@@ -28,71 +26,44 @@ _DIRECTION = re.compile(r"\s*\(e[12], ?e[12]\)$")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Relation(Classification):
+class Relation(SupervisedTask):
     name = "relation"
-    pairs: bool | None = False
+    network_class = "bert_tf.tasks.relation.network:RelationNetwork"
+    main_metric = "eval_macro_f1"
+    row_format = RowFormat(kind="entities")
+
+    max_seq_length: int = length_option(128, at_least=8)  # two marked entities need that many
+    labels: tuple[str, ...] = labels_option()
+    class_weights: tuple[float, ...] | None = class_weights_option()
     marker_ids: tuple[int, ...] = ()  # for <e1>, </e1>, <e2> and </e2>
 
-    def __post_init__(self) -> None:
-        if self.max_seq_length < 8:
-            raise InputError(f"max_seq_length is {self.max_seq_length}, but two marked entities need 8. Raise it.")
-
     @classmethod
-    def recognize(cls, settings: Mapping[str, Any], weights: Arrays, max_length: int) -> Self | None:
-        return None
+    def from_rows(cls, rows: Sequence[Row], dev: Sequence[Row] = (), **settings: Any) -> Self:
+        return cls(**one_class.settings_from(rows, settings))
 
     def for_model(self, config: BertConfig, tokenizer: BaseTokenizer) -> Self:
-        if self.knowledge or self.language_model_weight:
-            raise InputError("A relation model takes no knowledge_file or language_model_weight. Drop it.")
-        if config.context == "left_to_right":
+        if config.is_causal:
             raise InputError("In a left-to-right model, the markers do not see the entities. Start from another model.")
-        task = super().for_model(config, tokenizer)
-        return dataclasses.replace(task, marker_ids=tuple(self.marker_ids) or choose_markers(tokenizer))
+        return self.replace(marker_ids=choose_markers(tokenizer))
 
-    @property
-    def uses_pooler(self) -> bool:
-        return False
+    def evaluation_settings(self, given: Settings, dev: Sequence[Row], stored: Settings) -> Settings:
+        return checked_against_model(self.labels, given, stored)
 
-    @property
-    def opens_in_transformers(self) -> bool:
-        return False
+    def keeps_heads(self, stored: Settings, weights: Arrays) -> bool:
+        classes = tuple(stored.get("marker_ids", ())), tuple(stored.get("labels", ()))
+        return classes == (self.marker_ids, self.labels) and super().keeps_heads(stored, weights)
 
-    def heads(self, config: BertConfig, dtype: str | None) -> dict[str, Part]:
-        return {"classifier": LinearHead(config, len(self.labels), 2 * self.state_size(config))}
-
-    def keeps_heads(self, settings: dict[str, Any], weights: Arrays) -> bool:
-        return tuple(settings.get("marker_ids", ())) == self.marker_ids and super().keeps_heads(settings, weights)
-
-    def forward(self, network: Network, batch: Tensors, seed: Seed = None) -> Tensors:
-        config, (encoder_seed, head_seed) = network.encoder.config, fork(seed, 2)
-        positions = ops.expand_dims(batch["starts"], 2) + batch["entity_starts"]  # [R, S, 2]
-        rows, slots, _ = ops.shape(positions)
-        states = self.states(network, batch, encoder_seed, ops.reshape(positions, (rows, 2 * slots)))
-        both = ops.reshape(states, (rows, slots, 2 * self.state_size(config)))
-        return {"logits": network.classifier(dropout(both, config.hidden_dropout_prob, head_seed))}
-
-    def serve(self, network: Network, inputs: Tensors) -> Tensors:
-        ids = inputs["input_ids"]
-        places = ops.arange(ops.shape(ids)[1]) * inputs["input_mask"]  # [B, T]
-        # The last place that has the id, since [CLS] serves as a marker in some vocabularies.
-        found = [ops.max(places * ops.cast(ops.equal(ids, marker), "int32"), 1) for marker in self.marker_ids[::2]]
-        return super().serve(network, inputs | {"entity_starts": ops.expand_dims(ops.stack(found, 1), 1)})
-
-    @property
-    def main_metric(self) -> str:
-        return "eval_macro_f1"
-
-    def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer) -> Examples:
+    def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
         names = [tokenizer.vocabulary[index] for index in self.marker_ids if 0 <= index < len(tokenizer.vocabulary)]
         if len(names) != len(TAGS) or not all(re.fullmatch(r"\[.+]|<.+>", name) for name in names):
             raise InputError(
                 f"The entity markers {list(self.marker_ids)} are {names} in this vocabulary, but must be four entries "
                 "that no text gives, such as [unused1]. Use the vocabulary that the model was trained with."
             )
-        for number, row in enumerate(rows, 1):
+        for number, row in enumerate(rows, first_number):
             if row.get("text_pair"):
                 raise InputError(f"Row {number} has a text_pair, but a relation lies within one text. Drop it.")
-        texts = [marked_text(row, f"Row {number}") for number, row in enumerate(rows, 1)]
+        texts = [marked_text(row, f"Row {number}") for number, row in enumerate(rows, first_number)]
         marked = mark(texts, tokenizer, self.marker_ids, self.max_seq_length - 2)
         if count := sum(one.entity_cut for one in marked):
             log.warning(
@@ -103,8 +74,17 @@ class Relation(Classification):
         cut = [one.cut for one in marked]
         return Examples.from_ids(tokenizer, [[one.ids] for one in marked], {"entity_starts": starts}, cut, sum(cut))
 
+    def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
+        return self.featurize(rows, tokenizer).with_targets(one_class.targets(rows, self.labels))
+
+    def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
+        return with_cuts_marked(one_class.answers(readout["logits"], self.labels), examples.notes)
+
     def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
-        return relation_scores(self.labels, *self.class_counts(examples, readout))
+        return relation_scores(self.labels, *metrics.class_counts(one_class.confusion(examples, readout)))
+
+    def reports(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Mapping[str, str | bytes]:
+        return one_class.reports(one_class.confusion(examples, readout), self.labels)
 
 
 def relation_scores(

@@ -67,10 +67,12 @@ def locate(words: Sequence[str], text: str, where: str) -> Spans:
     return spans
 
 
-def sentences(rows: Sequence[Row], tokenizer: BaseTokenizer, by_character: bool) -> list[Sentence]:
+def sentences(
+    rows: Sequence[Row], tokenizer: BaseTokenizer, by_character: bool, first_number: int = 1
+) -> list[Sentence]:
     # Whatever the tokenizer, raw text is first split into words as BERT splits it, and so looks like the training data.
     splitter = tokenizer.normalizer if isinstance(tokenizer, WordPieceTokenizer) else Normalizer(do_lower_case=False)
-    texts = [_words_in_text(row, f"Row {number}", by_character, splitter) for number, row in enumerate(rows, 1)]
+    texts = [_words_in_text(row, f"Row {n}", by_character, splitter) for n, row in enumerate(rows, first_number)]
     distinct = list({text[start:end] for text, spans in texts for start, end in spans})
     pieces = tokenizer.batch_ids(distinct if by_character else map(spaced, distinct))
     # A word of invisible characters has no piece, but it needs one to carry its tag.

@@ -8,22 +8,19 @@ With targets, a batch has:
 import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from keras import ops
 
+from bert_tf.checkpoints.families.family import StandardHead
 from bert_tf.errors import InputError
-from bert_tf.modeling.config import BertConfig
-from bert_tf.modeling.heads import LinearHead, Network
-from bert_tf.modeling.layers import Part, Seed, dropout, fork
-from bert_tf.modeling.recurrent import BiLSTM
+from bert_tf.options import option
 from bert_tf.progress import log
 from bert_tf.tasks import metrics
-from bert_tf.tasks.batch import Arrays, Tensors, by_slot, cross_entropy
-from bert_tf.tasks.classification.whole_text import label_tables, labels_or_numbers, stored_labels
-from bert_tf.tasks.examples import Examples, Row
-from bert_tf.tasks.facts import TaskWithFacts
+from bert_tf.tasks.base import RowFormat, Settings, SupervisedTask
+from bert_tf.tasks.classification.labels import labels_or_numbers, stored_labels
+from bert_tf.tasks.examples import Arrays, Examples, Row
+from bert_tf.tasks.facts import WithFacts
 from bert_tf.tasks.tagging import tag_schemes, tag_words
 from bert_tf.tasks.tagging.tag_words import Sentence
 from bert_tf.text.base import BaseTokenizer
@@ -32,26 +29,25 @@ _SINGLE_CHARACTERS = 0.99  # of the words, in data that is tagged by character; 
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Tagging(TaskWithFacts):
+class Tagging(SupervisedTask):
     name = "tagging"
-    shaping: ClassVar[tuple[str, ...]] = (*TaskWithFacts.shaping, "lstm_layers", "lstm_size")
+    network_class = "bert_tf.tasks.tagging.network:TaggingNetwork"
+    head_kind = "ForTokenClassification"
+    wrappers = (WithFacts,)
+    row_format = RowFormat(("words",), "words")  # or, for prediction, a text that `tag_words` splits
 
-    labels: tuple[str, ...]
-    by_character: bool = False  # a word of raw text is one character, and given words have no spaces between them
-    document_context: bool = False  # fill an example's spare room with the sentences around it
-    lstm_layers: int = 0  # of a BiLSTM between the encoder and the classifier
-    lstm_size: int = 384  # in each direction
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.lstm_layers < 0 or self.lstm_size < 1:
-            raise InputError("lstm_layers must be at least 0, and lstm_size at least 1.")
+    labels: tuple[str, ...] = option((), "The tags in order.")
+    # With it, given words also have no spaces between them.
+    by_character: bool = option(False, "Tag raw text by character. By default, if the training data is.", inferred=True)
+    document_context: bool = option(False, "Fill each example with the sentences around it.")
+    lstm_layers: int = option(0, "Layers of a BiLSTM between the encoder and the head.", at_least=0, fixed_for="model")
+    lstm_size: int = option(384, "The BiLSTM's width in each direction.", at_least=1, fixed_for="model")
 
     @classmethod
-    def from_rows(cls, rows: Sequence[Row], labels: Sequence[str] = (), **settings: Any) -> Self:
+    def from_rows(cls, rows: Sequence[Row], dev: Sequence[Row] = (), **settings: Any) -> Self:
         """The labels are those of the training rows, O first and then sorted, unless they are given."""
         seen = {tag for tags in _true_tags(rows) for tag in tags}
-        labels = tuple(labels or sorted(seen, key=lambda tag: (tag != tag_schemes.OUTSIDE, tag)))
+        labels = tuple(settings.pop("labels", ()) or sorted(seen, key=lambda tag: (tag != tag_schemes.OUTSIDE, tag)))
         if len(set(labels)) < max(2, len(labels)):
             raise InputError(f"Training needs two tags or more, all different, but they are {list(labels)}.")
         if tag_schemes.marks_entities(labels) and (odd := [t for t in labels if not tag_schemes.is_entity_tag(t)]):
@@ -73,76 +69,34 @@ class Tagging(TaskWithFacts):
     def finds_entities(self) -> bool:
         return tag_schemes.marks_entities(self.labels)
 
-    # The model.
-
-    def heads(self, config: BertConfig, dtype: str | None) -> dict[str, Part]:
-        if not self.lstm_layers:
-            return {"classifier": LinearHead(config, len(self.labels), self.state_size(config))}
-        return {
-            "lstm": BiLSTM(config, self.state_size(config), self.lstm_size, self.lstm_layers, dtype),
-            "classifier": LinearHead(config, len(self.labels), 2 * self.lstm_size),
-        }
+    # In a model folder.
 
     @property
-    def opens_in_transformers(self) -> bool:
-        return super().opens_in_transformers and not self.lstm_layers
-
-    def transformers_config(self) -> dict[str, Any]:
-        return {"architectures": ["BertForTokenClassification"]} | label_tables(self.labels)
+    def standard_head(self) -> StandardHead | None:
+        head = None if self.lstm_layers else super().standard_head
+        return head and StandardHead(head.kind, self.labels)
 
     @classmethod
-    def recognize(cls, settings: Mapping[str, Any], weights: Arrays, max_length: int) -> Self | None:
-        if not _has_tag_head(settings, weights):
+    def recognize(cls, stored: Settings, weights: Arrays, max_length: int) -> Self | None:
+        if not _has_tag_head(stored, weights):
             return None
-        return cls(labels=labels_or_numbers(settings, weights), max_seq_length=max_length)
+        return cls(labels=labels_or_numbers(stored, weights), max_seq_length=max_length)
 
-    def keeps_heads(self, settings: dict[str, Any], weights: Arrays) -> bool:
-        lstm = settings.get("lstm_layers", 0), settings.get("lstm_size", self.lstm_size)
+    def keeps_heads(self, stored: Settings, weights: Arrays) -> bool:
+        lstm = stored.get("lstm_layers", 0), stored.get("lstm_size", self.lstm_size)
         return (
-            _has_tag_head(settings, weights)
-            and tuple(stored_labels(settings)) == self.labels
+            _has_tag_head(stored, weights)
+            and tuple(stored_labels(stored)) == self.labels
             and lstm == (self.lstm_layers, self.lstm_size)
-            and super().keeps_heads(settings, weights)
+            and super().keeps_heads(stored, weights)
         )
-
-    # On the device.
-
-    def forward(self, network: Network, batch: Tensors, seed: Seed = None) -> Tensors:
-        """Logits for each token of a row, [R, T, labels]. `readout` deals them to the slots."""
-        encoder_seed, lstm_seed, head_seed = fork(seed, 3)
-        states = self.states(network, batch, encoder_seed)
-        if self.lstm_layers:
-            owners = batch.get("slots", batch["input_mask"])
-            if self.knowledge:  # the LSTM reads the text alone
-                owners = ops.where(batch["branches"] > 0, 0, owners)
-            states = network.lstm(states, owners, seed=lstm_seed)
-        return {"logits": network.classifier(dropout(states, network.encoder.config.hidden_dropout_prob, head_seed))}
-
-    def loss_weights(self, batch: Tensors) -> Tensors:
-        return {self.name: ops.cast(batch["targets"] > 0, "float32")} if "targets" in batch else {}
-
-    def loss_terms(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        return {self.name: cross_entropy(ops.maximum(batch["targets"] - 1, 0), outputs["logits"])}
-
-    def readout(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        """Each example's best labels from its [CLS] on, [R, S, T]. Those past its length mean nothing."""
-        best = ops.expand_dims(ops.argmax(outputs["logits"], axis=2), 2)  # [R, T, 1]
-        return {"best": by_slot(batch, best)[:, :, :, 0]}
-
-    def serve(self, network: Network, inputs: Tensors) -> Tensors:
-        return self.forward(network, inputs)
 
     # From rows to examples.
 
-    @property
-    def fields(self) -> tuple[str, ...]:
-        return ("words",)  # or, for prediction, a text that `tag_words` splits
-
-    def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer) -> Examples:
-        sentences = tag_words.sentences(rows, tokenizer, self.by_character)
+    def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
+        sentences = tag_words.sentences(rows, tokenizer, self.by_character, first_number)
         windows = list(tag_words.windows(sentences, self.max_seq_length - 2, self.document_context))
-        examples = Examples.from_ids(tokenizer, [[ids] for ids, _ in windows], {}, [window for _, window in windows])
-        return self.with_facts(examples, tokenizer)
+        return Examples.from_ids(tokenizer, [[ids] for ids, _ in windows], {}, [window for _, window in windows])
 
     def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
         true, numbers = _true_tags(rows), {label: number for number, label in enumerate(self.labels, 1)}
@@ -192,7 +146,7 @@ class Tagging(TaskWithFacts):
             scores |= zip(("precision", "recall", "f1"), map(float, metrics.precision_recall_f1(*totals)), strict=True)
         return scores
 
-    def reports(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, str]:
+    def reports(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Mapping[str, str | bytes]:
         true, predicted = _true_tags(rows), [tags for _, tags in self._tagged(examples, readout)]
         labels, counts = tag_schemes.counts(true, predicted, self.finds_entities)
         return {
@@ -213,6 +167,6 @@ def _true_tags(rows: Sequence[Row]) -> list[list[str]]:
     return [tag_words.tags_of(row, f"Row {number}") for number, row in enumerate(rows, 1)]
 
 
-def _has_tag_head(settings: Mapping[str, Any], weights: Arrays) -> bool:
-    theirs = (settings.get("architecture") or "").endswith("ForTokenClassification")
-    return "classifier.bias" in weights and (theirs or settings.get("task") == Tagging.name)
+def _has_tag_head(stored: Settings, weights: Arrays) -> bool:
+    theirs = (stored.get("architecture") or "").endswith("ForTokenClassification")
+    return "classifier.bias" in weights and (theirs or stored.get("task") == Tagging.name)

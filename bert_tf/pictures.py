@@ -1,5 +1,6 @@
-"""The pictures in a run folder."""
+"""The pictures in a run folder, as PNG."""
 
+import io
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -8,12 +9,10 @@ import numpy as np
 from matplotlib import font_manager, ft2font
 from matplotlib.figure import Figure
 
-from bert_tf import files
-
 _MOST_CLASSES = 40  # that a confusion matrix can show legibly
 
 
-def learning_curves(history: Sequence[dict[str, Any]], metric: str, path: str) -> None:
+def learning_curves(history: Sequence[dict[str, Any]], metric: str) -> bytes:
     def plot(axes: Any, split: str, name: str, **style: Any) -> None:
         rows = [row for row in history if row["split"] == split and name in row]
         if rows:
@@ -29,10 +28,10 @@ def learning_curves(history: Sequence[dict[str, Any]], metric: str, path: str) -
     for axes in others:
         plot(axes, "eval", metric, marker="o", color="C1")
         axes.set(xlabel="step", ylabel=f"dev {metric.removeprefix('eval_')}")
-    _save(figure, path)
+    return _png(figure)
 
 
-def confusion_matrix(counts: np.ndarray, labels: Sequence[str], path: str) -> None:
+def confusion_matrix(counts: np.ndarray, labels: Sequence[str]) -> bytes:
     """`counts` is [true, predicted]. Shades are shares of a row, so that a rare class shows as well as a common one."""
     shown = np.sort(np.argsort(-counts.sum(1), kind="stable")[:_MOST_CLASSES])
     shares = (counts / np.maximum(1, counts.sum(1, keepdims=True)))[np.ix_(shown, shown)]
@@ -54,7 +53,7 @@ def confusion_matrix(counts: np.ndarray, labels: Sequence[str], path: str) -> No
     axes.set_xticks(range(len(shown)), names, rotation=45, ha="right", **style)
     axes.set_yticks(range(len(shown)), names, **style)
     axes.set(xlabel="predicted", ylabel="true", title="\n".join(title))
-    _save(figure, path)
+    return _png(figure)
 
 
 def _font_for(text: str) -> str | None:
@@ -69,6 +68,7 @@ def _font_for(text: str) -> str | None:
     return None
 
 
-def _save(figure: Figure, path: str) -> None:
-    with files.writing(path) as stream, warnings.catch_warnings(action="ignore"):
+def _png(figure: Figure) -> bytes:
+    with io.BytesIO() as stream, warnings.catch_warnings(action="ignore"):
         figure.savefig(stream, format="png", dpi=110)
+        return stream.getvalue()

@@ -1,0 +1,105 @@
+"""A linear head on a whole text's vector, and the losses of classes."""
+
+import math
+
+import numpy as np
+from keras import ops
+
+from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.heads import LinearHead
+from bert_tf.modeling.layers import Seed, Tensor, fork
+from bert_tf.tasks.batch import (
+    Tensors,
+    first_tokens,
+    is_example,
+    last_tokens,
+    mean_states,
+)
+from bert_tf.tasks.classification.task import Classification, MultiLabel
+from bert_tf.tasks.classification.whole_text import WholeTextTask
+from bert_tf.tasks.examples import Arrays
+from bert_tf.tasks.network import SupervisedNetwork, TextSignature, cross_entropy
+
+
+class PoolingNetwork(SupervisedNetwork):
+    """Runs its `classifier` on a vector for each example. Regression and multiple choice do so too."""
+
+    def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
+        encoder_seed, head_seed = fork(seed, 2)
+        if self.task.reads_layers:  # only the last block's [CLS] is trained to stand for the text
+            pooled = mean_states(batch, self.states(batch, encoder_seed))
+        else:
+            summaries = last_tokens(batch) if self.config.is_causal else first_tokens(batch)
+            pooled = self.encoder.pooler(self.states(batch, encoder_seed, summaries))
+        return self.classify(pooled, head_seed)
+
+    def classify(self, pooled: Tensor, seed: Seed) -> Tensors:
+        return {"logits": self.classifier(self.dropout(pooled, seed))}  # [R, S, outputs]
+
+
+class WholeTextNetwork(PoolingNetwork):
+    task: WholeTextTask
+
+    def add_heads(self, config: BertConfig, dtype: str) -> None:
+        self.classifier = LinearHead(config, len(self.task.outputs), self.state_size)
+
+    def text_signature(self) -> TextSignature:
+        inputs = {"serving_text": self.task.row_format.fields}
+        # A model from elsewhere does not say whether it reads pairs, and a signature cannot have an optional input.
+        if self.task.pairs is None and self.config.type_vocab_size > 1:
+            inputs["serving_text_pair"] = ("text", "text_pair")
+        return TextSignature(inputs, self.text_outputs, self.text_difference)
+
+
+class ClassificationNetwork(WholeTextNetwork):
+    task: Classification
+
+    def target_weights(self, batch: Tensors) -> Tensor:
+        return weights_by_class(batch, self.task.class_weights)
+
+    def target_losses(self, batch: Tensors, outputs: Tensors) -> Tensor:
+        return cross_entropy(batch["targets"], outputs["logits"])
+
+    def text_outputs(self, served: Tensors, inputs: Tensors) -> Tensors:
+        probabilities = ops.softmax(served["logits"])
+        return {"label": _names(self.task.labels, ops.argmax(probabilities, 1)), "probabilities": probabilities}
+
+    def text_difference(self, outputs: Arrays, readout: Arrays) -> float:
+        right = outputs["label"] == _names(self.task.labels, outputs["probabilities"].argmax(1))
+        return _score_difference(self.task, outputs, readout, right)
+
+
+class MultiLabelNetwork(WholeTextNetwork):
+    task: MultiLabel
+
+    def target_losses(self, batch: Tensors, outputs: Tensors) -> Tensor:
+        targets, logits = batch["targets"], outputs["logits"]
+        weights = ops.array(self.task.class_weights) if self.task.class_weights else 1.0
+        return ops.mean(weights * targets * ops.softplus(-logits) + (1 - targets) * ops.softplus(logits), -1)
+
+    def text_outputs(self, served: Tensors, inputs: Tensors) -> Tensors:
+        probabilities = ops.sigmoid(served["logits"])
+        return {"labels": self._applying(probabilities), "probabilities": probabilities}
+
+    def text_difference(self, outputs: Arrays, readout: Arrays) -> float:
+        return _score_difference(
+            self.task, outputs, readout, outputs["labels"] == self._applying(outputs["probabilities"])
+        )
+
+    def _applying(self, probabilities: Tensor) -> Tensor:
+        """A signature's outputs are rectangular, so a label that does not apply is an empty string."""
+        return _names(("", *self.task.labels), ops.where(probabilities > 0.5, 1 + ops.arange(len(self.task.labels)), 0))
+
+
+def weights_by_class(batch: Tensors, class_weights: tuple[float, ...] | None) -> Tensor:
+    return is_example(batch) * (ops.take(ops.array(class_weights), batch["targets"]) if class_weights else 1.0)
+
+
+def _names(labels: tuple[str, ...], indices: Tensor) -> Tensor:
+    return ops.take(ops.convert_to_tensor(labels, "string"), indices, axis=0)
+
+
+def _score_difference(task: WholeTextTask, outputs: Arrays, readout: Arrays, labels_are_right: Tensor) -> float:
+    """Labels are held to the signature's own probabilities, since rounding may break a near tie either way."""
+    expected = [list(answer["scores"].values()) for answer in task.answers(readout["logits"])]
+    return float(np.abs(outputs["probabilities"] - expected).max()) if np.all(labels_are_right) else math.inf

@@ -1,0 +1,32 @@
+"""Two logits for each token: that the answer starts there, and that it ends there."""
+
+from keras import ops
+
+from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.heads import LinearHead
+from bert_tf.modeling.layers import Seed, Tensor
+from bert_tf.tasks.batch import Tensors, by_slot
+from bert_tf.tasks.network import SupervisedNetwork, cross_entropy
+
+
+class SpanNetwork(SupervisedNetwork):
+    targets = "answer_positions"
+
+    def add_heads(self, config: BertConfig, dtype: str) -> None:
+        self.span = LinearHead(config, 2, self.state_size)
+
+    def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
+        logits = self.span(self.states(batch, seed))  # [R, T, 2]
+        # Each example gets its own tokens' logits, from its [CLS] on. Neighbours and padding then cannot compete.
+        return {"logits": by_slot(batch, logits, past_the_end=-1e9)}  # [R, S, T, 2]
+
+    def target_weights(self, batch: Tensors) -> Tensor:
+        return batch["answer_weights"]
+
+    def target_losses(self, batch: Tensors, outputs: Tensors) -> Tensor:
+        ends = cross_entropy(batch["answer_positions"], ops.swapaxes(outputs["logits"], 2, 3))  # [R, S, 2]
+        return ops.mean(ends, axis=2)
+
+    def serve(self, inputs: Tensors) -> Tensors:
+        logits = self.span(self.states(inputs, None))
+        return {"start_logits": logits[:, :, 0], "end_logits": logits[:, :, 1]}
