@@ -1,5 +1,8 @@
 """How large input may be. Each limit is far above real data, and stops a wrong file before it fills the memory."""
 
+import io
+from collections.abc import Iterable
+
 from bert_tf.errors import InputError
 
 LINE = 1 << 26  # characters in a line, and in a table's cell
@@ -20,6 +23,15 @@ def exceeded(limit: int, what: str, fix: str, unit: str = "characters") -> Input
 def check(size: int, limit: int, what: str, fix: str, unit: str = "characters") -> None:
     if size > limit:
         raise exceeded(limit, what, fix, unit)
+
+
+def joined(pieces: Iterable[str], limit: int, what: str, fix: str) -> str:
+    """The pieces end to end. It stops reading at the limit."""
+    with io.StringIO() as text:
+        for piece in pieces:
+            check(text.tell() + len(piece), limit, what, fix)
+            text.write(piece)
+        return text.getvalue()
 
 
 def check_expansion(name: str, unpacked: int, packed: int) -> None:

@@ -5,36 +5,45 @@ import io
 import json
 import os
 import posixpath
+import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from bert_tf.errors import InputError
-from bert_tf.files import decoding, limits
-from bert_tf.files.paths import (
-    PathLike,
-    call_gfile,
-    exists,
-    is_folder,
-    is_remote,
-    join,
-    os_errors,
+from bert_tf.files import limits
+from bert_tf.files.paths import PathLike, call_gfile, exists, is_folder, is_remote, join, os_errors
+
+ZIP, PARQUET = b"PK\x03\x04", b"PAR1\x15"  # with the first byte of a page's header, since PAR1 is also a gene
+_NOT_TEXT = {
+    ZIP: "an xlsx workbook or a zip archive",
+    PARQUET: "a Parquet file",
+    b"\xd0\xcf\x11\xe0": "an xls workbook, or an xlsx one with a password",
+    b"ARROW1\0": "an Arrow file",
+}
+_CODEC_OF_MARK = {"utf_8": "utf-8-sig", "utf_7": None}  # UTF-7's mark is ASCII, which any text may start with
+_UNDECODED = re.compile("[\ud800-\udfff]")  # what "surrogateescape" makes of bad bytes
+_NAME_IT = (
+    "Save the file as UTF-8 or, if the command's other files are saved the same way, name their encoding, "
+    "as in --encoding=cp1252, --encoding=gb18030 or --encoding=utf-16-le."
 )
 
 
-class _RemoteReader(io.RawIOBase):
-    """A GFile as a standard stream, which is what gzip and the text decoders need."""
+class _Stream(io.RawIOBase):
+    """A `read` function as a standard stream. It counts its bytes, as a pipe does not, and shows `check` the count."""
 
-    def __init__(self, path: PathLike) -> None:
-        self._file = call_gfile("GFile", path, "rb")
+    def __init__(self, read: Callable[[int], bytes], check: Callable[[int], None] | None = None) -> None:
+        self._read, self._check, self.count = read, check, 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with os_errors():
-            data = self._file.read(len(buffer))
+        data = self._read(len(buffer))
         buffer[: len(data)] = data
+        self.count += len(data)
+        if self._check:
+            self._check(self.count)
         return len(data)
 
 
@@ -43,7 +52,9 @@ def open_bytes(path: PathLike) -> io.BufferedReader:
         raise InputError(f"{path} is a folder. Name a file in it.")
     if not exists(path):
         raise InputError(f"{path} does not exist. Check the path.")
-    return io.BufferedReader(_RemoteReader(path), 1 << 20) if is_remote(path) else open(path, "rb")
+    if is_remote(path):
+        return io.BufferedReader(_Stream(os_errors()(call_gfile("GFile", path, "rb").read)), 1 << 20)
+    return open(path, "rb")
 
 
 def read_bytes(path: PathLike) -> bytes:
@@ -79,28 +90,71 @@ def read_lines(
 ) -> Iterator[str]:
     """Streams a text file's lines, each ending in LF (but perhaps the last) however it was saved.
 
-    Undoes gzip, bz2 and xz. A byte-order mark decides the encoding, then `encoding`, then UTF-8.
+    Undoes gzip, bz2, xz and zstd. A byte-order mark decides the encoding, then `encoding`, then UTF-8.
     Only LF, CR and CRLF end a line: U+2028 is an entry of the Chinese vocabulary.
     With a `limit`, a line of more characters comes in pieces, of which only the last ends in LF, and no size is
     refused. Without one, a line may have `longest` characters, by default `limits.LINE`.
     """
-    with open_bytes(path) as raw:
-        if limit > 0:
-            yield from decoding.lines(raw, str(path), encoding, limit, bounded=False)
-            return
-        longest = longest or limits.LINE
-        for number, line in enumerate(decoding.lines(raw, str(path), encoding, longest + 2, bounded=True), 1):
-            if len(line) > longest:
-                fix = "Check that it is the right file, with a row or a text on each line."
-                limits.check(len(line) - line.endswith("\n"), longest, f"{path}, line {number}: the line", fix)
-            yield line
+    if limit > 0:
+        yield from _pieces(path, encoding, limit, bounded=False)
+        return
+    longest = longest or limits.LINE
+    for number, line in enumerate(_pieces(path, encoding, longest + 2), 1):
+        if len(line) > longest:
+            fix = "Check that it is the right file, with a row or a text on each line."
+            limits.check(len(line) - line.endswith("\n"), longest, f"{path}, line {number}: the line", fix)
+        yield line
 
 
 def read_text(path: PathLike, encoding: str | None = None, limit: int | None = None, fix: str | None = None) -> str:
     """A whole file, decoded as by `read_lines`. It may have `limit` characters, by default `limits.CONFIG`."""
-    with open_bytes(path) as raw:
-        fix = fix or "Check that it is the right file."
-        return decoding.whole(raw, str(path), encoding, limit or limits.CONFIG, fix)
+    pieces = _pieces(path, encoding, 1 << 20)
+    return limits.joined(pieces, limit or limits.CONFIG, str(path), fix or "Check that it is the right file.")
+
+
+def _pieces(path: PathLike, encoding: str | None, size: int, bounded: bool = True) -> Iterator[str]:
+    """Lines, in pieces of at most `size` characters. If `bounded`, the file may not unpack without limit."""
+    from charset_normalizer.utils import identify_sig_or_bom  # here, so that `--help` and workers start sooner
+    from xopen import xopen
+
+    with open_bytes(path) as file, _decoding_errors(path, encoding):
+        packed = _Stream(file.read1)  # which has no name, so xopen goes by the content
+        unpacked = xopen(io.BufferedReader(packed, 1 << 16), "rb", threads=0)
+        check = (lambda count: limits.check_expansion(str(path), count, packed.count)) if bounded else None
+        stream = io.BufferedReader(_Stream(unpacked.read1, check), 1 << 16)
+        start = stream.peek(8)
+        if kind := next((kind for magic, kind in _NOT_TEXT.items() if start.startswith(magic)), None):
+            raise InputError(
+                f"{path} is {kind}, which cannot be read here. Give text, plain or in gzip, bz2, xz or zstd. "
+                "A table may also be xlsx or Parquet, as a file of its own: not in a pipe or an archive."
+            )
+        marked = identify_sig_or_bom(start)[0] or ""
+        text = io.TextIOWrapper(stream, _CODEC_OF_MARK.get(marked, marked) or encoding or "utf-8", "surrogateescape")
+        number, piece = 1, text.readline(size).removeprefix("\ufeff")
+        while piece:
+            if number <= 2 and "\0" in (piece if number == 1 else piece[0]):  # up to the second byte of a UTF-16 LF
+                raise InputError(
+                    f"{path}, line 1: this holds a NUL, as binary files and unmarked UTF-16 do. {_NAME_IT}"
+                )
+            if not piece.isascii() and _UNDECODED.search(piece):
+                raise InputError(f"{path}, line {number}: this is not {text.encoding} text. {_NAME_IT}")
+            yield piece
+            number += piece.endswith("\n")
+            piece = text.readline(size)
+
+
+@contextlib.contextmanager
+def _decoding_errors(path: PathLike, encoding: str | None) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except UnicodeError as error:
+        raise InputError(f"{path} is cut short, or not in that encoding ({error}). {_NAME_IT}") from error
+    except LookupError as error:
+        raise InputError(f"--encoding={encoding} is unknown. Try utf-8, cp1252 or gb18030.") from error
+    except Exception as error:  # each decompressor has a class of its own
+        raise InputError(f"{path} is damaged or cut short ({error}). Copy or download it again.") from error
 
 
 @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """JSON Lines, or a JSON array of objects, to rows with their line numbers."""
 
-import io
 import json
 import re
 from collections.abc import Iterator
@@ -24,11 +23,7 @@ def from_lines(path: str, lines: Iterator[str]) -> Iterator[tuple[int, Row]]:
 
 
 def from_array(path: str, lines: Iterator[str]) -> Iterator[tuple[int, Row]]:
-    with io.StringIO() as joined:
-        for line in lines:
-            limits.check(joined.tell() + len(line), limits.DOCUMENT, path, "Save it as JSON Lines, which streams.")
-            joined.write(line)
-        text = joined.getvalue()
+    text = limits.joined(lines, limits.DOCUMENT, path, "Save it as JSON Lines, which streams.")
     with files.json_errors(path, _FIX):
         count = len(json.loads(text))
     # The array is sound. A second walk through it finds the line of each item.

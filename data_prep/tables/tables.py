@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 
 from bert_tf import files
 from bert_tf.errors import InputError
-from bert_tf.files import decoding, limits
+from bert_tf.files import limits
+from bert_tf.files.read import PARQUET, ZIP
 from bert_tf.progress import log
 from bert_tf.tasks.examples import Row
 from data_prep.tables import delimited, json_rows, parquet, xlsx
@@ -125,7 +126,7 @@ class Source:
     def table(self) -> Table:
         if not self.is_binary:
             return parse_table(self.path, self.lines())
-        if _start(self.path).startswith(decoding.PARQUET):
+        if _start(self.path).startswith(PARQUET):
             return Table.of_objects(self.path, parquet.read_rows(self.path), "row")
         return DelimitedTable(self.path, delimited.from_header(self.path, xlsx.read_records(self.path)), "row")
 
@@ -136,7 +137,7 @@ def read_table(path: files.PathLike, encoding: str | None = None) -> Table:
 
 def is_binary(path: files.PathLike) -> bool:
     """Whether it starts as xlsx or Parquet does, whatever its name."""
-    return _start(path).startswith((decoding.ZIP, decoding.PARQUET))
+    return _start(path).startswith((ZIP, PARQUET))
 
 
 def _start(path: files.PathLike) -> bytes:
@@ -148,7 +149,7 @@ def _start(path: files.PathLike) -> bytes:
 
 def suffix(path: str) -> str:
     """The file name's ending, before that of any compression."""
-    return os.path.splitext(re.sub(r"\.(gz|bz2|xz)$", "", path.lower()))[1]
+    return os.path.splitext(re.sub(r"\.(gz|bz2|xz|zst)$", "", path.lower()))[1]
 
 
 def parse_table(path: str, lines: Iterator[str]) -> Table:

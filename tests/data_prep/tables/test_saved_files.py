@@ -222,16 +222,47 @@ def test_no_content_gives_a_traceback(save, parts):
 # Encodings, labels and cells
 
 
-def test_an_encoding_that_cannot_be_told_is_asked_for(save, caplog):
+def test_an_encoding_that_cannot_be_told_is_asked_for(save):
     text = "text,label\na,1\ncafé,0\n"
     with pytest.raises(InputError, match=r"line 3: this is not utf-8.*--encoding=cp1252"):
         read_labelled(save(text.encode("cp1252")))
     with pytest.raises(InputError, match=r"NUL.*--encoding=utf-16-le"):
         read_texts(save("\na\n".encode("utf-16-le")))
     assert read_labelled(save(text.encode("cp1252")), "cp1252")[1]["text"] == "café"
-    assert "looks like UTF-8" not in caplog.text
-    read_labelled(save(text), "cp1252")
-    assert "looks like UTF-8" in caplog.text
+    assert read_labelled(save(text), "cp1252")[1]["text"] == "cafÃ©"  # the flag is obeyed, and nothing is guessed
+    assert read_labelled(save("\ufeff" + text), "cp1252")[1]["text"] == "café"
+    with pytest.raises(InputError, match="--encoding=klingon is unknown"):
+        read_labelled(save(text), "klingon")
+
+
+def test_text_that_starts_like_utf_7s_mark_is_read_as_it_stands(save):
+    assert read_texts(save("+/v8 a+b\n")) == [{"text": "+/v8 a+b"}]
+
+
+COMPRESSORS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zst": pa.Codec("zstd").compress}
+
+
+@pytest.mark.parametrize("ending", COMPRESSORS)
+def test_compression_is_told_by_content_in_files_pipes_and_remote_paths(save, ending):
+    plain, rows = b"text\na\nb\n", [{"text": "a"}, {"text": "b"}]
+    packed = bytes(COMPRESSORS[ending](plain[:7])) + bytes(COMPRESSORS[ending](plain[7:]))  # as `cat` joins them
+    assert read_texts(save(packed, f"data.csv.{ending}")) == read_texts(save(plain, f"data.csv.{ending}")) == rows
+    with files.writing(f"ram://packed/{ending}.csv") as stream:
+        stream.write(packed)
+    assert read_texts(f"ram://packed/{ending}.csv") == rows
+    reading, writing = os.pipe()
+    os.write(writing, packed)
+    os.close(writing)
+    assert files.read_text(f"/dev/fd/{reading}") == plain.decode()
+    os.close(reading)
+
+
+@pytest.mark.parametrize("ending", COMPRESSORS)
+def test_a_damaged_archive_is_refused(save, ending):
+    packed = bytes(COMPRESSORS[ending](str(list(range(1000))).encode()))
+    for damaged in (packed[:-5], packed[:12] + b"\xff" * 50 + packed[62:]):
+        with pytest.raises(InputError, match=r"data\.txt is damaged or cut short"):
+            read_texts(save(damaged))
 
 
 @pytest.mark.parametrize(
