@@ -18,6 +18,7 @@ import functools
 from collections import Counter
 from typing import Any
 
+import loky
 from absl import flags
 
 from bert_tf import files
@@ -126,7 +127,7 @@ def _corpus(values: flags.FlagValues) -> Corpus:
 
 
 def _runner(values: flags.FlagValues, output: str) -> Runner:
-    num_workers = values.num_workers or local_runner.available_cores()
+    num_workers = values.num_workers or loky.cpu_count()
     if values.runner == "beam":
         options = beam_runner.parse_options(values.beam_options or "", num_workers, output)
         return functools.partial(beam_runner.run, options=options)

@@ -1,25 +1,23 @@
 """Runs the shards on this machine's cores.
 
-Not with `multiprocessing.Pool`, which waits for ever on a dead worker, nor `ProcessPoolExecutor`, which does so if
-one dies while another is starting.
+With loky, since `multiprocessing.Pool` waits for ever on a dead worker, and the standard `ProcessPoolExecutor` does so
+if one dies while another is starting.
 """
 
+import functools
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
-from collections.abc import Generator, Iterator
-from multiprocessing.connection import Connection, wait
-from typing import cast
+from collections.abc import Generator
+from concurrent.futures import BrokenExecutor, as_completed
 
+import loky
 import tokenizers
 
 from data_prep.corpus.job import Job
 from data_prep.corpus.scratch import WorkerFailed
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def run(job: Job, numbers: list[int], num_workers: int) -> Generator[int, None, None]:
@@ -28,60 +26,31 @@ def run(job: Job, numbers: list[int], num_workers: int) -> Generator[int, None, 
         yield from (done for done, _ in enumerate(map(job.run_shard, numbers), 1))
         return
     # Not fork: the tokenizer's threads, and TensorFlow's if a path is remote, do not survive it.
-    context, workers = multiprocessing.get_context("spawn"), {}
+    pool = loky.ProcessPoolExecutor(num_workers, context=multiprocessing.get_context("spawn"), initializer=_start)
+    pickled = pickle.dumps(job)  # not for `initargs`: writing that much to a worker that has died blocks for ever
     try:
-        for _ in range(num_workers):
-            ours, theirs = context.Pipe()
-            worker = context.Process(target=_work, args=(theirs,), daemon=True)
-            worker.start()
-            workers[ours] = worker
-            theirs.close()  # so that the worker's death ends the pipe
-        for done, error in enumerate(_deal(job, numbers, list(workers)), 1):
-            if error:
-                raise error
+        for done, shard in enumerate(as_completed([pool.submit(_run_shard, pickled, n) for n in numbers]), 1):
+            shard.result()
             yield done
-    finally:
-        for worker in workers.values():
-            worker.kill()
-            worker.join()
-
-
-def _deal(job: Job, numbers: list[int], pipes: list[Connection]) -> Iterator[Exception | None]:
-    """Gives the next shard to whichever worker is free, and yields each outcome."""
-    left, busy = numbers[::-1], set(pipes)
-    try:
-        for pipe in pipes:
-            pipe.send(job)
-            pipe.send(left.pop())
-        while busy:
-            pipe = cast(Connection, wait(busy)[0])
-            yield pipe.recv()
-            if left:
-                pipe.send(left.pop())
-            else:
-                busy.remove(pipe)
-    except (EOFError, OSError) as error:
+    except BrokenExecutor as error:
         raise WorkerFailed(
-            f"A worker process died, most likely for lack of memory: try fewer than --num_workers={len(pipes)}."
+            f"A worker process died, most likely for lack of memory: try fewer than --num_workers={num_workers}."
         ) from error
+    finally:
+        pool.shutdown(kill_workers=True)
 
 
-def _work(parent: Connection) -> None:
+_unpickled = functools.cache(pickle.loads)  # so that a worker builds its tokenizer once
+
+
+def _run_shard(job: bytes, number: int) -> None:
+    _unpickled(job).run_shard(number)
+
+
+def _start() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process; the parent speaks for all
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     tokenizers.set_max_threads(1)
-    try:
-        job = parent.recv()
-        while True:
-            number = parent.recv()
-            try:
-                job.run_shard(number)
-            except Exception as error:  # such as bad input or a full disk, for the parent to explain
-                parent.send(error)
-            else:
-                parent.send(None)
-    except (EOFError, OSError):  # the parent has gone
-        return
 
 
 def _exit_with_parent() -> None:
