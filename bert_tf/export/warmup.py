@@ -1,11 +1,12 @@
 """Requests that TensorFlow Serving replays as it loads a model, so that no user waits for the first, slow call.
 
-They are its `PredictionLog` messages. Four nested fields do not justify a dependency on its protocol buffers.
+They are its `PredictionLog` messages. The package that defines them would install tensorflow over tensorflow-tpu.
 """
 
 from collections.abc import Mapping
 
 import tensorflow as tf
+from google.protobuf.wrappers_pb2 import BytesValue
 
 from bert_tf import files
 
@@ -24,9 +25,5 @@ def write(folder: str, requests: Mapping[str, Mapping[str, object]]) -> None:
 
 
 def _field(number: int, content: bytes) -> bytes:
-    """A tag, the length in groups of seven bits from the lowest, and the content."""
-    header, length = [number << 3 | 2], len(content)
-    while length >= 0x80:
-        header.append(length & 0x7F | 0x80)
-        length >>= 7
-    return bytes([*header, length]) + content
+    """A BytesValue is one such field, numbered 1, so only its first byte, the tag, has to change."""
+    return bytes([number << 3 | 2]) + BytesValue(value=content).SerializeToString()[1:]
