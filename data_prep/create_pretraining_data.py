@@ -29,8 +29,8 @@ from bert_tf.text.tokenizer import WordPieceTokenizer, warn_of_unknowns
 from data_prep import command
 from data_prep.corpus import beam_runner, local_runner
 from data_prep.corpus.documents import INPUT_FORMATS
-from data_prep.corpus.instances import Settings
-from data_prep.corpus.job import Job, Runner
+from data_prep.corpus.instances import RecordSettings
+from data_prep.corpus.job import Runner, ShardJob
 from data_prep.corpus.outputs import parse_outputs, write_outputs
 from data_prep.corpus.scratch import scratch_for
 from data_prep.corpus.shards import ShardStore
@@ -59,7 +59,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("beam_options", None, f"{beam_help} By default, Beam runs on this machine.", values)
 
     def setting(name: str, description: str, **bounds: float) -> None:
-        default = getattr(Settings, name)
+        default = getattr(RecordSettings, name)
         define = getattr(flags, "DEFINE_" + {bool: "bool", int: "integer", float: "float"}[type(default)])
         define(name, default, description, flag_values=values, **bounds)
 
@@ -93,7 +93,7 @@ def main(values: flags.FlagValues) -> None:
         _check_corpus(shards, settings)
         if settings.do_whole_word_mask:
             settings = dataclasses.replace(settings, segmenter=choose_segmenter(shards.texts(), settings.segmenter))
-        job = Job(shards, tokenizer, settings, scratch)
+        job = ShardJob(shards, tokenizer, settings, scratch)
         job.run(runner)
         with job.results() as (records, counts):
             _check_counts(counts, settings)
@@ -102,8 +102,10 @@ def main(values: flags.FlagValues) -> None:
         warn_of_unknowns(counts["unknown_tokens"], counts["tokens"], lambda: tokenizer.unknown_words(shards.sample()))
 
 
-def _settings(values: flags.FlagValues) -> Settings:
-    settings = Settings(**{field.name: getattr(values, field.name) for field in dataclasses.fields(Settings)})
+def _settings(values: flags.FlagValues) -> RecordSettings:
+    settings = RecordSettings(
+        **{field.name: getattr(values, field.name) for field in dataclasses.fields(RecordSettings)}
+    )
     if settings.recipe == "bert":
         return settings
     for name in ("next_sentence", "do_whole_word_mask", "segmenter"):
@@ -141,7 +143,7 @@ def _refuse(values: flags.FlagValues, names: list[str], reason: str) -> None:
             raise InputError(f"--{name} {reason}")
 
 
-def _check_settings(settings: Settings) -> None:
+def _check_settings(settings: RecordSettings) -> None:
     for name in ("masked_lm_prob", "short_seq_prob"):
         if not 0 <= getattr(settings, name) <= 1:  # NaN passes a flag's bounds
             raise InputError(f"--{name} must be a number from 0 to 1.")
@@ -155,7 +157,7 @@ def _check_settings(settings: Settings) -> None:
         )
 
 
-def _check_corpus(shards: ShardStore, settings: Settings) -> None:
+def _check_corpus(shards: ShardStore, settings: RecordSettings) -> None:
     if settings.next_sentence and settings.recipe == "bert" and shards.num_documents == 1:
         raise InputError(
             "The corpus holds one document, and next-sentence prediction draws its random sentences from another. "
@@ -163,14 +165,14 @@ def _check_corpus(shards: ShardStore, settings: Settings) -> None:
         )
 
 
-def _check_counts(counts: Counter[str], settings: Settings) -> None:
+def _check_counts(counts: Counter[str], settings: RecordSettings) -> None:
     if not counts["tokens"]:
         raise InputError("The corpus holds only characters that the tokenizer drops. Check its encoding.")
     if not counts["records"]:
         raise InputError(f"--recipe={settings.recipe} needs documents of two sentences or more. Check the format.")
 
 
-def _report(counts: Counter[str], outputs: list[str], settings: Settings) -> None:
+def _report(counts: Counter[str], outputs: list[str], settings: RecordSettings) -> None:
     records, tokens = counts["records"], counts["tokens"]
     log.info(
         f"Read {counts['documents']:,} document{'s' * (counts['documents'] > 1)}, {counts['sentences']:,} sentences "
@@ -187,7 +189,7 @@ def _report(counts: Counter[str], outputs: list[str], settings: Settings) -> Non
         _report_pairs(counts, settings)
 
 
-def _report_pairs(counts: Counter[str], settings: Settings) -> None:
+def _report_pairs(counts: Counter[str], settings: RecordSettings) -> None:
     records, tokens = counts["records"], counts["tokens"]
     random_share, overlong_share = counts["random_next"] / records, counts["overlong_tokens"] / tokens
     held = (counts["record_tokens"] - 3 * records) / (tokens * settings.dupe_factor)  # less [CLS] and each [SEP]

@@ -21,7 +21,7 @@ from typing import Any
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import log
-from data_prep.corpus.job import Job
+from data_prep.corpus.job import ShardJob
 from data_prep.corpus.scratch import NOTE_SUFFIX, WorkerFailed
 
 # Beam's default, DirectRunner, would download a program.
@@ -48,7 +48,7 @@ def parse_options(beam_options: str, num_workers: int, output: str) -> list[str]
     return options
 
 
-def run(job: Job, numbers: list[int], options: list[str]) -> Generator[int, None, None]:
+def run(job: ShardJob, numbers: list[int], options: list[str]) -> Generator[int, None, None]:
     def finished() -> int:
         return sum(name.endswith(NOTE_SUFFIX) for name in files.list_folder(job.folder))
 
@@ -73,7 +73,7 @@ def run(job: Job, numbers: list[int], options: list[str]) -> Generator[int, None
         raise WorkerFailed(f"Beam failed: {failure.rstrip('.')}. Check --beam_options, free space and memory.")
 
 
-def _drive(job: Job, numbers: list[int], options: list[str], outcome: Connection) -> None:
+def _drive(job: ShardJob, numbers: list[int], options: list[str], outcome: Connection) -> None:
     """Sends the cause of a failure, or "" for success, and then waits to be killed."""
 
     def report(error: BaseException | None) -> None:
@@ -113,7 +113,7 @@ def _check_known(options: Any) -> None:
         raise InputError(f"it has no option --{unknown[0]}")
 
 
-def _run_pipeline(job: Job, numbers: list[int], options: Any) -> None:
+def _run_pipeline(job: ShardJob, numbers: list[int], options: Any) -> None:
     import apache_beam as beam
 
     with beam.Pipeline(options=options) as pipeline:

@@ -17,31 +17,31 @@ INPUT_FORMATS = {
     "jsonl": "JSON Lines, a document a line",
 }
 # All in characters.
-PART_SIZE = 100_000
+CHUNK_SIZE = 100_000
 _LINE_LIMIT = _SAMPLE_SIZE = 1 << 16
 
 T = TypeVar("T")
 
 
-class Part(NamedTuple):
+class Chunk(NamedTuple):
     """A document, or a stretch of a very long one."""
 
-    document: int  # the parts of one document share this number
+    document: int  # the chunks of one document share this number
     sentences: list[str]
 
 
 def read_documents(
     path: str, input_format: str | None = None, encoding: str | None = None, text_field: str = "text"
 ) -> Iterator[list[str]]:
-    """The sentences of each document. One of more than `PART_SIZE` characters comes as several."""
-    _, parts = read_parts(path, input_format, encoding, text_field)
-    return (part.sentences for part in parts)
+    """The sentences of each document. One of more than `CHUNK_SIZE` characters comes as several."""
+    _, chunks = read_chunks(path, input_format, encoding, text_field)
+    return (chunk.sentences for chunk in chunks)
 
 
-def read_parts(
+def read_chunks(
     path: str, input_format: str | None = None, encoding: str | None = None, text_field: str = "text"
-) -> tuple[str, Iterator[Part]]:
-    """The file's format, detected if it is not given, and its parts."""
+) -> tuple[str, Iterator[Chunk]]:
+    """The file's format, detected if it is not given, and its chunks."""
     lines = _read_lines(path, encoding)
     if input_format is None:
         sample = next(batches(lines, _SAMPLE_SIZE, len), [])
@@ -59,14 +59,14 @@ def read_parts(
             passages = formats.read_jsonl(lines, path, text_field)
         case _:
             raise ValueError(f"{input_format} is not one of INPUT_FORMATS")
-    return input_format, into_parts(passages, already_split=input_format == "sentences")
+    return input_format, into_chunks(passages, already_split=input_format == "sentences")
 
 
-def into_parts(passages: formats.Passages, already_split: bool = False) -> Iterator[Part]:
+def into_chunks(passages: formats.Passages, already_split: bool = False) -> Iterator[Chunk]:
     for document, group in itertools.groupby(passages, key=lambda passage: passage[0]):
         sentences = split_sentences((text for _, text in group), already_split)
-        for batch in batches(sentences, PART_SIZE, len):
-            yield Part(document, batch)
+        for batch in batches(sentences, CHUNK_SIZE, len):
+            yield Chunk(document, batch)
 
 
 def batches(items: Iterable[T], enough: int, size_of: Callable[[T], int]) -> Iterator[list[T]]:

@@ -12,7 +12,7 @@ from data_prep.corpus.segments import Spans
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings:
+class RecordSettings:
     """With the text and the vocabulary, all that decides the records. Each is the flag of the same name."""
 
     recipe: str = "bert"
@@ -28,7 +28,7 @@ class Settings:
 
 
 class InstanceBuilder:
-    def __init__(self, tokenizer: WordPieceTokenizer, settings: Settings) -> None:
+    def __init__(self, tokenizer: WordPieceTokenizer, settings: RecordSettings) -> None:
         self._tokenizer, self._settings = tokenizer, settings
 
     def build(

@@ -13,17 +13,19 @@ from bert_tf.progress import Progress, log
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from bert_tf.text.vocabulary import fingerprint
 from data_prep.corpus import scratch, shuffle
-from data_prep.corpus.instances import Settings
-from data_prep.corpus.records import make_records
+from data_prep.corpus.instances import RecordSettings
+from data_prep.corpus.record_builder import make_records
 from data_prep.corpus.shards import ShardStore
 from data_prep.corpus.words import segmenter_version
 
 # Calls `run_shard` with each number, and now and then yields how many it has finished.
-Runner = Callable[["Job", list[int]], Generator[int, None, None]]
+Runner = Callable[["ShardJob", list[int]], Generator[int, None, None]]
 
 
-class Job:
-    def __init__(self, shards: ShardStore, tokenizer: WordPieceTokenizer, settings: Settings, folder: str) -> None:
+class ShardJob:
+    def __init__(
+        self, shards: ShardStore, tokenizer: WordPieceTokenizer, settings: RecordSettings, folder: str
+    ) -> None:
         self._shards, self._tokenizer, self._settings = shards, tokenizer, settings
         text = [shards.hashes, fingerprint(tokenizer.vocabulary), tokenizer.do_lower_case]
         versions = [np.__version__, segmenter_version(settings.segmenter)]

@@ -16,11 +16,11 @@ from concurrent.futures import BrokenExecutor, as_completed
 import loky
 import tokenizers
 
-from data_prep.corpus.job import Job
+from data_prep.corpus.job import ShardJob
 from data_prep.corpus.scratch import WorkerFailed
 
 
-def run(job: Job, numbers: list[int], num_workers: int) -> Generator[int, None, None]:
+def run(job: ShardJob, numbers: list[int], num_workers: int) -> Generator[int, None, None]:
     num_workers = min(num_workers, len(numbers))
     if num_workers == 1 or job.folder.startswith("ram://"):  # which no other process can see
         yield from (done for done, _ in enumerate(map(job.run_shard, numbers), 1))

@@ -12,7 +12,7 @@ from bert_tf.errors import InputError
 from bert_tf.progress import Progress
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from bert_tf.text.vocabulary import fingerprint, write_vocabulary
-from data_prep.corpus.instances import Settings
+from data_prep.corpus.instances import RecordSettings
 from data_prep.corpus.manifest import (
     BLOCK_RECORDS,
     VOCABULARY_SUFFIX,
@@ -47,9 +47,13 @@ def parse_outputs(output_file: str, inputs: list[str]) -> list[str]:
 
 
 def write_outputs(
-    paths: list[str], records: Iterator[bytes], counts: Counter[str], tokenizer: WordPieceTokenizer, settings: Settings
+    paths: list[str],
+    records: Iterator[bytes],
+    counts: Counter[str],
+    tokenizer: WordPieceTokenizer,
+    settings: RecordSettings,
 ) -> None:
-    """Deals the records out evenly. What an earlier run wrote stays as it was until every new file is whole."""
+    """Splits the records evenly. What an earlier run wrote stays as it was until every new file is whole."""
     total, copies, manifests = counts["records"], _vocabulary_copies(paths), {}
     progress, done, vocab_sha256 = Progress("Writing", total), 0, fingerprint(tokenizer.vocabulary)
     made_with = dataclasses.asdict(settings) | {"segmenter_version": segmenter_version(settings.segmenter)}

@@ -18,7 +18,7 @@ from bert_tf.tasks.batch import Tensors
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.vocabulary import fingerprint
 from data_prep.corpus import record_blocks
-from data_prep.corpus.instances import Settings
+from data_prep.corpus.instances import RecordSettings
 from data_prep.corpus.manifest import Blocks, is_sidecar, read_manifest, read_manifest_vocabulary
 
 _PER_TOKEN = ("input_ids", "input_mask", "segment_ids")
@@ -82,7 +82,7 @@ class Records(BatchSource):
     def recorded(self, setting: str) -> set[Any]:
         """The values that one of `prepare`'s settings had. A file that does not tell counts as having the default."""
         told = (self._manifests[path].settings if path in self._manifests else {} for path in self._paths)
-        return {settings.get(setting, getattr(Settings, setting)) for settings in told}
+        return {settings.get(setting, getattr(RecordSettings, setting)) for settings in told}
 
     def recorded_text_rules(self) -> tuple[list[str] | None, bool | None]:
         """The vocabulary and `do_lower_case`, as far as the first manifest tells."""

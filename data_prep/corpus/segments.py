@@ -10,11 +10,11 @@ import numpy as np
 
 from bert_tf.errors import InputError
 from bert_tf.text.tokenizer import WordPieceTokenizer
-from data_prep.corpus.documents import Part
+from data_prep.corpus.documents import Chunk
 
 
-class Text(NamedTuple):
-    """A tokenized part. Its sentence i is `ids[bounds[i] : bounds[i + 1]]`, in the ids of the whole shard."""
+class TokenizedChunk(NamedTuple):
+    """Its sentence i is `ids[bounds[i] : bounds[i + 1]]`, in the ids of the whole shard."""
 
     document: int
     bounds: list[int]
@@ -28,20 +28,24 @@ class Spans(NamedTuple):
     is_random: bool = False
 
 
-def tokenize(parts: list[Part], tokenizer: WordPieceTokenizer, start: int = 0) -> tuple[np.ndarray, list[Text]]:
-    """The parts' ids end to end, and where their sentences lie, counting from `start`."""
+def tokenize(
+    chunks: list[Chunk], tokenizer: WordPieceTokenizer, start: int = 0
+) -> tuple[np.ndarray, list[TokenizedChunk]]:
+    """The chunks' ids end to end, and where their sentences lie, counting from `start`."""
     ids, texts = [np.zeros(0, np.int32)], []
-    sentences = iter(tokenizer.batch_ids([sentence for part in parts for sentence in part.sentences]))
-    for part in parts:
+    sentences = iter(tokenizer.batch_ids([sentence for chunk in chunks for sentence in chunk.sentences]))
+    for chunk in chunks:
         # Control characters alone make a sentence without tokens.
-        if filled := list(filter(None, itertools.islice(sentences, len(part.sentences)))):
-            texts.append(Text(part.document, list(itertools.accumulate(map(len, filled), initial=start))))
+        if filled := list(filter(None, itertools.islice(sentences, len(chunk.sentences)))):
+            texts.append(TokenizedChunk(chunk.document, list(itertools.accumulate(map(len, filled), initial=start))))
             ids.append(np.fromiter(itertools.chain.from_iterable(filled), np.int32))
             start = texts[-1].bounds[-1]
     return np.concatenate(ids), texts
 
 
-def single_segments(texts: list[Text], room: int, short_seq_prob: float, rng: random.Random) -> Iterator[Spans]:
+def single_segments(
+    texts: list[TokenizedChunk], room: int, short_seq_prob: float, rng: random.Random
+) -> Iterator[Spans]:
     """For masked LM alone: consecutive windows, which hold every token once."""
     for text in texts:
         start, end = text.bounds[0], text.bounds[-1]
@@ -52,7 +56,7 @@ def single_segments(texts: list[Text], room: int, short_seq_prob: float, rng: ra
 
 
 def segment_pairs(
-    texts: list[Text], borrowed: list[Text], room: int, short_seq_prob: float, rng: random.Random
+    texts: list[TokenizedChunk], borrowed: list[TokenizedChunk], room: int, short_seq_prob: float, rng: random.Random
 ) -> Iterator[Spans]:
     """For next-sentence prediction: A, then the text that follows it or text from another document."""
     pool = texts + borrowed
@@ -65,21 +69,21 @@ def segment_pairs(
         target = _target_length(room, short_seq_prob, rng)  # once a document, as in the original
         first = 0
         while first < len(bounds) - 1:
-            # A chunk of whole sentences, first to stop, of which A takes some and leaves some if it can.
+            # A run of whole sentences, first to stop, of which A takes some and leaves some if it can.
             stop = _fill(bounds, first, target)
             middle = rng.randrange(first + 1, stop) if stop - first > 1 else stop
             a = bounds[first], bounds[middle]
             is_random = middle == stop or rng.random() < 0.5
             if is_random:
                 b = _random_span(pool, document, target - (a[1] - a[0]), rng)
-                first = middle  # the sentences that A left start the next chunk
+                first = middle  # the sentences that A left start the next run
             else:
                 b = bounds[middle], bounds[stop]
                 first = stop
             yield Spans(*_truncate(a, b, room, rng), is_random)
 
 
-def ordered_pairs(texts: list[Text], room: int, short_seq_prob: float, rng: random.Random) -> Iterator[Spans]:
+def ordered_pairs(texts: list[TokenizedChunk], room: int, short_seq_prob: float, rng: random.Random) -> Iterator[Spans]:
     """For ALBERT's sentence-order prediction: two consecutive segments, swapped half of the time."""
     for _, bounds in texts:
         target, first = _target_length(room, short_seq_prob, rng), 0
@@ -91,9 +95,9 @@ def ordered_pairs(texts: list[Text], room: int, short_seq_prob: float, rng: rand
             first = stop
 
 
-def joined(texts: list[Text]) -> list[Text]:
+def joined(texts: list[TokenizedChunk]) -> list[TokenizedChunk]:
     """For RoBERTa's full rows, which run on from one document into the next."""
-    return [Text(0, [texts[0].bounds[0], texts[-1].bounds[-1]])] if texts else []
+    return [TokenizedChunk(0, [texts[0].bounds[0], texts[-1].bounds[-1]])] if texts else []
 
 
 def _target_length(room: int, short_seq_prob: float, rng: random.Random) -> int:
@@ -106,7 +110,7 @@ def _fill(bounds: list[int], first: int, target: int) -> int:
     return bisect.bisect_left(bounds, bounds[first] + target, first + 1, len(bounds) - 1)
 
 
-def _random_span(pool: list[Text], not_document: int, target: int, rng: random.Random) -> tuple[int, int]:
+def _random_span(pool: list[TokenizedChunk], not_document: int, target: int, rng: random.Random) -> tuple[int, int]:
     document, bounds = rng.choice(pool)
     while document == not_document:
         document, bounds = rng.choice(pool)

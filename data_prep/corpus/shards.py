@@ -10,8 +10,8 @@ from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import log
 from data_prep.corpus import scratch
-from data_prep.corpus.documents import Part, batches
-from data_prep.corpus.sources import Corpus, Place
+from data_prep.corpus.documents import Chunk, batches
+from data_prep.corpus.sources import Corpus, ReadPosition
 
 SHARD_BYTES = 1 << 20  # of text
 _ENOUGH_DOCUMENTS = 8  # for a shard to find varied random segments in itself
@@ -20,12 +20,12 @@ _ENOUGH_DOCUMENTS = 8  # for a shard to find varied random segments in itself
 @dataclasses.dataclass(frozen=True)
 class Shard:
     number: int
-    parts: list[Part]
-    borrowed: list[Part]  # of other documents, used only as random second segments
+    chunks: list[Chunk]
+    borrowed: list[Chunk]  # of other documents, used only as random second segments
 
 
-def _text_bytes(part: Part) -> int:
-    return len("".join(part.sentences).encode())
+def _text_bytes(chunk: Chunk) -> int:
+    return len("".join(chunk.sentences).encode())
 
 
 def _hash(content: bytes) -> str:
@@ -42,19 +42,19 @@ class ShardStore:
         self._folder = scratch.stage_folder(folder, "text", corpus.identity())
         self._documents: list[range] = []  # the numbers of those in each shard
         self.hashes: list[str] = []  # of each shard's file
-        place = Place()
+        position = ReadPosition()
         while note := scratch.read_note(self._folder, len(self)):
             self._add(note)
-            place = Place(**note["place"])
+            position = ReadPosition(**note["place"])
         if self._documents:
             log.info(f"Resuming: the text of {len(self):,} shard{'s' * (len(self) > 1)} has been read.")
-        for number, shard in enumerate(batches(corpus.read(place), SHARD_BYTES, _text_bytes), len(self)):
+        for number, shard in enumerate(batches(corpus.read(position), SHARD_BYTES, _text_bytes), len(self)):
             content = json.dumps(shard, ensure_ascii=False)
             files.write_text(self._path(number), content)
             facts = {
                 "documents": [shard[0].document, shard[-1].document + 1],
                 "hash": _hash(files.encode(content)),
-                "place": dataclasses.asdict(place),  # exact, because `batches` does not read ahead
+                "place": dataclasses.asdict(position),  # exact, because `batches` does not read ahead
             }
             self._add(scratch.write_note(self._folder, number, f"{number}.json", **facts))
 
@@ -74,27 +74,29 @@ class ShardStore:
         own, borrowed = self._documents[number], []
         if borrow and len(own) < min(_ENOUGH_DOCUMENTS, self.num_documents):
             lenders = [n for n, theirs in enumerate(self._documents) if theirs[0] not in own or theirs[-1] not in own]
-            borrowed = [part for part in self._read(random.Random(number).choice(lenders)) if part.document not in own]
+            borrowed = [
+                chunk for chunk in self._read(random.Random(number).choice(lenders)) if chunk.document not in own
+            ]
         return Shard(number, self._read(number), borrowed)
 
     def texts(self) -> Iterator[str]:
         """Each shard's text, a sentence a line."""
         for number in range(len(self)):
-            yield "\n".join(sentence for part in self._read(number) for sentence in part.sentences)
+            yield "\n".join(sentence for chunk in self._read(number) for sentence in chunk.sentences)
 
     def sample(self) -> list[str]:
         """Up to 10,000 sentences from across the corpus, for warnings."""
         sample = []
         for number in range(0, len(self), len(self) // 10 + 1):
-            sentences = [sentence for part in self._read(number) for sentence in part.sentences]
+            sentences = [sentence for chunk in self._read(number) for sentence in chunk.sentences]
             sample += sentences[:: len(sentences) // 1000 + 1]
         return sample
 
-    def _read(self, number: int) -> list[Part]:
+    def _read(self, number: int) -> list[Chunk]:
         content = files.read_bytes(self._path(number))
         if _hash(content) != self.hashes[number]:
             raise InputError(f"{self._path(number)} has changed since it was written. Remove it and run again.")
-        return [Part(*part) for part in json.loads(content)]
+        return [Chunk(*chunk) for chunk in json.loads(content)]
 
     def _path(self, number: int) -> str:
         return files.join(self._folder, f"{number}.json")

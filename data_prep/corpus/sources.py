@@ -9,16 +9,16 @@ from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import Progress, log
 from data_prep.corpus import formats
-from data_prep.corpus.documents import INPUT_FORMATS, Part, into_parts, read_parts
+from data_prep.corpus.documents import INPUT_FORMATS, Chunk, into_chunks, read_chunks
 from data_prep.datasets import tfds
 
 
 @dataclasses.dataclass
-class Place:
-    """How far reading has come. `read` keeps it just after the last part that it gave."""
+class ReadPosition:
+    """How far reading has come. `read` keeps it just after the last chunk that it gave."""
 
     file: int = 0
-    parts: int = 0  # given from this file
+    parts: int = 0  # chunks given from this file. The fields are stored in the scratch folder under these names.
     first_document: int = 0  # of this file
     files_by_format: dict[str, int] = dataclasses.field(default_factory=dict)  # of the files before it, as are the rest
     empty_files: int = 0
@@ -33,7 +33,7 @@ class FileCorpus:
     text_field: str = "text"
 
     def identity(self) -> list | None:
-        """All that decides the parts; None for a pipe, which can be read only once.
+        """All that decides the chunks; None for a pipe, which can be read only once.
 
         Sizes and dates would be quicker than content, but an edit can keep both.
         """
@@ -46,29 +46,29 @@ class FileCorpus:
             progress.update(len(hashes))
         return [hashes, self.input_format, self.encoding, self.text_field, importlib.metadata.version("sentencex")]
 
-    def read(self, place: Place) -> Iterator[Part]:
-        """The parts after `place`, with the documents numbered from 0 throughout."""
+    def read(self, position: ReadPosition) -> Iterator[Chunk]:
+        """The chunks after `position`, with the documents numbered from 0 throughout."""
         sizes = list(map(files.size, self.paths))
-        done = sum(sizes[: place.file])
+        done = sum(sizes[: position.file])
         progress = Progress("Reading", sum(sizes), done)
-        for path in self.paths[place.file :]:
-            found_format, parts = read_parts(path, self.input_format, self.encoding, self.text_field)
-            documents = place.first_document
-            for count, part in enumerate(_renumbered(parts, place.first_document), 1):
-                documents = part.document + 1
-                if count > place.parts:
-                    place.parts = count
-                    yield part
+        for path in self.paths[position.file :]:
+            found_format, chunks = read_chunks(path, self.input_format, self.encoding, self.text_field)
+            documents = position.first_document
+            for count, chunk in enumerate(_renumbered(chunks, position.first_document), 1):
+                documents = chunk.document + 1
+                if count > position.parts:
+                    position.parts = count
+                    yield chunk
                 progress.update(done, f"{documents:,} documents")
-            if place.parts:
-                place.files_by_format[found_format] = place.files_by_format.get(found_format, 0) + 1
+            if position.parts:
+                position.files_by_format[found_format] = position.files_by_format.get(found_format, 0) + 1
             else:
-                place.empty_files, place.first_empty = place.empty_files + 1, place.first_empty or path
-            done += sizes[place.file]
-            place.file, place.parts, place.first_document = place.file + 1, 0, documents
-        self._report(place)
+                position.empty_files, position.first_empty = position.empty_files + 1, position.first_empty or path
+            done += sizes[position.file]
+            position.file, position.parts, position.first_document = position.file + 1, 0, documents
+        self._report(position)
 
-    def _report(self, end: Place) -> None:
+    def _report(self, end: ReadPosition) -> None:
         empty = end.first_empty + (f" and {end.empty_files - 1:,} more" if end.empty_files > 1 else "")
         if not end.files_by_format:
             raise InputError(f"--input_file: there is no text in {empty}. Name files that hold the corpus.")
@@ -91,12 +91,12 @@ class TfdsCorpus:
     def identity(self) -> None:
         """A name does not vouch for the content, so each run reads it all."""
 
-    def read(self, place: Place) -> Iterator[Part]:
-        progress, part = Progress("Reading documents", None), None
-        for part in _renumbered(into_parts(self._passages()), 0):
-            yield part
-            progress.update(part.document + 1)
-        if part is None:
+    def read(self, position: ReadPosition) -> Iterator[Chunk]:
+        progress, chunk = Progress("Reading documents", None), None
+        for chunk in _renumbered(into_chunks(self._passages()), 0):
+            yield chunk
+            progress.update(chunk.document + 1)
+        if chunk is None:
             raise InputError(f'--tfds_name={self.name} has no text in "{self.text_field}". Check --text_field.')
 
     def _passages(self) -> formats.Passages:
@@ -108,10 +108,10 @@ class TfdsCorpus:
 Corpus = FileCorpus | TfdsCorpus
 
 
-def _renumbered(parts: Iterator[Part], first: int) -> Iterator[Part]:
+def _renumbered(chunks: Iterator[Chunk], first: int) -> Iterator[Chunk]:
     """Without the gaps that empty documents leave."""
     document, previous = first - 1, None
-    for part in parts:
-        document += part.document != previous
-        previous = part.document
-        yield Part(document, part.sentences)
+    for chunk in chunks:
+        document += chunk.document != previous
+        previous = chunk.document
+        yield Chunk(document, chunk.sentences)

@@ -104,7 +104,7 @@ def _index(question: _Question, label_format: str) -> int:
 def read_inputs(
     path: files.PathLike, columns: Columns, encoding: str | None = None, input_format: str | None = None
 ) -> Iterator[Row]:
-    source = tables.Source(path, encoding)
+    source = tables.InputFile(path, encoding)
     is_plain = PAIR_SEPARATOR in source.first and not must_be_table(source, columns)
     if input_format == "lines" or (input_format is None and is_plain):
         return line_rows(source.path, source.lines())

@@ -83,9 +83,9 @@ class Split:
         table = read_table(path, encoding)
         texts, label, index, language = self._columns(table)
         if self.task.name == "QQP" and isinstance(table, DelimitedTable):
-            table.records = _mended(table.path, table.records, len(table.columns))
+            table.records = _rejoined(table.path, table.records, len(table.columns))
         rows: list[Row] = []
-        cells: list[labels.Cell] = []
+        cells: list[labels.LabelCell] = []
         undecided = 0
         for number, source in table:
             if language and str(source.get(language)).strip() != self.task.language:
@@ -142,7 +142,7 @@ class Split:
             f"{table.columns!r:.200}. Check --task_name, or leave it out to read a table of your own."
         )
 
-    def _labelled(self, source: str, rows: list[Row], cells: list[labels.Cell]) -> list[Row]:
+    def _labelled(self, source: str, rows: list[Row], cells: list[labels.LabelCell]) -> list[Row]:
         task = self.task
         if not rows:
             raise InputError(f"{source} has no rows{task.language and f' in the language {task.language!r}'}.")
@@ -222,7 +222,7 @@ def _in_language(examples: list[Row], language: str) -> Iterator[Row]:
             yield example | {"premise": example["premise"][language], "hypothesis": hypotheses[language], "idx": index}
 
 
-def _mended(path: str, records: Iterator[Record], width: int) -> Iterator[Record]:
+def _rejoined(path: str, records: Iterator[Record], width: int) -> Iterator[Record]:
     """One release of QQP has line breaks inside questions. Joins the pieces of a row, and skips what fits nowhere."""
     skipped: list[int] = []
     numbers: list[int] = []  # the lines of the unfinished row

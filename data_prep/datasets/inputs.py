@@ -29,7 +29,7 @@ def read_inputs(
 
     With `may_pair`, a `text_pair` is read where there is one. A table that has the columns `trained_on` uses those.
     """
-    source = tables.Source(path, encoding)
+    source = tables.InputFile(path, encoding)
     if input_format == "table" or (input_format is None and is_table(source, columns)):
         table = source.table()
         has_them = {*map(key, trained_on)} <= {*map(key, table.columns)}
@@ -39,12 +39,12 @@ def read_inputs(
     return line_rows(source.path, source.lines(), fields, may_pair)
 
 
-def must_be_table(source: tables.Source, columns: Columns) -> bool:
+def must_be_table(source: tables.InputFile, columns: Columns) -> bool:
     """By its name, a flag or its being JSON: whatever the task."""
     return source.is_table or bool(columns.text or columns.text_pair) or _is_json(source.first)
 
 
-def is_table(source: tables.Source, columns: Columns) -> bool:
+def is_table(source: tables.InputFile, columns: Columns) -> bool:
     """Only on good evidence, since a table's first line is lost as its header."""
     first_line = source.first
     if must_be_table(source, columns) or _is_header(first_line.split("\t")):

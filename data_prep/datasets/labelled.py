@@ -104,7 +104,7 @@ def _labels(rows: list[tuple[str, Row]], problem: str | None) -> tuple[str, list
     if len(rows[0][1]) > 1:
         if problem not in (None, "multi_label"):
             raise InputError(f"--label_column names several columns, but --problem={problem} takes one.")
-        return "multi_label", [labels.ticked(where, cells) for where, cells in rows]
+        return "multi_label", [labels.from_indicators(where, cells) for where, cells in rows]
     cells = [(where, value) for where, row in rows for value in row.values()]
     problem = problem or labels.decide_problem(cells)
     if problem == "regression":

@@ -12,7 +12,7 @@ from bert_tf.errors import InputError
 from bert_tf.progress import log
 from data_prep.tables.cells import structured
 
-Cell = tuple[str, Any]  # where it is, for messages, and its value
+LabelCell = tuple[str, Any]  # where it is, for messages, and its value
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -21,7 +21,7 @@ _MISSING_AMONG_NUMBERS = {"na", "n/a", "null", "none", "?", "-", "inf", "infinit
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
-def decide_problem(cells: Sequence[Cell]) -> str:
+def decide_problem(cells: Sequence[LabelCell]) -> str:
     if any(isinstance(value, list) for _, value in cells):
         return "multi_label"
     numbers = [number for _, value in cells if (number := _number(_text(value))) is not None]
@@ -30,7 +30,7 @@ def decide_problem(cells: Sequence[Cell]) -> str:
     return "regression" if mostly_numbers and not all(map(float.is_integer, numbers)) else "classification"
 
 
-def classes(cells: Sequence[Cell]) -> list[str]:
+def classes(cells: Sequence[LabelCell]) -> list[str]:
     labels = [_class(where, value) for where, value in cells]
     words = {label for label in set(labels) if _number(label) is None}
     if len(words) < len(set(labels)) - 1 and all(word.lower() in _MISSING_AMONG_NUMBERS for word in words):
@@ -40,7 +40,7 @@ def classes(cells: Sequence[Cell]) -> list[str]:
     return labels
 
 
-def numbers(cells: Sequence[Cell]) -> list[float]:
+def numbers(cells: Sequence[LabelCell]) -> list[float]:
     texts = [(where, _text(value)) for where, value in cells]
     values = []
     for where, text in texts:
@@ -62,7 +62,7 @@ def numbers(cells: Sequence[Cell]) -> list[float]:
     return values
 
 
-def class_lists(cells: Sequence[Cell]) -> list[list[str]]:
+def class_lists(cells: Sequence[LabelCell]) -> list[list[str]]:
     """From JSON lists, or from cells such as `a|b`. An empty one means that no class applies."""
     texts = [value for _, value in cells if isinstance(value, str)]
     separator = next((mark for mark in "|;" if any(mark in text for text in texts)), ",")
@@ -82,7 +82,7 @@ def class_lists(cells: Sequence[Cell]) -> list[list[str]]:
     return [list(dict.fromkeys(labels)) for labels in lists]
 
 
-def ticked(where: str, cells: dict[str, Any]) -> list[str]:
+def from_indicators(where: str, cells: dict[str, Any]) -> list[str]:
     """The names of the 0/1 columns that hold a 1."""
     found = []
     for name, value in cells.items():

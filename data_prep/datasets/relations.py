@@ -35,7 +35,7 @@ def holds_relations(path: str, encoding: str | None) -> bool:
     """Only if that is sure from the start of the file. A look into a pipe would use it up."""
     if files.is_special(path):
         return False
-    source = tables.Source(path, encoding)
+    source = tables.InputFile(path, encoding)
     head = list(filter(str.strip, source.head))
     if source.is_binary:  # judged as its JSON Lines would be
         rows = itertools.islice(source.table(), _SAMPLE_ROWS)
@@ -85,7 +85,7 @@ def write_answers(path: str, rows: list[Row], answers: list[Row]) -> None:
 def _located(path: str, columns: Columns, encoding: str | None, input_format: str | None, need_labels: bool) -> Located:
     if columns.text_pair:
         raise InputError("--text_pair_column is given, but a relation lies within one text. Leave the flag out.")
-    source = tables.Source(path, encoding)
+    source = tables.InputFile(path, encoding)
     first, lines = source.first, source.lines()
     if input_format is None and (_SEMEVAL.fullmatch(first) or re.fullmatch(r'\s*\d+\t"[^\t]*', first)):  # or faulty
         return _checked(_semeval(path, lines))

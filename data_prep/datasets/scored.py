@@ -35,7 +35,7 @@ def read_cases(paths: Sequence[str], encoding: str | None) -> Iterator[tuple[str
 
 
 def _texts(path: str, encoding: str | None, names: Sequence[str]) -> Iterator[str]:
-    source = tables.Source(path, encoding)
+    source = tables.InputFile(path, encoding)
     if not source.is_table:
         return source.lines()
     table = source.table()

@@ -19,7 +19,7 @@ _TAG_FIELDS = ("tags", "ner_tags", "labels", "label", "upos", "pos_tags")
 
 def read(path: files.PathLike, columns: Columns, encoding: str | None = None, need_tags: bool = True) -> list[Row]:
     """Rows with `words` and `tags`. Without `need_tags` they have tags if the file does, and JSON may give `text`."""
-    source = tables.Source(path, encoding)
+    source = tables.InputFile(path, encoding)
     if _holds_lists(source) or source.suffix == ".csv":
         rows = list(_table_rows(source.table(), columns, need_tags))
     else:
@@ -35,7 +35,7 @@ def read_inputs(
     """Streams the rows that `predict` runs on."""
     if columns.text_pair:
         raise InputError("--text_pair_column is given, but this model takes one text. Leave the flag out.")
-    source = tables.Source(path, encoding)
+    source = tables.InputFile(path, encoding)
     if input_format != "lines" and _holds_lists(source):
         return _table_rows(source.table(), columns, need_tags=False)
     if input_format is None and conll.looks_like_conll(source.path, source.head):
@@ -50,7 +50,7 @@ def line_rows(source: str, lines: Iterator[str]) -> Iterator[Row]:
     return inputs.line_rows(source, lines, ("text",), may_pair=False)
 
 
-def _holds_lists(source: tables.Source) -> bool:
+def _holds_lists(source: tables.InputFile) -> bool:
     """Whether it is a table that may. A lone bracket may be a word, so it takes a key or a header as well."""
     head = [line[:2000] for line in source.head[:12]]
     start = "".join("".join(head).split())

@@ -63,7 +63,7 @@ def read_names(path: str, encoding: str | None) -> Texts:
 
 def _rows(path: str, encoding: str | None) -> Iterator[Line]:
     """A blank file has none. There may be no header, so what looks like a title is a faulty row."""
-    source = tables.Source(path, encoding)
+    source = tables.InputFile(path, encoding)
     lines = (line.removeprefix("\ufeff") for line in source.lines())  # where two files were joined
     for number, cells in delimited.read_records(path, lines, titles=False) if source.first or source.is_binary else ():
         if width := delimited.filled(cells):
@@ -95,13 +95,13 @@ class Graph:
         """Each triple, and `count` made from it with another head or tail. Training knows only its own triples."""
         rng, true, rows = random.Random(seed), self._train if training else self._known, []
         for triple in triples:
-            tries = (self._altered(triple, rng) for _ in range(_TRIES * count))
+            tries = (self._corrupted(triple, rng) for _ in range(_TRIES * count))
             false = itertools.islice((one for one in tries if one not in true), count)
             rows.append(self.statement(triple) | {"label": "true"})
             rows += (self.statement(one) | {"label": "false"} for one in false)
         return rows
 
-    def _altered(self, triple: Triple, rng: random.Random) -> Triple:
+    def _corrupted(self, triple: Triple, rng: random.Random) -> Triple:
         return triple._replace(**{rng.choice(("head", "tail")): rng.choice(self._entities)})
 
     def rank(self, triples: Sequence[Triple], score: Scorer, slots: Sequence[str]) -> dict[str, float]:
@@ -109,19 +109,19 @@ class Graph:
         ranks, step = [], max(1, _CANDIDATES_AT_ONCE // len(self._entities))
         progress = Progress("ranking the test triples", len(triples))
         for first in range(0, len(triples), step):
-            contests = [self._contest(triple, slot) for triple in triples[first : first + step] for slot in slots]
-            distinct = list(dict.fromkeys(triple for contest in contests for triple in contest))
+            rankings = [self._candidates(triple, slot) for triple in triples[first : first + step] for slot in slots]
+            distinct = list(dict.fromkeys(triple for ranking in rankings for triple in ranking))
             scores = dict(zip(distinct, score(distinct), strict=True))
-            for contest in contests:
-                own, *others = (scores[triple] for triple in contest)
+            for ranking in rankings:
+                own, *others = (scores[triple] for triple in ranking)
                 ranks.append(1 + sum((other > own) + (other == own) / 2 for other in others))
             progress.update(first + step)
         found = np.array(ranks)
         hits = {f"hits_at_{n}": float((found <= n).mean()) for n in (1, 10)}
         return {"mean_rank": float(found.mean()), "mrr": float((1 / found).mean())} | hits
 
-    def _contest(self, triple: Triple, slot: str) -> list[Triple]:
-        """The triple, and then its rivals."""
+    def _candidates(self, triple: Triple, slot: str) -> list[Triple]:
+        """The triple, and then the false ones that it is ranked among."""
         names = self.relations if slot == "relation" else self._entities
         candidates = (triple._replace(**{slot: name}) for name in names)
         return [triple, *(one for one in candidates if one not in self._known)]

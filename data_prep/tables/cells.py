@@ -7,7 +7,8 @@ import re
 from typing import Any
 
 from bert_tf.errors import InputError
-from bert_tf.tasks.examples import Row
+
+Row = dict[str, Any]  # cells by their columns' names
 
 _STRING = re.compile(r"'(?:[^'\\]|\\.)*+'" + r'|"(?:[^"\\]|\\.)*+"')
 _NUMPY_STRINGS = re.compile(rf"\[(?:\s*+(?:{_STRING.pattern}))++\s*+]")

@@ -8,7 +8,7 @@ from typing import Any
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.files import limits
-from bert_tf.tasks.examples import Row
+from data_prep.tables.cells import Row
 
 _FIX = "Write one whole object a line, or one array of objects."
 

@@ -8,9 +8,8 @@ from typing import Any
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.files import limits
-from bert_tf.tasks.examples import Row
 from data_prep.tables import binary
-from data_prep.tables.cells import whole
+from data_prep.tables.cells import Row, whole
 
 _BATCH_ROWS = 64
 

@@ -11,9 +11,8 @@ from bert_tf.errors import InputError
 from bert_tf.files import limits
 from bert_tf.files.read import PARQUET, ZIP
 from bert_tf.progress import log
-from bert_tf.tasks.examples import Row
 from data_prep.tables import delimited, json_rows, parquet, xlsx
-from data_prep.tables.cells import RowWithFaults, Unreadable
+from data_prep.tables.cells import Row, RowWithFaults, Unreadable
 from data_prep.tables.columns import Chooser, Columns, is_header, is_known
 from data_prep.tables.delimited import Record, filled
 
@@ -108,7 +107,7 @@ class DelimitedTable(Table):
             yield number, RowWithFaults(row) if is_sheet and Unreadable in map(type, cells) else row
 
 
-class Source:
+class InputFile:
     """A file whose start can be looked at before choosing how to read it. It is opened once, as it may be a pipe."""
 
     def __init__(self, path: files.PathLike, encoding: str | None = None) -> None:
@@ -132,7 +131,7 @@ class Source:
 
 
 def read_table(path: files.PathLike, encoding: str | None = None) -> Table:
-    return Source(path, encoding).table()
+    return InputFile(path, encoding).table()
 
 
 def is_binary(path: files.PathLike) -> bool:

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from bert_tf.errors import InputError
 from data_prep.corpus import documents, formats, segments, shards, shuffle, tfrecord
-from data_prep.corpus.documents import Part, read_documents, read_parts
+from data_prep.corpus.documents import Chunk, read_chunks, read_documents
 from data_prep.corpus.manifest import is_sidecar, read_manifest, read_manifest_vocabulary
 from data_prep.corpus.sentences import WINDOW, split_sentences
 from data_prep.corpus.sources import FileCorpus
@@ -58,8 +58,8 @@ def save(tmp_path):
 @pytest.mark.parametrize("saving", SAVINGS)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_layout_is_detected_and_gives_the_same_documents(save, layout, saving):
-    detected, parts = read_parts(save(SAVINGS[saving](LAYOUTS[layout])))
-    assert (detected, [part.sentences for part in parts]) == (layout, DOCUMENTS)
+    detected, chunks = read_chunks(save(SAVINGS[saving](LAYOUTS[layout])))
+    assert (detected, [chunk.sentences for chunk in chunks]) == (layout, DOCUMENTS)
 
 
 def test_a_paragraph_a_line_is_split_in_chinese_and_not_at_abbreviations(save):
@@ -135,8 +135,8 @@ def test_an_enormous_line_is_one_document_in_little_memory(save, layout):
     sentence = "The ship sailed further to the north."
     path, found = save(f"{sentence} " * 100_000), Counter()
     tracemalloc.start()
-    for part in read_parts(path, layout)[1]:
-        found.update((part.document, s) for s in part.sentences)
+    for chunk in read_chunks(path, layout)[1]:
+        found.update((chunk.document, s) for s in chunk.sentences)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert found == {(0, sentence): 100_000}
@@ -159,8 +159,8 @@ def test_other_enormous_lines_and_documents_lose_nothing_in_little_memory(save, 
     text = unit * (2_000_000 // len(unit))
     path, characters = save(f'<doc id="1">\n{text}\n</doc>' if layout == "wikiextractor" else text), 0
     tracemalloc.start()
-    for part in read_parts(path, layout)[1]:
-        characters += sum(len(sentence) - sentence.count(" ") for sentence in part.sentences)
+    for chunk in read_chunks(path, layout)[1]:
+        characters += sum(len(sentence) - sentence.count(" ") for sentence in chunk.sentences)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert characters == len("".join(text.split()))
@@ -188,21 +188,21 @@ def test_real_corpora_are_detected(shared):
         ("zh/wiki_00.jsonl", "jsonl"),
     ]:
         path = corpus / f"wikipedia-{name}"
-        detected, parts = read_parts(str(path))
+        detected, chunks = read_chunks(str(path))
         articles = path.read_bytes().count(b"\n" if layout == "jsonl" else b"</doc>")
-        assert (detected, len({part.document for part in parts})) == (layout, articles)
+        assert (detected, len({chunk.document for chunk in chunks})) == (layout, articles)
     for book in (corpus / "books").iterdir():
-        detected, parts = read_parts(str(book))
-        found = [" ".join(part.sentences) for part in parts]
+        detected, chunks = read_chunks(str(book))
+        found = [" ".join(chunk.sentences) for chunk in chunks]
         assert detected == "wrapped" and len(found) > 12
         assert "".join("".join(found).split()) == "".join(book.read_text("utf-8-sig").split())
 
 
 def test_a_shard_inside_one_document_borrows_from_another(save, tmp_path, monkeypatch):
     monkeypatch.setattr(shards, "SHARD_BYTES", 4)
-    monkeypatch.setattr(documents, "PART_SIZE", 4)
+    monkeypatch.setattr(documents, "CHUNK_SIZE", 4)
     store = shards.ShardStore(FileCorpus([save("long\nlong\nlong\n\nlast")]), str(tmp_path))
-    assert [store.load(n).borrowed for n in range(4)] == [[Part(1, ["last"])]] * 3 + [[Part(0, ["long"])]]
+    assert [store.load(n).borrowed for n in range(4)] == [[Chunk(1, ["last"])]] * 3 + [[Chunk(0, ["long"])]]
 
 
 @given(st.integers(1, 40), st.integers(1, 40), st.integers(2, 40))

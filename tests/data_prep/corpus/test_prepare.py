@@ -103,7 +103,7 @@ def prepare(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def small_shards(monkeypatch):
-    monkeypatch.setattr(documents, "PART_SIZE", 3000)
+    monkeypatch.setattr(documents, "CHUNK_SIZE", 3000)
     monkeypatch.setattr(shards, "SHARD_BYTES", 10_000)
 
 
@@ -359,12 +359,12 @@ def resumable(prepare, monkeypatch):
 
     Gives what the run said, how many shards it made records of, and which files it parsed.
     """
-    monkeypatch.setattr(documents, "PART_SIZE", 200)
+    monkeypatch.setattr(documents, "CHUNK_SIZE", 200)
     monkeypatch.setattr(shards, "SHARD_BYTES", 450)
     Path("vocab.txt").write_text("\n".join(VOCABULARY[:600]))
     Path("first.txt").write_text(counting_text([70, 70]))
     Path("empty.txt").touch()
-    make_records, read_parts = job.make_records, sources.read_parts
+    make_records, read_chunks = job.make_records, sources.read_chunks
 
     def run(*flags, room=None, text=SIX_SHARDS):
         saved, made, parsed = itertools.count(), [], []
@@ -375,7 +375,7 @@ def resumable(prepare, monkeypatch):
 
         monkeypatch.setattr(os, "fsync", fsync)
         monkeypatch.setattr(job, "make_records", lambda *args: made.append(args) or make_records(*args))
-        monkeypatch.setattr(sources, "read_parts", lambda *args: parsed.append(args[0]) or read_parts(*args))
+        monkeypatch.setattr(sources, "read_chunks", lambda *args: parsed.append(args[0]) or read_chunks(*args))
         inputs = "--input_file=first.txt,empty.txt,my corpus.txt"
         said = prepare(text, inputs, "--dupe_factor=1", *flags, status=0 if room is None else 2)
         return said, len(made), parsed
@@ -470,7 +470,7 @@ def with_small_shards(python):
         sys.path.insert(0, {str(ROOT)!r})
         from data_prep import command, create_pretraining_data as prepare
         from data_prep.corpus import documents, shards
-        documents.PART_SIZE, shards.SHARD_BYTES = 3000, 10_000
+        documents.CHUNK_SIZE, shards.SHARD_BYTES = 3000, 10_000
         sys.exit(command.run("", prepare.define_flags, prepare.main))"""
     return [python, "-c", code, "--input_file=my corpus.txt", "--vocab_file=vocab.txt", "--output_file=out/a"]
 

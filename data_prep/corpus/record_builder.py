@@ -9,17 +9,17 @@ import numpy as np
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from bert_tf.text.vocabulary import CONTINUATION
 from data_prep.corpus import segments, tfrecord, words
-from data_prep.corpus.instances import InstanceBuilder, Settings
+from data_prep.corpus.instances import InstanceBuilder, RecordSettings
 from data_prep.corpus.shards import Shard
 
 _BATCH_POSITIONS = 1 << 17  # bounds the memory, and keeps the arrays in the cache
 
 
 def make_records(
-    shard: Shard, tokenizer: WordPieceTokenizer, settings: Settings
+    shard: Shard, tokenizer: WordPieceTokenizer, settings: RecordSettings
 ) -> Iterator[tuple[list[bytes], Counter[str]]]:
     """Batches of framed records, with counts that add up to the shard's. Each pass over the text is shuffled."""
-    own_ids, texts = segments.tokenize(shard.parts, tokenizer)
+    own_ids, texts = segments.tokenize(shard.chunks, tokenizer)
     borrowed_ids, borrowed = segments.tokenize(shard.borrowed, tokenizer, start=len(own_ids))
     ids = np.concatenate([own_ids, borrowed_ids])
     continues_word = _continues_word(ids, shard, tokenizer, settings)
@@ -58,12 +58,14 @@ def make_records(
             yield tfrecord.encode_records(features), counts
 
 
-def _continues_word(ids: np.ndarray, shard: Shard, tokenizer: WordPieceTokenizer, settings: Settings) -> np.ndarray:
+def _continues_word(
+    ids: np.ndarray, shard: Shard, tokenizer: WordPieceTokenizer, settings: RecordSettings
+) -> np.ndarray:
     """For each of the shard's ids, whether it is masked together with the one before it."""
     if not settings.do_whole_word_mask:
         return np.zeros(len(ids), bool)
     continues = np.array([token.startswith(CONTINUATION) for token in tokenizer.vocabulary])[ids]
     if segmenter := settings.segmenter:
-        parts = shard.parts + shard.borrowed
-        continues |= np.concatenate([words.continues_chinese_word(p.sentences, tokenizer, segmenter) for p in parts])
+        chunks = shard.chunks + shard.borrowed
+        continues |= np.concatenate([words.continues_chinese_word(p.sentences, tokenizer, segmenter) for p in chunks])
     return continues
