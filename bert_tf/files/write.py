@@ -8,43 +8,33 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from bert_tf.errors import InputError
-from bert_tf.files.paths import (
-    PARTIAL_SUFFIX,
-    PathLike,
-    call_gfile,
-    is_folder,
-    is_remote,
-    is_special,
-    join,
-    make_folder,
-    os_errors,
-    remove,
-)
+from bert_tf.files import paths
+from bert_tf.files.paths import PathLike
 
 
 @contextlib.contextmanager
 def staged(path: PathLike) -> Iterator[str]:
     """A local name to write to. The file moves to `path` only if the block ends well."""
     folder, name = os.path.split(os.fspath(path))
-    if is_folder(path):
+    if paths.is_folder(path):
         raise InputError(f"{path} is a folder. Name a file to write.")
-    make_folder(folder)
-    if is_remote(path):  # an upload is all or nothing already
+    paths.make_folder(folder)
+    if paths.is_remote(path):  # an upload is all or nothing already
         with tempfile.TemporaryDirectory() as scratch:
-            yield join(scratch, name)
-            call_gfile("copy", join(scratch, name), path, True)
-    elif is_special(path):  # which a rename would destroy
+            yield paths.join(scratch, name)
+            paths.call_gfile("copy", paths.join(scratch, name), path, True)
+    elif paths.is_special(path):  # which a rename would destroy
         yield os.fspath(path)
     else:
         target = os.path.realpath(path)
-        partial = target + PARTIAL_SUFFIX
+        partial = target + paths.PARTIAL_SUFFIX
         try:
             yield partial
             with open(partial, "rb+") as written:  # or a power cut could leave the name without the data
                 os.fsync(written.fileno())
             os.replace(partial, target)
         finally:
-            remove(partial)
+            paths.remove(partial)
 
 
 @contextlib.contextmanager
@@ -59,8 +49,8 @@ def write_text(path: PathLike, text: str) -> None:
 
 
 def append_text(path: PathLike, text: str) -> None:
-    if is_remote(path):
-        with os_errors() as gfile, gfile.GFile(path, "ab") as stream:
+    if paths.is_remote(path):
+        with paths.os_errors() as gfile, gfile.GFile(path, "ab") as stream:
             stream.write(encode(text))
     else:
         with open(path, "ab") as stream:
@@ -85,18 +75,18 @@ def scratch_folder(path: PathLike) -> Iterator[str]:
     It lies beside a local `path`, where there is room: the temporary folder is often small, or in memory.
     Its name is fixed, so that the next run clears what a killed one left.
     """
-    if is_remote(path):
+    if paths.is_remote(path):
         with tempfile.TemporaryDirectory() as scratch:
             yield scratch
         return
     folder, name = os.path.split(os.path.abspath(path))
-    scratch = join(folder, f".{name}.scratch")
-    remove(scratch)
-    make_folder(scratch)
+    scratch = paths.join(folder, f".{name}.scratch")
+    paths.remove(scratch)
+    paths.make_folder(scratch)
     try:
         yield scratch
     finally:
-        remove(scratch)
+        paths.remove(scratch)
 
 
 @contextlib.contextmanager
@@ -106,10 +96,10 @@ def locked(folder: PathLike) -> Iterator[None]:
     Object stores, Windows and some network file systems have no such lock, and there it does nothing.
     """
     with contextlib.ExitStack() as stack:
-        if not is_remote(folder) and os.name == "posix":
+        if not paths.is_remote(folder) and os.name == "posix":
             import fcntl
 
-            make_folder(folder)
+            paths.make_folder(folder)
             stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
             try:
                 fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)

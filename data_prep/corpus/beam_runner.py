@@ -22,6 +22,7 @@ from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.progress import log
 from data_prep.corpus.job import ShardJob
+from data_prep.corpus.local_runner import exit_with_parent
 from data_prep.corpus.scratch import NOTE_SUFFIX, WorkerFailed
 
 # Beam's default, DirectRunner, would download a program.
@@ -82,7 +83,7 @@ def _drive(job: ShardJob, numbers: list[int], options: list[str], outcome: Conne
 
     if os.name == "posix":
         os.setsid()
-    orphan_guard = threading.Thread(target=_kill_group_with_parent)
+    orphan_guard = threading.Thread(target=exit_with_parent)
     orphan_guard.start()
     # Workers on this machine must find this package, even in a checkout that is not installed.
     roots = [str(Path(__file__).resolve().parents[2]), os.environ.get("PYTHONPATH")]
@@ -120,11 +121,3 @@ def _run_pipeline(job: ShardJob, numbers: list[int], options: Any) -> None:
         # Without the reshuffle, a runner may fuse the steps and give every shard to one worker.
         shards = pipeline | beam.Create(numbers, reshuffle=False) | beam.Reshuffle()
         _ = shards | "Make records" >> beam.Map(lambda number: job.run_shard(number))
-
-
-def _kill_group_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        if os.name == "posix":
-            os.killpg(os.getpid(), signal.SIGKILL)
-        os._exit(1)

@@ -46,20 +46,15 @@ def read_chunks(
     if input_format is None:
         sample = next(batches(lines, _SAMPLE_SIZE, len), [])
         input_format, lines = formats.detect(sample, path), itertools.chain(sample, lines)
-    match input_format:
-        case "sentences" | "paragraphs":
-            passages = formats.read_blocks(lines)
-        case "documents":
-            passages = formats.read_document_lines(lines)
-        case "wrapped":
-            passages = formats.read_wrapped(lines)
-        case "wikiextractor":
-            passages = formats.read_wikiextractor(lines)
-        case "jsonl":
-            passages = formats.read_jsonl(lines, path, text_field)
-        case _:
-            raise ValueError(f"{input_format} is not one of INPUT_FORMATS")
-    return input_format, into_chunks(passages, already_split=input_format == "sentences")
+    readers: dict[str, Callable[[Iterable[str]], formats.Passages]] = {
+        "sentences": formats.read_blocks,
+        "paragraphs": formats.read_blocks,
+        "documents": formats.read_document_lines,
+        "wrapped": formats.read_wrapped,
+        "wikiextractor": formats.read_wikiextractor,
+        "jsonl": lambda lines: formats.read_jsonl(lines, path, text_field),
+    }
+    return input_format, into_chunks(readers[input_format](lines), already_split=input_format == "sentences")
 
 
 def into_chunks(passages: formats.Passages, already_split: bool = False) -> Iterator[Chunk]:

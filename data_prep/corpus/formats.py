@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from bert_tf import files
 from bert_tf.errors import InputError
 from data_prep.corpus.sentences import WINDOW, segment
 
@@ -101,32 +102,21 @@ def _unescape(text: str) -> str:
 def read_jsonl(lines: Iterable[str], path: str, text_field: str) -> Passages:
     """A JSON object a line, each a document."""
     for index, pieces in itertools.groupby(read_document_lines(lines), key=lambda passage: passage[0]):
-        where = f"{path}, line {index + 1}"
-        row = _parse_row((piece for _, piece in pieces), where, text_field)
-        if row is not None:
-            yield from ((index, paragraph) for paragraph in paragraphs_of(row, text_field, where))
-
-
-def _parse_row(pieces: Iterable[str], where: str, text_field: str) -> dict[str, Any] | None:
-    """None for a blank line."""
-    line = ""
-    for piece in pieces:
-        line += piece
-        if len(line) > MAX_JSON_LINE + 1:  # with its LF
-            raise InputError(
-                f"{where}: over {MAX_JSON_LINE:,} characters, the limit for JSON Lines. Write an object a line, and "
-                "split this one or save its text as a plain file, whose lines may have any length."
-            )
-    if line.isspace():
-        return None
-    try:
-        row = json.loads(line.lstrip("\ufeff"), strict=False)  # joined files keep their byte-order marks
-    except (ValueError, RecursionError) as error:
-        cause = getattr(error, "msg", "too deep, or a number is too long")
-        raise InputError(f"{where}: not valid JSON ({cause}). Each line must be one whole object.") from error
-    if not isinstance(row, dict):
-        raise InputError(f'{where}: not a JSON object. Write each line as {{"{text_field}": "..."}}.')
-    return row
+        where, line = f"{path}, line {index + 1}", ""
+        for _, piece in pieces:
+            line += piece
+            if len(line) > MAX_JSON_LINE + 1:  # with its LF
+                raise InputError(
+                    f"{where}: over {MAX_JSON_LINE:,} characters, the limit for JSON Lines. Write an object a line, "
+                    "and split this one or save its text as a plain file, whose lines may have any length."
+                )
+        if line.isspace():
+            continue
+        with files.json_errors(path, "Each line must be one whole object.", index + 1):
+            row = json.loads(line.lstrip("\ufeff").rstrip("\n"), strict=False)  # joined files keep their marks
+        if not isinstance(row, dict):
+            raise InputError(f'{where}: not a JSON object. Write each line as {{"{text_field}": "..."}}.')
+        yield from ((index, paragraph) for paragraph in paragraphs_of(row, text_field, where))
 
 
 def paragraphs_of(row: dict[str, Any], text_field: str, where: str) -> Iterator[str]:

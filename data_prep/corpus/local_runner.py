@@ -49,12 +49,14 @@ def _run_shard(job: bytes, number: int) -> None:
 
 def _start() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process; the parent speaks for all
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
     tokenizers.set_max_threads(1)
 
 
-def _exit_with_parent() -> None:
+def exit_with_parent() -> None:
     """A parent that is killed cannot stop its workers, which would otherwise go on with their shards."""
     if parent := multiprocessing.parent_process():
         parent.join()
+        if os.name == "posix" and os.getpgrp() == os.getpid():  # Beam's driver, which has workers of its own
+            os.killpg(os.getpid(), signal.SIGKILL)
         os._exit(1)

@@ -12,15 +12,8 @@ from bert_tf.errors import InputError
 from bert_tf.progress import Progress
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from bert_tf.text.vocabulary import fingerprint, write_vocabulary
+from data_prep.corpus import manifest
 from data_prep.corpus.instances import RecordSettings
-from data_prep.corpus.manifest import (
-    BLOCK_RECORDS,
-    VOCABULARY_SUFFIX,
-    Manifest,
-    is_sidecar,
-    manifest_path,
-    write_manifest,
-)
 from data_prep.corpus.words import segmenter_version
 
 
@@ -34,10 +27,10 @@ def parse_outputs(output_file: str, inputs: list[str]) -> list[str]:
             raise InputError(f"--output_file: {path} is a folder. Name a file, as in {files.join(path, 'a.tfrecord')}.")
         if files.is_special(path):
             raise InputError(f"--output_file: {path} is a pipe or a device, which can have no manifest. Name a file.")
-        if is_sidecar(path) or path.endswith(files.PARTIAL_SUFFIX):
+        if manifest.is_sidecar(path) or path.endswith(files.PARTIAL_SUFFIX):
             raise InputError(f"--output_file: training would not take {path} for records. End the name in .tfrecord.")
     read, written = set(map(_identity, inputs)), set()
-    for path in [*paths, *map(manifest_path, paths), *_vocabulary_copies(paths).values()]:
+    for path in [*paths, *map(manifest.manifest_path, paths), *_vocabulary_copies(paths).values()]:
         if _identity(path) in read:
             raise InputError(f"--output_file would overwrite {path}, which is an input. Write to another folder.")
         if _identity(path) in written:
@@ -62,11 +55,11 @@ def write_outputs(
             num_records, num_bytes = len(range(index, total, len(paths))), 0
             share, blocks = itertools.islice(records, num_records), []
             with staging.enter_context(files.writing(path)) as stream:  # closed now, and renamed with the rest
-                while batch := list(itertools.islice(share, BLOCK_RECORDS)):
+                while batch := list(itertools.islice(share, manifest.BLOCK_RECORDS)):
                     blocks.append([num_bytes, len(batch)])
                     num_bytes += stream.write(b"".join(batch))
                     progress.update(done := done + len(batch))
-            manifests[path] = Manifest(
+            manifests[path] = manifest.Manifest(
                 max_seq_length=settings.max_seq_length,
                 max_predictions_per_seq=settings.max_predictions_per_seq,
                 do_lower_case=tokenizer.do_lower_case,
@@ -81,16 +74,16 @@ def write_outputs(
                 counts=dict(sorted(counts.items())),
             )
         for path in paths:  # an old manifest must never vouch for new records
-            files.remove(manifest_path(path))
+            files.remove(manifest.manifest_path(path))
     for copy in copies.values():
         write_vocabulary(copy, tokenizer.vocabulary)
-    for path, manifest in manifests.items():
-        write_manifest(path, manifest)
+    for path in paths:
+        manifest.write_manifest(path, manifests[path])
 
 
 def _vocabulary_copies(paths: list[str]) -> dict[str, str]:
     """For each folder, the copy named after its first output."""
-    return {os.path.dirname(path): path + VOCABULARY_SUFFIX for path in reversed(paths)}
+    return {os.path.dirname(path): path + manifest.VOCABULARY_SUFFIX for path in reversed(paths)}
 
 
 def _identity(path: str) -> str:

@@ -54,13 +54,12 @@ class ChoiceReader:
     _last_format: str | None = None
 
     def __call__(self, path: files.PathLike, need_labels: bool = True) -> list[Row]:
-        if not need_labels:
-            rows = list(read_inputs(path, self.columns, self.encoding))
-        elif questions := list(_questions(tables.read_table(path, self.encoding), self.columns, need_labels=True)):
-            indices = self._indices(os.fspath(path), questions)
+        if need_labels:
+            questions = list(_questions(tables.read_table(path, self.encoding), self.columns, need_labels=True))
+            indices = self._indices(os.fspath(path), questions) if questions else []
             rows = [question.row | {"label": index} for question, index in zip(questions, indices, strict=True)]
         else:
-            rows = []
+            rows = list(read_inputs(path, self.columns, self.encoding))
         if not rows:
             raise InputError(f"{path} has a header but no rows. Add a row for each question.")
         return rows
@@ -179,7 +178,12 @@ def _lettered(names: Iterable[str]) -> list[str]:
 
 def _choices(source: Row, columns: list[str], where: str) -> list[str]:
     """Blank cells at the end mean fewer choices. One before the end would shift the rest."""
-    cells = _listed(source.get(columns[0]), columns[0], where) if len(columns) == 1 else list(map(source.get, columns))
+    cells = structured(source.get(columns[0])) if len(columns) == 1 else list(map(source.get, columns))
+    if not isinstance(cells, list):
+        raise InputError(
+            f"{where}: {columns[0]!r} is {cells!r:.40}, not a list of choices. Write a list of texts, or name a "
+            "column for each choice, as in --text_pair_column=3,4,5,6."
+        )
     choices = [
         "" if cell is None or cell != cell else text_cell({f"choice {number}": cell}, f"choice {number}", where)
         for number, cell in enumerate(cells, 1)
@@ -189,12 +193,3 @@ def _choices(source: Row, columns: list[str], where: str) -> list[str]:
     if len(choices) < 2 or not all(map(str.strip, choices)):
         raise InputError(f"{where}: the choices are {choices!r:.80}. Give two or more, with no empty one among them.")
     return choices
-
-
-def _listed(cell: Any, column: str, where: str) -> list[Any]:
-    if not isinstance(cell := structured(cell), list):
-        raise InputError(
-            f"{where}: {column!r} is {cell!r:.40}, not a list of choices. Write a list of texts, or name a column "
-            "for each choice, as in --text_pair_column=3,4,5,6."
-        )
-    return cell

@@ -139,10 +139,8 @@ def _table(table: tables.Table, columns: Columns, need_labels: bool) -> Located:
         where = table.where(number)
         spans = _spans({field: source.get(name) for field, name in span_columns.items() if name in source})
         row = _with_spans(source, spans, text, where)
-        yield (
-            where,
-            row | {ours: source[name] for ours, name in (("id", id_column), ("label", label)) if name in source},
-        )
+        row |= {ours: source[name] for ours, name in (("id", id_column), ("label", label)) if name in source}
+        yield where, row
 
 
 def _with_spans(source: Row, spans: dict[str, Any], column: str, where: str) -> Row:

@@ -10,6 +10,7 @@ from bert_tf.errors import InputError
 from bert_tf.files import limits
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.question_answering.gold_answers import gold_answers
+from data_prep.datasets import tfds
 from data_prep.tables import tables
 from data_prep.tables.cells import structured, text_cell, whole
 from data_prep.tables.columns import Columns
@@ -33,10 +34,8 @@ def read_file(path: files.PathLike, encoding: str | None = None) -> list[Row]:
 
 
 def read_tfds(name: str, split: str, data_dir: str | None) -> list[Row]:
-    from data_prep.datasets.tfds import read_split
-
     source = f"{name}, split {split}"
-    return _rows(source, ((source, row) for row in read_split(name, split, data_dir)))
+    return _rows(source, ((source, row) for row in tfds.read_split(name, split, data_dir)))
 
 
 def in_training_order(rows: Iterable[Row]) -> list[Row]:

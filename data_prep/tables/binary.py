@@ -9,25 +9,22 @@ from bert_tf import files
 from bert_tf.errors import InputError
 
 
-def library(module: str, path: str, kind: str) -> Any:
+@contextlib.contextmanager
+def opened(path: str, kind: str, module: str) -> Iterator[tuple[Any, str]]:
+    """The format's library, and a local name, since both formats have their index at the end."""
     try:
-        return importlib.import_module(module)
+        library = importlib.import_module(module)
     except ImportError as error:
         package = module.partition(".")[0]
         raise InputError(
             f"{path} is {kind}, which needs {package}. Run `pip install {package}`, or save the table as CSV."
         ) from error
-
-
-@contextlib.contextmanager
-def opened(path: str, kind: str) -> Iterator[str]:
-    """A local name, since both formats have their index at the end. The libraries raise anything for a bad file."""
     with files.local_copy(path) as local:
         try:
-            yield local
+            yield library, local
         except (InputError, MemoryError):
             raise
-        except Exception as error:
+        except Exception as error:  # the libraries raise anything for a bad file
             raise InputError(
                 f"{path} is damaged, cut short or not {kind} ({error!s:.100}). Copy it again, or save the table as CSV."
             ) from error

@@ -15,9 +15,8 @@ _BATCH_ROWS = 64
 
 
 def read_rows(path: str) -> Iterator[tuple[int, Row]]:
-    parquet = binary.library("pyarrow.parquet", path, "a Parquet file")
     with (
-        binary.opened(path, "a Parquet file") as local,
+        binary.opened(path, "a Parquet file", "pyarrow.parquet") as (parquet, local),
         parquet.ParquetFile(local, buffer_size=1 << 20, pre_buffer=False) as file,
     ):
         names, size, number = file.schema_arrow.names, files.size(local), 0

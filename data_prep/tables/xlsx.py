@@ -34,8 +34,7 @@ def read_records(path: str) -> Iterator[Record]:
 
 
 def _ragged_records(path: str) -> Iterator[Record]:
-    openpyxl = binary.library("openpyxl", path, "an xlsx workbook")
-    with binary.opened(path, "an xlsx workbook") as local, contextlib.ExitStack() as stack:
+    with binary.opened(path, "an xlsx workbook", "openpyxl") as (openpyxl, local), contextlib.ExitStack() as stack:
         never_calculated = _inspect(path, local)
 
         def load(data_only: bool) -> Any:
