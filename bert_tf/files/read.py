@@ -23,7 +23,7 @@ _NOT_TEXT = {
 }
 _CODEC_OF_MARK = {"utf_8": "utf-8-sig", "utf_7": None}  # UTF-7's mark is ASCII, which any text may start with
 _UNDECODED = re.compile("[\ud800-\udfff]")  # what "surrogateescape" makes of bad bytes
-_NAME_IT = (
+_FIX = (
     "Save the file as UTF-8 or, if the command's other files are saved the same way, name their encoding, "
     "as in --encoding=cp1252, --encoding=gb18030 or --encoding=utf-16-le."
 )
@@ -108,18 +108,20 @@ def read_lines(
 
 def read_text(path: PathLike, encoding: str | None = None, limit: int | None = None, fix: str | None = None) -> str:
     """A whole file, decoded as by `read_lines`. It may have `limit` characters, by default `limits.CONFIG`."""
-    pieces = _pieces(path, encoding, 1 << 20)
+    pieces = _pieces(path, encoding, 1 << 20, by_line=False)
     return limits.joined(pieces, limit or limits.CONFIG, str(path), fix or "Check that it is the right file.")
 
 
-def _pieces(path: PathLike, encoding: str | None, size: int, bounded: bool = True) -> Iterator[str]:
-    """Lines, in pieces of at most `size` characters. If `bounded`, the file may not unpack without limit."""
+def _pieces(
+    path: PathLike, encoding: str | None, size: int, by_line: bool = True, bounded: bool = True
+) -> Iterator[str]:
+    """The text, at most `size` characters at a time. If `bounded`, the file may not unpack without limit."""
     from charset_normalizer.utils import identify_sig_or_bom  # here, so that `--help` and workers start sooner
     from xopen import xopen
 
     with open_bytes(path) as file, _decoding_errors(path, encoding):
         packed = _Stream(file.read1)  # which has no name, so xopen goes by the content
-        unpacked = xopen(io.BufferedReader(packed, 1 << 16), "rb", threads=0)
+        unpacked: Any = xopen(io.BufferedReader(packed, 1 << 16), "rb", threads=0)
         check = (lambda count: limits.check_expansion(str(path), count, packed.count)) if bounded else None
         stream = io.BufferedReader(_Stream(unpacked.read1, check), 1 << 16)
         start = stream.peek(8)
@@ -130,17 +132,17 @@ def _pieces(path: PathLike, encoding: str | None, size: int, bounded: bool = Tru
             )
         marked = identify_sig_or_bom(start)[0] or ""
         text = io.TextIOWrapper(stream, _CODEC_OF_MARK.get(marked, marked) or encoding or "utf-8", "surrogateescape")
+        read = text.readline if by_line else text.read
         number, piece = 1, text.readline(size).removeprefix("\ufeff")
         while piece:
             if number <= 2 and "\0" in (piece if number == 1 else piece[0]):  # up to the second byte of a UTF-16 LF
-                raise InputError(
-                    f"{path}, line 1: this holds a NUL, as binary files and unmarked UTF-16 do. {_NAME_IT}"
-                )
-            if not piece.isascii() and _UNDECODED.search(piece):
-                raise InputError(f"{path}, line {number}: this is not {text.encoding} text. {_NAME_IT}")
+                raise InputError(f"{path}, line 1: this holds a NUL, as binary files and unmarked UTF-16 do. {_FIX}")
+            if not piece.isascii() and (bad := _UNDECODED.search(piece)):
+                number += piece.count("\n", 0, bad.start())
+                raise InputError(f"{path}, line {number}: this is not {text.encoding} text. {_FIX}")
             yield piece
-            number += piece.endswith("\n")
-            piece = text.readline(size)
+            number += piece.count("\n")
+            piece = read(size)
 
 
 @contextlib.contextmanager
@@ -150,7 +152,7 @@ def _decoding_errors(path: PathLike, encoding: str | None) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except UnicodeError as error:
-        raise InputError(f"{path} is cut short, or not in that encoding ({error}). {_NAME_IT}") from error
+        raise InputError(f"{path} is cut short, or not in that encoding ({error}). {_FIX}") from error
     except LookupError as error:
         raise InputError(f"--encoding={encoding} is unknown. Try utf-8, cp1252 or gb18030.") from error
     except Exception as error:  # each decompressor has a class of its own
