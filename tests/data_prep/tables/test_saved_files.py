@@ -14,7 +14,7 @@ import zipfile
 import openpyxl
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
@@ -180,6 +180,9 @@ def test_any_table_saved_as_text_gives_its_rows(save, reader, texts, saving, for
             header, body = ["", *(f"{name.upper()} " for name in header)], [[n, *row] for n, row in enumerate(body)]
         title = [["Export", *[""] * (len(header) - 1)], [""] * len(header)] * decorated
         text = as_csv([*title, header, *body], form, csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL)
+        if form == "\t":  # if each line of a row has a whole row's tabs, the file is also a GLUE file with lone quotes
+            spans = (as_csv([row], form).splitlines() for row in body)
+            assume(not any(s[1:] and all(line.count("\t") == len(header) - 1 for line in s) for s in spans))
     content, encoding = saved(text, saving)
     assert read(save(content, f"data.{form if len(form) > 1 else 'csv'}"), encoding) == list(expected)
 
@@ -226,6 +229,8 @@ def test_an_encoding_that_cannot_be_told_is_asked_for(save):
     text = "text,label\na,1\ncafé,0\n"
     with pytest.raises(InputError, match=r"line 3: this is not utf-8.*--encoding=cp1252"):
         read_labelled(save(text.encode("cp1252")))
+    with pytest.raises(InputError, match=r"line 3: this is not utf-8.*--encoding=cp1252"):
+        files.read_text(save(text.encode("cp1252")))
     with pytest.raises(InputError, match=r"NUL.*--encoding=utf-16-le"):
         read_texts(save("\na\n".encode("utf-16-le")))
     assert read_labelled(save(text.encode("cp1252")), "cp1252")[1]["text"] == "café"
