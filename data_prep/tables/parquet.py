@@ -8,17 +8,15 @@ from typing import Any
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.files import limits
-from bert_tf.tasks.examples import Row
 from data_prep.tables import binary
-from data_prep.tables.cells import whole
+from data_prep.tables.cells import Row, whole
 
 _BATCH_ROWS = 64
 
 
 def read_rows(path: str) -> Iterator[tuple[int, Row]]:
-    parquet = binary.library("pyarrow.parquet", path, "a Parquet file")
     with (
-        binary.opened(path, "a Parquet file") as local,
+        binary.opened(path, "a Parquet file", "pyarrow.parquet") as (parquet, local),
         parquet.ParquetFile(local, buffer_size=1 << 20, pre_buffer=False) as file,
     ):
         names, size, number = file.schema_arrow.names, files.size(local), 0

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 
 from bert_tf import files
 from bert_tf.errors import InputError
-from bert_tf.files import decoding, limits
+from bert_tf.files import limits
+from bert_tf.files.read import PARQUET, ZIP
 from bert_tf.progress import log
-from bert_tf.tasks.examples import Row
 from data_prep.tables import delimited, json_rows, parquet, xlsx
-from data_prep.tables.cells import RowWithFaults, Unreadable
+from data_prep.tables.cells import Row, RowWithFaults, Unreadable
 from data_prep.tables.columns import Chooser, Columns, is_header, is_known
 from data_prep.tables.delimited import Record, filled
 
@@ -107,7 +107,7 @@ class DelimitedTable(Table):
             yield number, RowWithFaults(row) if is_sheet and Unreadable in map(type, cells) else row
 
 
-class Source:
+class InputFile:
     """A file whose start can be looked at before choosing how to read it. It is opened once, as it may be a pipe."""
 
     def __init__(self, path: files.PathLike, encoding: str | None = None) -> None:
@@ -125,18 +125,18 @@ class Source:
     def table(self) -> Table:
         if not self.is_binary:
             return parse_table(self.path, self.lines())
-        if _start(self.path).startswith(decoding.PARQUET):
+        if _start(self.path).startswith(PARQUET):
             return Table.of_objects(self.path, parquet.read_rows(self.path), "row")
         return DelimitedTable(self.path, delimited.from_header(self.path, xlsx.read_records(self.path)), "row")
 
 
 def read_table(path: files.PathLike, encoding: str | None = None) -> Table:
-    return Source(path, encoding).table()
+    return InputFile(path, encoding).table()
 
 
 def is_binary(path: files.PathLike) -> bool:
     """Whether it starts as xlsx or Parquet does, whatever its name."""
-    return _start(path).startswith((decoding.ZIP, decoding.PARQUET))
+    return _start(path).startswith((ZIP, PARQUET))
 
 
 def _start(path: files.PathLike) -> bytes:
@@ -148,7 +148,7 @@ def _start(path: files.PathLike) -> bytes:
 
 def suffix(path: str) -> str:
     """The file name's ending, before that of any compression."""
-    return os.path.splitext(re.sub(r"\.(gz|bz2|xz)$", "", path.lower()))[1]
+    return os.path.splitext(re.sub(r"\.(gz|bz2|xz|zst)$", "", path.lower()))[1]
 
 
 def parse_table(path: str, lines: Iterator[str]) -> Table:
