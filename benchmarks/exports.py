@@ -1,4 +1,4 @@
-"""Exports an SST-2 classifier, and prints the table of docs/export.md: accuracy, size and speed in each runtime."""
+"""Exports an SST-2 classifier, and prints its accuracy, size and speed in each runtime, for docs/performance.md."""
 
 import argparse
 import sys

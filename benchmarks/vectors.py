@@ -1,6 +1,6 @@
 """Compares vectors with sentence-transformers', and BERTScore with the bert-score package's and with human scores.
 
-Prints the tables of docs/features.md and docs/score.md.
+Prints the tables of docs/accuracy.md.
 """
 
 import argparse

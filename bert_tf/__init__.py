@@ -3,11 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from bert_tf.errors import InputError
+from bert_tf.progress import log as log
+
 if TYPE_CHECKING:
     from bert_tf.api.encoder import BertEncoder
     from bert_tf.api.models import fine_tune, load
     from bert_tf.api.tokenizer import Tokenizer
-    from bert_tf.errors import InputError
     from bert_tf.modeling.config import BertConfig
 
 __version__ = "0.1.0"
@@ -17,7 +19,6 @@ __all__ = ["BertConfig", "BertEncoder", "InputError", "Tokenizer", "fine_tune", 
 _MODULES = {
     "BertConfig": "modeling.config",
     "BertEncoder": "api.encoder",
-    "InputError": "errors",
     "Tokenizer": "api.tokenizer",
     "fine_tune": "api.models",
     "load": "api.models",

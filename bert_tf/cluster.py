@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterator
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 
 _EXAMPLE = '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}'
 

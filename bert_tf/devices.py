@@ -9,10 +9,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from bert_tf import InputError, log
 from bert_tf.cluster import Cluster
 from bert_tf.device_options import DeviceOptions
-from bert_tf.errors import InputError
-from bert_tf.progress import log
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,12 +53,8 @@ def choose(**keywords: Any) -> Devices:
     """From `DeviceOptions`' fields. Call it before any other TensorFlow work, which would fix the set of devices."""
     _check_environment()
     options = DeviceOptions(**keywords)
-    strategy_name, cpus, dtype, xla = (
-        options.distribution_strategy,
-        options.num_cpu_replicas,
-        options.dtype,
-        options.xla,
-    )
+    strategy_name, cpus = options.distribution_strategy, options.num_cpu_replicas
+    dtype, xla = options.dtype, options.xla
     gpus = tf.config.list_physical_devices("GPU")
     on_tpu = options.tpu is not None or strategy_name == "tpu"
     if on_tpu and (strategy_name not in ("auto", "tpu") or cpus > 1 or xla is False):

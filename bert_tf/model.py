@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from bert_tf import files
+from bert_tf import InputError, files
 from bert_tf.batching.inference import Inference, Results, explained_errors
 from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints import model_folder
@@ -18,7 +18,6 @@ from bert_tf.checkpoints.checkpoint import Checkpoint, restore
 from bert_tf.checkpoints.resolving import RUN_FILE
 from bert_tf.checkpoints.weight_names import Weights
 from bert_tf.devices import Devices
-from bert_tf.errors import InputError
 from bert_tf.modeling.layers import named_weights
 from bert_tf.tasks.base import Task
 from bert_tf.tasks.examples import Arrays, Examples, Row
@@ -62,9 +61,8 @@ class Model:
 
     def run(self, examples: Examples, batch_size: int, label: str = "predicting") -> Results:
         examples.check_segments(self.config.type_vocab_size)
-        return self.inference.run(
-            Packer(examples, self.devices.pack and self.network.allows_packing), batch_size, label
-        )
+        batches = Packer(examples, self.devices.pack and self.network.allows_packing)
+        return self.inference.run(batches, batch_size, label)
 
     def answers(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> list[Row]:
         """Each with its row's `id`, if that has one."""

@@ -1,4 +1,4 @@
-"""An option is declared once, as a field of a dataclass. Its flag, its Python keyword and its checks follow from that.
+"""An option is declared once, as a field of some `Options`. Its flag, Python keyword and checks follow from that.
 
 learning_rate: float = option(5e-5, "The rate at the end of warm-up.", above=0)
 """
@@ -6,6 +6,7 @@ learning_rate: float = option(5e-5, "The rate at the end of warm-up.", above=0)
 import dataclasses
 import math
 import numbers
+import operator
 import types
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,8 +14,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 
+_BOUNDS = {"at least": operator.ge, "above": operator.gt, "at most": operator.le}
 _WANTED = {bool: "True or False", int: "a whole number", float: "a number", tuple: "a list"}
 
 
@@ -54,21 +56,14 @@ class Option:
         return self.checked(self.parse(value) if self.parse else value)
 
     def checked(self, value: Any) -> Any:
-        if self.choices and value not in self.choices:
+        if self.choices and value not in (*self.choices, self.default):
             raise InputError(f"--{self.name} is {value!r}. It must be one of {', '.join(self.choices)}.")
-        if self.kind in (int, float) and value is not None and not self._within_bounds(value):
-            bounds = {"at least": self.at_least, "above": self.above, "at most": self.at_most}
-            wanted = " and ".join(f"{words} {bound}" for words, bound in bounds.items() if bound is not None)
+        bounds = {words: bound for words in _BOUNDS if (bound := getattr(self, words.replace(" ", "_"))) is not None}
+        is_number = self.kind in (int, float) and value is not None
+        if is_number and not (math.isfinite(value) and all(_BOUNDS[words](value, bounds[words]) for words in bounds)):
+            wanted = " and ".join(f"{words} {bound}" for words, bound in bounds.items())
             raise InputError(f"--{self.name} is {value}. It must be {wanted or 'a finite number'}.")
         return value
-
-    def _within_bounds(self, value: float) -> bool:
-        return (
-            math.isfinite(value)
-            and (self.at_least is None or value >= self.at_least)
-            and (self.above is None or value > self.above)
-            and (self.at_most is None or value <= self.at_most)
-        )
 
 
 def option(default: Any, help: str, **rules: Any) -> Any:
@@ -76,10 +71,14 @@ def option(default: Any, help: str, **rules: Any) -> Any:
     return dataclasses.field(default=default, metadata={"help": help, **rules})
 
 
+@typing.dataclass_transform(kw_only_default=True)
 class Options:
-    """The base of a dataclass that has options among its fields."""
+    """Each subclass is a frozen dataclass, with options among its fields."""
 
     __dataclass_fields__: typing.ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(cls, frozen=True, kw_only=True)
 
     def __post_init__(self) -> None:
         for name, declared in self.options().items():
@@ -90,10 +89,10 @@ class Options:
         fields = (field for field in dataclasses.fields(cls) if "help" in field.metadata)
         return {f.name: Option(f.name, **{"kind": _kind(f.type), "default": f.default, **f.metadata}) for f in fields}
 
-    def fixed_for_run(self) -> dict[str, Any]:
-        """The fields that a resumed run may not change."""
-        fields = dataclasses.fields(self)
-        return {field.name: getattr(self, field.name) for field in fields if field.metadata.get("fixed_for", "run")}
+    def fixed_for_run(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The values, by field, without those that a resumed run may change."""
+        free = [field.name for field in dataclasses.fields(self) if not field.metadata.get("fixed_for", "run")]
+        return {name: value for name, value in values.items() if name not in free}
 
 
 def take(keywords: dict[str, Any], declared: Mapping[str, Option]) -> dict[str, Any]:

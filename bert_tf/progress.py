@@ -2,6 +2,8 @@
 
 import contextlib
 import logging
+import os
+import sys
 import time
 from collections.abc import Iterator
 from typing import TextIO
@@ -80,3 +82,15 @@ def showing(stream: TextIO) -> Iterator[None]:
         handler.close()
         log.setLevel(before[0])
         log.propagate = before[1]
+
+
+@contextlib.contextmanager
+def silenced_stderr() -> Iterator[None]:
+    """For libraries that write to the descriptor itself."""
+    sys.stderr.flush()
+    with open(os.dup(2)) as standard_error, open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(standard_error.fileno(), 2)

@@ -5,16 +5,20 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import IO, Any
 
 from absl import flags
 
+from bert_tf import InputError, files, log
 from bert_tf.cluster import WorkerDone
-from bert_tf.errors import InputError
-from bert_tf.progress import log, showing
+from bert_tf.options import Option
+from bert_tf.progress import showing
 
 DefineFlags = Callable[[flags.FlagValues], None]
 Main = Callable[[flags.FlagValues], None]
+_FLAG_TYPES = {bool: "bool", int: "integer", float: "float", str: "string", tuple: "list"}
 
 
 def run(usage: str | None, define_flags: DefineFlags, main: Main, argv: Sequence[str] | None = None) -> int:
@@ -66,10 +70,38 @@ def given(values: flags.FlagValues, name: str) -> bool:
     return bool(values[name].present)
 
 
+def define_options(values: flags.FlagValues, options: Mapping[str, Option], *left_out: str, **defaults: Any) -> None:
+    """A flag for each option."""
+    for name, option in options.items():
+        default = defaults.get(name, None if option.inferred or option.default == () else option.default)
+        choices = [option.choices] if option.choices else []
+        if name not in left_out:
+            define: Any = flags.DEFINE_enum if choices else getattr(flags, f"DEFINE_{_FLAG_TYPES[option.kind]}")
+            define(name, default, *choices, option.help, flag_values=values)
+
+
+def given_options(values: flags.FlagValues, options: Mapping[str, Option]) -> dict[str, Any]:
+    """Those that the user typed. The rest keep their defaults, or what the data or a trained model say."""
+    typed = (option for name, option in options.items() if name in values and given(values, name))
+    return {option.name: option.from_flag(values[option.name].value) for option in typed}
+
+
+def define_tfds(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("tfds_name", None, "A TensorFlow Datasets name, in place of files.", values)
+    flags.DEFINE_string("tfds_data_dir", None, "Where TensorFlow Datasets keeps its data.", values)
+
+
 def define_encoding(values: flags.FlagValues) -> None:
-    flags.DEFINE_string(
-        "encoding", None, "Of input text that is not UTF-8 and has no byte-order mark, as in gb18030.", values
-    )
+    flags.DEFINE_string("encoding", None, "Of input that is not UTF-8 and has no BOM, as in gb18030.", values)
+
+
+def check_output(output_file: str | None, *inputs: str) -> None:
+    if output_file and any(files.is_within(output_file, path) for path in inputs):
+        raise InputError(f"--output_file: {output_file} is also an input. Write it elsewhere.")
+
+
+def writing(output_file: str | None) -> AbstractContextManager[IO[bytes]]:
+    return files.writing(output_file) if output_file else nullcontext(sys.stdout.buffer)
 
 
 def _parse(values: flags.FlagValues, arguments: list[str]) -> None:

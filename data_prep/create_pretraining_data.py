@@ -8,10 +8,9 @@ number of workers, here or on Apache Beam. If a run is stopped, the same command
 """
 
 import sys
-from pathlib import Path
 
 if not __package__:  # run by path: make the checkout importable
-    sys.path[0] = str(Path(__file__).resolve().parents[1])
+    sys.path[0] += "/.."
 
 import dataclasses
 import functools
@@ -21,9 +20,7 @@ from typing import Any
 import loky
 from absl import flags
 
-from bert_tf import files
-from bert_tf.errors import InputError
-from bert_tf.progress import log
+from bert_tf import InputError, files, log
 from bert_tf.tasks.pretraining.recipes import RECIPES
 from bert_tf.text.tokenizer import WordPieceTokenizer, warn_of_unknowns
 from data_prep import command
@@ -35,7 +32,7 @@ from data_prep.corpus.outputs import parse_outputs, write_outputs
 from data_prep.corpus.scratch import scratch_for
 from data_prep.corpus.shards import ShardStore
 from data_prep.corpus.sources import Corpus, FileCorpus, TfdsCorpus
-from data_prep.corpus.words import SEGMENTERS, choose_segmenter
+from data_prep.corpus.words import choose_segmenter
 
 _MARK_DOCUMENTS = "put a blank line between documents (if each line is one, give --input_format=documents)"
 _MASKED_LM_ALONE = "prepare masked LM alone with --nonext_sentence"
@@ -48,8 +45,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("vocab_file", None, "The model's vocab.txt; `bert-tf vocab` learns one.", values)
     flags.DEFINE_enum("input_format", None, list(INPUT_FORMATS), f"Detected if not given. {layouts}.", values)
     flags.DEFINE_string("text_field", "text", "The field of JSON Lines or --tfds_name that holds the text.", values)
-    flags.DEFINE_string("tfds_name", None, "A TensorFlow Datasets name, in place of --input_file.", values)
-    flags.DEFINE_string("tfds_data_dir", None, "Where TensorFlow Datasets keeps its data.", values)
+    command.define_tfds(values)
     flags.DEFINE_string("tfds_split", "train", "The split of --tfds_name, or a slice such as train[:1%].", values)
     command.define_encoding(values)
     flags.DEFINE_bool("do_lower_case", None, "By default, true unless the vocabulary is cased.", values)
@@ -57,24 +53,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_enum("runner", "local", ["local", "beam"], "What makes the records: this machine or Beam.", values)
     beam_help = "Beam's pipeline options in one string, as in '--runner=FlinkRunner --flink_master=...'."
     flags.DEFINE_string("beam_options", None, f"{beam_help} By default, Beam runs on this machine.", values)
-
-    def setting(name: str, description: str, **bounds: float) -> None:
-        default = getattr(RecordSettings, name)
-        define = getattr(flags, "DEFINE_" + {bool: "bool", int: "integer", float: "float"}[type(default)])
-        define(name, default, description, flag_values=values, **bounds)
-
-    flags.DEFINE_enum("recipe", "bert", list(RECIPES), "The records of BERT, or of one of its relatives.", values)
-    setting("max_seq_length", "Tokens in a record, with [CLS] and [SEP].", lower_bound=5)
-    setting("max_predictions_per_seq", "The most masked positions in a record.", lower_bound=1)
-    setting("masked_lm_prob", "The share of tokens to predict.", lower_bound=0, upper_bound=1)
-    setting("short_seq_prob", "How often to aim for a shorter record.", lower_bound=0, upper_bound=1)
-    setting("do_whole_word_mask", "Predict all the pieces of a word or none.")
-    segmenters = "; ".join(f"{name}: {how}" for name, how in SEGMENTERS.items())
-    segmenter_help = f"Of Chinese, for --do_whole_word_mask. Detected if not given. {segmenters}."
-    flags.DEFINE_enum("segmenter", None, list(SEGMENTERS), segmenter_help, values)
-    setting("next_sentence", "Make pairs for next-sentence prediction; if false, masked LM alone.")
-    setting("dupe_factor", "Passes over the text, each with other masks and pairs.", lower_bound=1)
-    setting("random_seed", "Decides the masks, the pairs and the order.")
+    command.define_options(values, RecordSettings.options())
 
 
 def main(values: flags.FlagValues) -> None:
@@ -103,19 +82,14 @@ def main(values: flags.FlagValues) -> None:
 
 
 def _settings(values: flags.FlagValues) -> RecordSettings:
-    settings = RecordSettings(
-        **{field.name: getattr(values, field.name) for field in dataclasses.fields(RecordSettings)}
-    )
-    if settings.recipe == "bert":
-        return settings
-    for name in ("next_sentence", "do_whole_word_mask", "segmenter"):
-        if command.given(values, name):
-            raise InputError(f"--recipe={settings.recipe} has its own pairs and masks. Drop --{name}.")
+    given = command.given_options(values, RecordSettings.options())
+    if values.recipe == "bert":
+        return RecordSettings(**given)
+    if own := [name for name in ("next_sentence", "do_whole_word_mask", "segmenter") if name in given]:
+        raise InputError(f"--recipe={values.recipe} has its own pairs and masks. Drop --{own[0]}.")
     # These draw their masks in training or have none, so without pairs a second pass would only repeat the first.
-    pairs = bool(RECIPES[settings.recipe].pairs)
-    defaults: dict[str, Any] = {} if pairs else {"dupe_factor": 1, "short_seq_prob": 0.0}
-    defaults = {name: value for name, value in defaults.items() if not command.given(values, name)}
-    return dataclasses.replace(settings, next_sentence=pairs, **defaults)
+    unpaired: dict[str, Any] = {"next_sentence": False, "dupe_factor": 1, "short_seq_prob": 0.0}
+    return RecordSettings(**given if RECIPES[values.recipe].pairs else unpaired | given)
 
 
 def _corpus(values: flags.FlagValues) -> Corpus:
@@ -144,9 +118,6 @@ def _refuse(values: flags.FlagValues, names: list[str], reason: str) -> None:
 
 
 def _check_settings(settings: RecordSettings) -> None:
-    for name in ("masked_lm_prob", "short_seq_prob"):
-        if not 0 <= getattr(settings, name) <= 1:  # NaN passes a flag's bounds
-            raise InputError(f"--{name} must be a number from 0 to 1.")
     if settings.segmenter and not settings.do_whole_word_mask:
         raise InputError("--segmenter finds the words to mask whole. Add --do_whole_word_mask, or drop it.")
     wanted = round(settings.max_seq_length * settings.masked_lm_prob)

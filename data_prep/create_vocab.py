@@ -5,21 +5,19 @@ bert-tf vocab --model=google-bert/bert-base-uncased --words=mrna,cytokine --outp
 """
 
 import sys
-from pathlib import Path
 
 if not __package__:  # run by path: make the checkout importable
-    sys.path[0] = str(Path(__file__).resolve().parents[1])
+    sys.path[0] += "/.."
 
 from collections import Counter
 from collections.abc import Iterator
 
 from absl import flags
 
-from bert_tf import files
+from bert_tf import InputError, files, log
 from bert_tf.checkpoints import growing, resolving
-from bert_tf.errors import InputError
-from bert_tf.progress import Progress, log
-from bert_tf.text import extending, learning
+from bert_tf.progress import Progress
+from bert_tf.text import learning
 from bert_tf.text.normalizer import Normalizer
 from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece, warn_of_unknowns
 from bert_tf.text.vocabulary import UNK, looks_cased, write_vocabulary
@@ -47,8 +45,7 @@ def main(values: flags.FlagValues) -> None:
     paths = files.expand(values.input_file, "--input_file") if values.input_file else []
     if values.output_file and files.is_folder(values.output_file):
         raise InputError(f"--output_file: {values.output_file} is a folder. Name a file in it, such as vocab.txt.")
-    if values.output_file and any(files.is_within(values.output_file, path) for path in paths):
-        raise InputError(f"--output_file: {values.output_file} is also an input. Write the vocabulary elsewhere.")
+    command.check_output(values.output_file, *paths)
     if values.model:
         _extend(paths, values)
     elif values.words or values.output_dir:
@@ -71,10 +68,8 @@ def _extend(paths: list[str], values: flags.FlagValues) -> None:
     if room < 1:
         raise InputError(f"--vocab_size counts all entries, and the model has {len(tokenizer.vocabulary):,}. Raise it.")
 
-    named = extending.named_words(tokenizer, values.words or [])
-    found = extending.useful_words(
-        tokenizer, learning.count_words(_read_sentences(paths, values), tokenizer.normalizer)
-    )
+    named = learning.named_words(tokenizer, values.words or [])
+    found = learning.useful_words(tokenizer, learning.count_words(_read_sentences(paths, values), tokenizer.normalizer))
     words = list(dict.fromkeys(named + found))[: max(room, len(named))]
     if not words:
         raise InputError(f"{checkpoint.name} has an entry for each of these words already. There is nothing to add.")

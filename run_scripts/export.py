@@ -6,16 +6,14 @@ bert-tf export --model=run --output_dir=mobile --format=litert --int8
 
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
 if not __package__:  # run by path: make the checkout importable
-    sys.path[0] = str(Path(__file__).resolve().parents[1])
+    sys.path[0] += "/.."
 
 from absl import flags
 
-from bert_tf import files
-from bert_tf.errors import InputError
+from bert_tf import InputError, files
 from data_prep import command
 from run_scripts import shared_flags
 from run_scripts.runtime import start_tensorflow
@@ -25,7 +23,7 @@ _ONLY_FOR = {"int8": "litert", "version": "saved_model", "text_signature": "save
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("model", None, shared_flags.MODEL_HELP, values)
+    shared_flags.define_model(values)
     flags.DEFINE_string("output_dir", None, "The folder to write.", values)
     flags.DEFINE_enum("format", "saved_model", FORMATS, "What to write.", values)
     flags.DEFINE_bool("encoder_only", False, "Leave the heads out, and give the encoder's vectors.", values)
@@ -34,7 +32,6 @@ def define_flags(values: flags.FlagValues) -> None:
     text_help = "saved_model: take raw text too. By default, if tensorflow-text is installed and the task allows."
     flags.DEFINE_bool("text_signature", None, text_help, values)
     flags.DEFINE_bool("overwrite", False, "Replace an export that is in --output_dir. Other files stay.", values)
-    shared_flags.define_model_parts(values)
 
 
 def main(values: flags.FlagValues) -> None:

@@ -5,12 +5,10 @@ bert-tf features --model=sentence-transformers/all-MiniLM-L6-v2 --input_file=tex
 """
 
 import sys
-from pathlib import Path
 
 if not __package__:  # run by path: make the checkout importable
-    sys.path[0] = str(Path(__file__).resolve().parents[1])
+    sys.path[0] += "/.."
 
-import dataclasses
 import json
 from collections.abc import Iterator, Sequence
 from typing import IO, TYPE_CHECKING
@@ -18,13 +16,12 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 from absl import flags
 
-from bert_tf import files
+from bert_tf import InputError, files, log
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.errors import InputError
 from bert_tf.modeling.config import parse_layers
-from bert_tf.progress import Progress, log
-from bert_tf.tasks.base import LAYERS_HELP
-from bert_tf.tasks.embedding.task import Embedding, LayerEmbedding, TokenStates, embedding_of
+from bert_tf.progress import Progress
+from bert_tf.tasks.base import LAYERS_HELP, RowFormat
+from bert_tf.tasks.embedding.task import Embedding, TokenStates, embedding_of
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.registry import task_of
 from bert_tf.text.base import BaseTokenizer
@@ -37,11 +34,12 @@ from run_scripts.runtime import start_tensorflow
 
 if TYPE_CHECKING:
     from bert_tf.prediction.vectors import Vectors
+
 _ORIGINAL_LENGTH = 128
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("model", None, shared_flags.MODEL_HELP, values)
+    shared_flags.define_model(values)
     flags.DEFINE_alias("init_checkpoint", "model", values)
     flags.DEFINE_string("input_file", None, "A text a line, where ' ||| ' splits a pair; or a table.", values)
     flags.DEFINE_string("output_file", None, "JSON Lines of tokens or, if it ends in .npy, a vector a text.", values)
@@ -51,7 +49,6 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("max_seq_length", None, "By default 128 or, for .npy, the model's.", 4, None, values)
     flags.DEFINE_integer("batch_size", 32, "Examples in a step.", 1, None, values)
     flags.DEFINE_string("text_column", None, "Read a table, and this column: a name, or a number from 1.", values)
-    shared_flags.define_model_parts(values)
     command.define_encoding(values)
     flags.DEFINE_bool("use_tpu", False, "Run on the TPU in --master, or the local one.", values)
     flags.DEFINE_string("master", None, "With --use_tpu, the TPU's name or grpc:// address.", values)
@@ -64,8 +61,7 @@ def main(values: flags.FlagValues) -> None:
     pooled = values.output_file.lower().endswith(".npy")
     if not files.exists(values.input_file):
         raise InputError(f"--input_file: {values.input_file} does not exist. Check the path.")
-    if files.is_within(values.output_file, values.input_file):
-        raise InputError(f"--output_file: {values.output_file} is the input. Write the vectors elsewhere.")
+    command.check_output(values.output_file, values.input_file)
     if values.pooling and not pooled:
         raise InputError("--pooling gives a vector for each text. Name an --output_file that ends in .npy.")
     if not values.layers:
@@ -89,23 +85,23 @@ def main(values: flags.FlagValues) -> None:
 
 
 def _token_task(values: flags.FlagValues, checkpoint: Checkpoint) -> Embedding:
-    assert checkpoint.config is not None
+    config = checkpoint.require_config()
     if not command.given(values, "layers"):  # a small model has fewer than four
-        values.layers = values.layers[: checkpoint.config.num_hidden_layers]
-    length = values.max_seq_length or min(_ORIGINAL_LENGTH, checkpoint.config.max_position_embeddings)
+        values.layers = values.layers[: config.num_hidden_layers]
+    length = values.max_seq_length or min(_ORIGINAL_LENGTH, config.max_position_embeddings)
     return TokenStates(max_seq_length=length, layers=values.layers)
 
 
 def _text_task(values: flags.FlagValues, checkpoint: Checkpoint) -> Embedding:
     task = embedding_of(task_of(checkpoint)).with_pooling(values.pooling)
-    task = task.replace(**shared_flags.given_values(values, "max_seq_length"))
-    return LayerEmbedding(**dataclasses.asdict(task), layers=values.layers) if command.given(values, "layers") else task
+    task = task.replace(max_seq_length=values.max_seq_length or task.max_seq_length)
+    return task.replace(layers=values.layers) if command.given(values, "layers") else task
 
 
 def _rows(values: flags.FlagValues, tokenizer: BaseTokenizer) -> Iterator[Row]:
     path = values.input_file
     if values.text_column or tables.is_binary(path):
-        yield from read_inputs(path, ("text",), Columns(values.text_column, ""), values.encoding, "table")
+        yield from read_inputs(path, RowFormat(), Columns(values.text_column, ""), values.encoding, "table")
         return
     if tables.suffix(path) in tables.SUFFIXES:
         log.warning(f"Each whole line of {path} is a text, as in the original. For a table, give --text_column.")

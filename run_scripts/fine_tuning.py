@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
+from bert_tf import log
 from bert_tf.options import Option
-from bert_tf.progress import log
 from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.examples import Row, Splits
-from bert_tf.tasks.settling import all_options
+from bert_tf.tasks.registry import all_options
 from bert_tf.text.knowledge import Knowledge
 from data_prep import command
 from run_scripts import shared_flags
@@ -26,7 +26,7 @@ def define_files(values: flags.FlagValues, formats: str) -> None:
 
 
 def define_flags(values: flags.FlagValues, task_options: Mapping[str, Option], *left_out: str) -> None:
-    shared_flags.define_options(values, task_options, *left_out)
+    command.define_options(values, task_options, *left_out)
     shared_flags.define_training(values, "num_warmup_steps")
     flags.DEFINE_bool("do_eval", False, "Score the model on the dev data.", values)
     flags.DEFINE_bool("do_predict", False, "Write the model's answers.", values)
@@ -66,7 +66,7 @@ class FineTuner:
         from bert_tf.training.fine_tuning import fine_tune
 
         values = self._values
-        given = shared_flags.given_options(values, all_options(kind)) | settings
+        given = command.given_options(values, all_options(kind)) | settings
         if path := given.pop("knowledge_file", None):
             given["knowledge_file"] = Knowledge.read(path, values.encoding)
         return fine_tune(

@@ -5,19 +5,16 @@ bert-tf predict --model=google-bert/bert-base-uncased "The capital of France is 
 """
 
 import sys
-from pathlib import Path
 
 if not __package__:  # run by path: make the checkout importable
-    sys.path[0] = str(Path(__file__).resolve().parents[1])
+    sys.path[0] += "/.."
 
-import contextlib
 import json
 
 from absl import flags
 
-from bert_tf import files
-from bert_tf.errors import InputError
-from bert_tf.progress import Progress, log
+from bert_tf import InputError, files, log
+from bert_tf.progress import Progress
 from bert_tf.tasks.registry import task_of
 from data_prep import command
 from data_prep.datasets import prediction_rows
@@ -27,10 +24,8 @@ from run_scripts.runtime import start_tensorflow
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("model", None, shared_flags.MODEL_HELP, values)
-    flags.DEFINE_multi_string(
-        "text", None, "A text; arguments that are not flags count too. ' ||| ' splits a pair.", values
-    )
+    shared_flags.define_model(values)
+    flags.DEFINE_multi_string("text", None, "A text, as is any argument but a flag. ' ||| ' splits a pair.", values)
     flags.DEFINE_string("input_file", None, "Lines of text, a table or JSON Lines.", values)
     flags.DEFINE_enum("input_format", None, ["lines", "table"], "By default, told from the file.", values)
     flags.DEFINE_string("output_file", None, "By default, standard output.", values)
@@ -38,7 +33,6 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("max_seq_length", None, "By default, as in training.", 4, None, values)
     flags.DEFINE_float("null_score_diff_threshold", None, "For no answer. By default, the model's.", flag_values=values)
     shared_flags.define_columns(values)
-    shared_flags.define_model_parts(values)
     command.define_encoding(values)
 
 
@@ -48,8 +42,7 @@ def main(values: flags.FlagValues) -> None:
         raise InputError("Give either --input_file or texts as arguments.")
     if values.input_file and not files.exists(values.input_file):
         raise InputError(f"--input_file: {values.input_file} does not exist. Check the path.")
-    if values.input_file and values.output_file and files.is_within(values.output_file, values.input_file):
-        raise InputError(f"--output_file: {values.output_file} is the input. Write the answers elsewhere.")
+    command.check_output(values.output_file, *filter(None, [values.input_file]))
     start_tensorflow()
     checkpoint = shared_flags.checkpoint(values, values.model)
 
@@ -57,18 +50,15 @@ def main(values: flags.FlagValues) -> None:
     from bert_tf.model import Model
     from bert_tf.prediction.predictor import predictions
 
-    task = task_of(checkpoint, **shared_flags.given_values(values, "max_seq_length", "null_score_diff_threshold"))
+    task = task_of(
+        checkpoint, max_seq_length=values.max_seq_length, null_score_diff_threshold=values.null_score_diff_threshold
+    )
     model = Model.trained(checkpoint, for_serving(), task)
-    if values.input_file:
-        columns = Columns(values.text_column, values.text_pair_column)
-        rows = prediction_rows.from_file(
-            values.input_file, task.row_format, columns, values.encoding, values.input_format
-        )
-    else:
-        rows = prediction_rows.from_arguments(values.text, task.row_format)
+    source, columns = values.input_file or values.text, Columns(values.text_column, values.text_pair_column)
+    rows = prediction_rows.read(source, task.row_format, columns, values.encoding, values.input_format)
 
     progress, count, truncated = Progress("predicted", None), 0, 0
-    with files.writing(values.output_file) if values.output_file else contextlib.nullcontext(sys.stdout.buffer) as out:
+    with command.writing(values.output_file) as out:
         for count, answer in enumerate(predictions(model, rows, values.predict_batch_size), 1):
             out.write(files.encode(json.dumps(answer, ensure_ascii=False) + "\n"))
             truncated += "truncated" in answer

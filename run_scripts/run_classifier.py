@@ -6,22 +6,20 @@ bert-tf classify --init_checkpoint=... --problem=relation --train_file=TRAIN_FIL
 """
 
 import sys
-from pathlib import Path
 
 if not __package__:  # run by path: make the checkout importable
-    sys.path[0] = str(Path(__file__).resolve().parents[1])
+    sys.path[0] += "/.."
 
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
+from bert_tf import InputError
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.errors import InputError
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Row, Splits
-from bert_tf.tasks.registry import task_of, trainable
-from bert_tf.tasks.settling import all_options
+from bert_tf.tasks.registry import all_options, task_of, trainable
 from data_prep import command
 from data_prep.datasets import glue, relations
 from data_prep.datasets.classifier_data import KINDS, ClassifierData
@@ -43,7 +41,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("task_name", None, "A GLUE task, AX or XNLI. Not needed for your own tables.", values)
     flags.DEFINE_string("data_dir", None, "The task's folder.", values)
     flags.DEFINE_string("language", "zh", "For XNLI.", values)
-    shared_flags.define_tfds(values)
+    command.define_tfds(values)
     fine_tuning.define_flags(values, all_options(Classification))
 
 

@@ -4,15 +4,14 @@ bert-tf choose --init_checkpoint=google-bert/bert-base-uncased --train_file=trai
 """
 
 import sys
-from pathlib import Path
 
 if not __package__:  # run by path: make the checkout importable
-    sys.path[0] = str(Path(__file__).resolve().parents[1])
+    sys.path[0] += "/.."
 
 from absl import flags
 
 from bert_tf.tasks.multiple_choice.task import MultipleChoice
-from bert_tf.tasks.settling import all_options
+from bert_tf.tasks.registry import all_options
 from data_prep import command
 from data_prep.datasets.choices import LABEL_FORMATS, ChoiceReader
 from data_prep.tables.columns import Columns

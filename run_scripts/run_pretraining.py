@@ -4,10 +4,9 @@ bert-tf pretrain --input_file='train/*' --model_size=tiny --output_dir=run --lea
 """
 
 import sys
-from pathlib import Path
 
 if not __package__:  # run by path: make the checkout importable
-    sys.path[0] = str(Path(__file__).resolve().parents[1])
+    sys.path[0] += "/.."
 
 import dataclasses
 import functools
@@ -15,9 +14,8 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
+from bert_tf import InputError, log
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.errors import InputError
-from bert_tf.progress import log
 from bert_tf.tasks.pretraining.recipes import RECIPES, Recipe
 from bert_tf.text.tokenizer import require_wordpiece
 from data_prep import command
@@ -28,18 +26,13 @@ if TYPE_CHECKING:
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    def integer(name: str, default: int | None, text: str, lowest: int = 1) -> None:
-        flags.DEFINE_integer(name, default, text, lowest, flag_values=values)
-
     flags.DEFINE_string("input_file", None, "Records to train on: files or patterns, with commas between.", values)
     flags.DEFINE_string("eval_file", None, "Held-out records, evaluated as training goes.", values)
     flags.DEFINE_bool("do_eval", False, "Evaluate on --eval_file or, without one, on --input_file.", values)
-    integer("max_eval_steps", 100, "The most steps in an evaluation; 0 for all the records.", 0)
-    integer("max_seq_length", None, "If given, checked against the records.")
-    integer("max_predictions_per_seq", None, "If given, checked against the records.")
-    flags.DEFINE_enum(
-        "recipe", None, list(RECIPES), "BERT or a relative. By default, as the records were made.", values
-    )
+    flags.DEFINE_integer("max_eval_steps", 100, "The most steps in an evaluation; 0 for all records.", 0, None, values)
+    for name in ("max_seq_length", "max_predictions_per_seq"):
+        flags.DEFINE_integer(name, None, "If given, checked against the records.", 1, None, values)
+    flags.DEFINE_enum("recipe", None, list(RECIPES), "BERT or a relative. By default, the records' own.", values)
     defaults = {"num_train_steps": 100_000, "num_warmup_steps": 10_000, "eval_batch_size": 8}
     shared_flags.define_training(values, "num_train_epochs", "warmup_proportion", **defaults)
 
@@ -69,12 +62,10 @@ def main(values: flags.FlagValues) -> None:
     _recipe(recipe.name, held_out)
     task = recipe.task(length, records.layout.next_sentence)
 
-    start = shared_flags.start(values, run, do_train, *records.recorded_text_rules()).with_first_blocks(
-        options.num_layers
-    )
+    start = shared_flags.start(values, run, do_train, *records.recorded_text_rules())
     config = start.require_config() if start.weights else recipe.shape(start.require_config())
     recipe.check(config, start.name)
-    start = dataclasses.replace(start, config=config)
+    start = dataclasses.replace(start, config=config).with_first_blocks(options.num_layers)
     for source in (records, held_out):
         _fit(source, start, recipe)
 

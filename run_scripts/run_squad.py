@@ -7,21 +7,18 @@ bert-tf squad --init_checkpoint=google-bert/bert-base-uncased --train_file=train
 import dataclasses
 import logging
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 if not __package__:  # run by path: make the checkout importable
-    sys.path[0] = str(Path(__file__).resolve().parents[1])
+    sys.path[0] += "/.."
 
 from absl import flags
 
-from bert_tf import files
-from bert_tf.errors import InputError
-from bert_tf.progress import log
+from bert_tf import InputError, files, log
 from bert_tf.tasks.examples import Row, Splits
 from bert_tf.tasks.question_answering.span_decoding import Ranking
 from bert_tf.tasks.question_answering.task import QuestionAnswering
-from bert_tf.tasks.settling import all_options
+from bert_tf.tasks.registry import all_options
 from data_prep import command
 from data_prep.datasets import squad
 from run_scripts import fine_tuning, shared_flags
@@ -35,7 +32,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("predict_file", None, "Questions to answer. If it has answers, it is the dev set.", values)
     flags.DEFINE_alias("dev_file", "predict_file", values)
     flags.DEFINE_bool("verbose_logging", False, "List every question that is left out of training.", values)
-    shared_flags.define_tfds(values)
+    command.define_tfds(values)
     fine_tuning.define_flags(values, all_options(QuestionAnswering))
 
 

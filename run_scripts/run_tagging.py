@@ -5,17 +5,15 @@ bert-tf tag --init_checkpoint=google-bert/bert-base-cased --train_file=eng.train
 """
 
 import sys
-from pathlib import Path
 
 if not __package__:  # run by path: make the checkout importable
-    sys.path[0] = str(Path(__file__).resolve().parents[1])
+    sys.path[0] += "/.."
 
 from absl import flags
 
-from bert_tf.errors import InputError
-from bert_tf.progress import log
+from bert_tf import InputError, log
 from bert_tf.tasks.examples import Row
-from bert_tf.tasks.settling import all_options
+from bert_tf.tasks.registry import all_options
 from bert_tf.tasks.tagging import tag_schemes, tag_words
 from bert_tf.tasks.tagging.task import Tagging
 from data_prep import command
@@ -33,9 +31,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def main(values: flags.FlagValues) -> None:
     columns = Columns(text=values.text_column, label=values.label_column)
-    splits = fine_tuning.read_files(
-        values, lambda path, need_tags: tagged.read(path, columns, values.encoding, need_tags)
-    )
+    splits = fine_tuning.read_files(values, lambda path, tags: tagged.read(path, columns, values.encoding, tags))
     tuner = fine_tuning.FineTuner(values, training=splits.train is not None)
     outcome = tuner.fine_tune(Tagging, splits)
     if splits.test:

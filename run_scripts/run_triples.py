@@ -4,18 +4,15 @@ bert-tf triples --init_checkpoint=google-bert/bert-base-uncased --data_dir=umls 
 """
 
 import sys
-from pathlib import Path
 
 if not __package__:  # run by path: make the checkout importable
-    sys.path[0] = str(Path(__file__).resolve().parents[1])
+    sys.path[0] += "/.."
 
 from collections.abc import Sequence
 
 from absl import flags
 
-from bert_tf import files
-from bert_tf.errors import InputError
-from bert_tf.progress import log
+from bert_tf import InputError, files, log
 from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Splits

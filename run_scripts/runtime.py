@@ -5,7 +5,8 @@ import importlib
 import os
 import platform
 import sys
-import tempfile
+
+from bert_tf.progress import silenced_stderr
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # of malloc.h
 
@@ -21,17 +22,9 @@ def start_tensorflow(long_rows: bool = False) -> None:
     _keep_freed_memory()
     if long_rows and platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "3":
-        return
-    # Its libraries announce themselves as they load, before they read the log level.
-    stderr = os.dup(2)
-    with tempfile.TemporaryFile() as sink:
-        os.dup2(sink.fileno(), 2)
-        try:
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3":
+        with silenced_stderr():  # its libraries announce themselves as they load, before they read the log level
             importlib.import_module("tensorflow")
-        finally:
-            os.dup2(stderr, 2)
-            os.close(stderr)
 
 
 def _keep_freed_memory() -> None:

@@ -4,21 +4,18 @@ bert-tf score --model=google-bert/bert-base-uncased --candidates=ours.txt --refe
 """
 
 import sys
-from pathlib import Path
 
 if not __package__:  # run by path: make the checkout importable
-    sys.path[0] = str(Path(__file__).resolve().parents[1])
+    sys.path[0] += "/.."
 
-import contextlib
 import json
 import os
 import re
 
 from absl import flags
 
-from bert_tf import files
-from bert_tf.errors import InputError
-from bert_tf.progress import Progress, log
+from bert_tf import InputError, files, log
+from bert_tf.progress import Progress
 from bert_tf.tasks.registry import task_of
 from data_prep import command
 from data_prep.datasets.scored import read_cases
@@ -27,7 +24,7 @@ from run_scripts.runtime import start_tensorflow
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("model", None, shared_flags.MODEL_HELP, values)
+    shared_flags.define_model(values)
     flags.DEFINE_string("candidates", None, "The file to score: a text a line, or a table.", values)
     flags.DEFINE_multi_string("references", None, "Files with a line for each candidate, between commas.", values)
     flags.DEFINE_string("output_file", None, "JSON Lines. By default, standard output.", values)
@@ -41,7 +38,6 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_bool("idf", False, "Weigh tokens by how rare they are among the references.", values)
     flags.DEFINE_integer("max_seq_length", None, "By default, the model's.", 4, None, values)
     flags.DEFINE_integer("batch_size", 32, "Texts in a step.", 1, None, values)
-    shared_flags.define_model_parts(values)
     command.define_encoding(values)
 
 
@@ -49,8 +45,7 @@ def main(values: flags.FlagValues) -> None:
     command.require(values, "model", "candidates", "references")
     paths = [os.path.expanduser(values.candidates)]
     paths += [path for patterns in values.references for path in files.expand(patterns, "--references")]
-    if values.output_file and any(files.is_within(values.output_file, path) for path in paths):
-        raise InputError(f"--output_file: {values.output_file} is an input. Write the scores elsewhere.")
+    command.check_output(values.output_file, *paths)
     pipes = [path for path in paths if files.is_special(path)]
     if pipes and values.idf:
         raise InputError(f"--idf reads its input twice, but {pipes[0]} is a pipe. Save it as a file.")
@@ -62,15 +57,14 @@ def main(values: flags.FlagValues) -> None:
     from bert_tf.prediction import bert_score
     from bert_tf.prediction.vectors import Vectors
 
-    assert checkpoint.config is not None
     layer = int(values.layer) if re.fullmatch(r"-?\d+", values.layer or "") else values.layer
     length = values.max_seq_length or task_of(checkpoint).max_seq_length
-    task = bert_score.scoring_task(checkpoint.config, layer, length)
+    task = bert_score.scoring_task(checkpoint.require_config(), layer, length)
     vectors = Vectors.load(checkpoint, task, for_serving(), values.batch_size)
     idf = bert_score.idf_weights(vectors, read_cases(paths, values.encoding)) if values.idf else None
 
     progress, count, sums = Progress("scored", total), 0, dict.fromkeys(bert_score.MEASURES, 0.0)
-    with files.writing(values.output_file) if values.output_file else contextlib.nullcontext(sys.stdout.buffer) as out:
+    with command.writing(values.output_file) as out:
         for count, row in enumerate(bert_score.scores(vectors, read_cases(paths, values.encoding), idf), 1):
             out.write(json.dumps(row | {name: round(row[name], 6) for name in sums}).encode() + b"\n")
             sums = {name: value + row[name] for name, value in sums.items()}
@@ -78,7 +72,7 @@ def main(values: flags.FlagValues) -> None:
         out.flush()
     log.info(
         f"Scored {count:,} rows at layer {task.layers[0]} (bert-score's num_layers="
-        f"{checkpoint.config.depth_of(task.layers[0])}), {'with' if values.idf else 'without'} idf. "
+        f"{vectors.model.config.depth_of(task.layers[0])}), {'with' if values.idf else 'without'} idf. "
         f"Mean {', '.join(f'{name} {value / count:.4f}' for name, value in sums.items())}."
     )
 

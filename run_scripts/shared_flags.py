@@ -1,52 +1,29 @@
 """The flags that several commands share, and what they select. Importing this loads no TensorFlow."""
 
-import functools
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from bert_tf import files
+from bert_tf import InputError, files, log
 from bert_tf.checkpoints import google, resolving
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.cluster import Cluster
 from bert_tf.device_options import DeviceOptions
-from bert_tf.errors import InputError
 from bert_tf.modeling.config import SIZES, BertConfig
-from bert_tf.options import Option
-from bert_tf.progress import log
 from bert_tf.text.vocabulary import read_vocabulary
 from bert_tf.training.options import TrainingOptions
-from data_prep.command import given
+from data_prep.command import define_options, given, given_options
 from run_scripts.runtime import start_tensorflow
 
 if TYPE_CHECKING:
     from bert_tf.devices import Devices
     from bert_tf.training.run_folder import RunFolder
 
-MODEL_HELP = "A hub name, a model folder, a run folder, a Google checkpoint or a keras-hub preset folder."
+_MODEL_HELP = "A hub name, a model folder, a run folder, a Google checkpoint or a keras-hub preset folder."
 
 
-def define_options(values: flags.FlagValues, options: Mapping[str, Option], *left_out: str, **defaults: Any) -> None:
-    """A flag for each option."""
-    kinds: dict[type, Any] = {bool: flags.DEFINE_bool, int: flags.DEFINE_integer, float: flags.DEFINE_float}
-    kinds |= {str: flags.DEFINE_string, tuple: flags.DEFINE_list}
-    for name, option in options.items():
-        default = defaults.get(name, None if option.inferred or option.default == () else option.default)
-        define = (
-            functools.partial(flags.DEFINE_enum, enum_values=option.choices) if option.choices else kinds[option.kind]
-        )
-        if name not in left_out:
-            define(name, default, help=option.help, flag_values=values)
-
-
-def given_options(values: flags.FlagValues, options: Mapping[str, Option]) -> dict[str, Any]:
-    """Those that the user typed. The rest keep their defaults, or what the data or a trained model say."""
-    typed = (option for name, option in options.items() if name in values and given(values, name))
-    return {option.name: option.from_flag(values[option.name].value) for option in typed}
-
-
-def define_model_parts(values: flags.FlagValues) -> None:
+def define_model(values: flags.FlagValues, flag: str = "model", purpose: str = "") -> None:
+    flags.DEFINE_string(flag, None, purpose + _MODEL_HELP, values)
     flags.DEFINE_string("bert_config_file", None, "The model's config, if it does not come with the model.", values)
     flags.DEFINE_string("vocab_file", None, "The model's vocabulary, if it does not come with the model.", values)
     flags.DEFINE_bool("do_lower_case", None, "By default, as the model records or its vocabulary suggests.", values)
@@ -54,9 +31,8 @@ def define_model_parts(values: flags.FlagValues) -> None:
 
 def define_training(values: flags.FlagValues, *left_out: str, **defaults: Any) -> None:
     flags.DEFINE_string("output_dir", None, "The run folder, for the model, checkpoints and results.", values)
-    flags.DEFINE_string("init_checkpoint", None, f"The weights to start from. {MODEL_HELP}", values)
     flags.DEFINE_enum("model_size", None, list(SIZES), "A published shape, in place of --bert_config_file.", values)
-    define_model_parts(values)
+    define_model(values, "init_checkpoint", "The weights to start from. ")
     flags.DEFINE_bool("do_train", False, "Train. With no --do_* flag, the command does what its files allow.", values)
     define_options(values, TrainingOptions.options() | DeviceOptions.options(), *left_out, **defaults)
     flags.DEFINE_bool("use_tpu", False, "The original's way to ask for the TPU in --tpu_name or --master.", values)
@@ -65,21 +41,9 @@ def define_training(values: flags.FlagValues, *left_out: str, **defaults: Any) -
     flags.DEFINE_integer("num_tpu_cores", 8, "Accepted for the original's sake; every core is used.", 1, None, values)
 
 
-def define_tfds(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("tfds_name", None, "A TensorFlow Datasets name, in place of files.", values)
-    flags.DEFINE_string("tfds_data_dir", None, "Where TensorFlow Datasets keeps its data.", values)
-
-
 def define_columns(values: flags.FlagValues) -> None:
-    flags.DEFINE_string(
-        "text_column", None, "A table's text: a name, or a number from 1. By default, the obvious one.", values
-    )
+    flags.DEFINE_string("text_column", None, "A table's text: a name, or a number from 1, if not obvious.", values)
     flags.DEFINE_string("text_pair_column", None, "A table's second text. Empty for none.", values)
-
-
-def given_values(values: flags.FlagValues, *names: str) -> dict[str, Any]:
-    """Those of the flags that the user typed, for replacing a stored model's settings."""
-    return {name: values[name].value for name in names if given(values, name)}
 
 
 def actions(values: flags.FlagValues, **possible: Any) -> list[bool]:

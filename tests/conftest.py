@@ -19,6 +19,7 @@ settings.load_profile("seeded")
 
 ROOT = Path(__file__).resolve().parents[1]
 FIXTURES = ROOT / "tests/fixtures"
+GOLDEN = FIXTURES / "golden"  # what google-research/bert computed
 
 
 def pytest_collection_finish():
@@ -35,11 +36,30 @@ def unavailable(reason):
 
 @pytest.fixture(scope="session")
 def shared():
-    """The folder of real data and the original's outputs."""
+    """The folder of real data, which docs/data.md lays out."""
     folder = Path(os.environ.get("BERT_TF_SHARED", ROOT.parent / "shared"))
-    if not (folder / "golden").is_dir():
+    if not (folder / "data").is_dir():
         unavailable(f"no reference data in {folder}; set BERT_TF_SHARED")
     return folder
+
+
+@pytest.fixture(scope="session")
+def unpublished(shared):
+    """What the original made of Wikipedia text, which is not ours to hand on."""
+    if not (shared / "golden").is_dir():
+        unavailable(f"{shared} has no golden/")
+    return shared / "golden"
+
+
+@pytest.fixture(scope="session")
+def vocab_files():
+    """The paths of BERT's released vocabularies, once they have downloaded."""
+    from bert_tf.checkpoints.hub import locator
+
+    try:
+        return {name: locator(f"google-bert/bert-base-{name}")("vocab.txt") for name in ("uncased", "cased", "chinese")}
+    except ValueError as error:
+        unavailable(str(error))
 
 
 @pytest.fixture(scope="session")

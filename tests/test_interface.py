@@ -10,8 +10,7 @@ from absl import flags
 import bert_tf
 from bert_tf.device_options import DeviceOptions
 from bert_tf.prediction.predictor import Predictor
-from bert_tf.tasks.registry import trainable
-from bert_tf.tasks.settling import all_options
+from bert_tf.tasks.registry import all_options, trainable
 from bert_tf.training.options import TrainingOptions
 from run_scripts.cli import COMMANDS
 from tests.conftest import ROOT

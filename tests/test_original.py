@@ -10,11 +10,12 @@ from bert_tf import devices
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.model import Model
 from tests import toys
+from tests.conftest import GOLDEN
 
 
 @pytest.fixture(scope="module")
-def expected(shared):
-    return json.loads((shared / "golden/tf1/expected.json").read_text())
+def expected():
+    return json.loads((GOLDEN / "tf1/expected.json").read_text())
 
 
 @pytest.fixture
@@ -23,8 +24,8 @@ def batch_file(expected, tmp_path):
     return toys.write_records(tmp_path / "batch", ({name: batch[name][i] for name in batch} for i in range(3)))
 
 
-def test_outputs(shared, expected):
-    model = Model.trained(resolve(shared / "golden/tf1"), devices.choose())
+def test_outputs(expected):
+    model = Model.trained(resolve(GOLDEN / "tf1"), devices.choose())
     inputs = {name: np.array(expected["batch"][name]) for name in ("input_ids", "input_mask", "segment_ids")}
     outputs = model.network.encoder(inputs)
     real = outputs["sequence_output"].numpy()[inputs["input_mask"] == 1]
@@ -32,29 +33,29 @@ def test_outputs(shared, expected):
     assert_allclose(outputs["pooled_output"], expected["pooled_output"], atol=1e-5, rtol=0)
 
 
-def test_losses(cli, shared, expected, batch_file, tmp_path):
-    checkpoint = shared / "golden/tf1/bert_model.ckpt"
+def test_losses(cli, expected, batch_file, tmp_path):
+    checkpoint = GOLDEN / "tf1/bert_model.ckpt"
     cli("pretrain", do_eval=True, input_file=batch_file, init_checkpoint=checkpoint, output_dir=tmp_path / "run")
     results = toys.eval_results(tmp_path / "run")
     for name in ("masked_lm_loss", "next_sentence_loss"):
         assert results[name] == pytest.approx(expected[name], abs=1e-5)
 
 
-def test_five_steps_of_bert_adam(cli, shared, expected, batch_file, tmp_path, monkeypatch):
+def test_five_steps_of_bert_adam(cli, expected, batch_file, tmp_path, monkeypatch):
     run, training = tmp_path / "run", dict(expected["training"])
     losses = training.pop("loss_after_n_steps")
     monkeypatch.setattr("bert_tf.training.run_folder._KEPT_CHECKPOINTS", 10)
-    flags = {"input_file": batch_file, "init_checkpoint": shared / "golden/tf1", "output_dir": run, **training}
+    flags = {"input_file": batch_file, "init_checkpoint": GOLDEN / "tf1", "output_dir": run, **training}
     cli("pretrain", optimizer="bert_adam", train_batch_size=3, save_checkpoints_steps=5, **flags)
     assert_allclose([row["loss"] for row in toys.metrics(run, "train")[:6]], losses, atol=1e-4, rtol=0)
-    assert toys.largest_difference(run / "model.ckpt-5", shared / "golden/tf1-after-5-steps") < 1e-4
+    assert toys.largest_difference(run / "model.ckpt-5", GOLDEN / "tf1-after-5-steps") < 1e-4
 
 
-def test_its_records_train_with_its_command_line(cli, shared, tmp_path):
+def test_its_records_train_with_its_command_line(cli, unpublished, tmp_path):
     config = toys.write_model_files(tmp_path, vocab_size=30522, max_position_embeddings=512, hidden_act="gelu")
     cli(
         "pretrain",
-        f"--input_file={shared}/golden/original.tfrecord",
+        f"--input_file={unpublished}/original.tfrecord",
         f"--output_dir={tmp_path}/out",
         f"--bert_config_file={config['bert_config_file']}",
         *["--do_train=True", "--do_eval=True", "--train_batch_size=8", "--max_seq_length=128"],

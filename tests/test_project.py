@@ -34,6 +34,7 @@ LAYERS = [
     {"benchmarks", "tools"},
     {"tests"},
 ]
+IN_THE_ROOT = {"bert_tf.__version__", "bert_tf.InputError", "bert_tf.log"}  # which load no other part
 ROWS_THAT_SHARE = (BASE, {"bert_tf.devices", "bert_tf.batching"})
 ROW = {part: row for row, parts in enumerate(LAYERS) for part in parts}
 
@@ -94,7 +95,7 @@ def import_faults(root):
             continue
         for name in imports(root, path):
             other = part_of(name)
-            if other.startswith("bert_tf") and other not in ROW and other != "bert_tf.__version__":
+            if other.startswith("bert_tf") and other not in ROW and other not in IN_THE_ROOT:
                 other = "bert_tf.api"  # the public names
             shared = other == part or any({part, other} <= row for row in ROWS_THAT_SHARE)
             if ROW.get(other, -1) >= ROW[part] and not shared:

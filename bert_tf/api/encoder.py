@@ -5,14 +5,13 @@ from typing import Any, Self
 
 import keras
 
-from bert_tf import files
+from bert_tf import files, log
 from bert_tf.checkpoints import resolving
 from bert_tf.checkpoints.checkpoint import restore
 from bert_tf.checkpoints.families.registry import FAMILIES
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.encoder import Encoder
 from bert_tf.modeling.layers import named_weights
-from bert_tf.progress import log
 from bert_tf.training.options import TrainingOptions
 
 

@@ -8,21 +8,19 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from bert_tf import devices, files
+from bert_tf import InputError, devices, files, log
 from bert_tf.checkpoints import resolving
 from bert_tf.cluster import Cluster
 from bert_tf.device_options import DeviceOptions
-from bert_tf.errors import InputError
 from bert_tf.model import Model
 from bert_tf.options import Option, take
 from bert_tf.prediction.predictor import Predictor
 from bert_tf.prediction.rows import as_rows
-from bert_tf.progress import log, showing
+from bert_tf.progress import showing
 from bert_tf.tasks.base import Task
 from bert_tf.tasks.examples import Splits
 from bert_tf.tasks.question_answering.task import QuestionAnswering
-from bert_tf.tasks.registry import task_of, trainable
-from bert_tf.tasks.settling import all_options
+from bert_tf.tasks.registry import all_options, task_of, trainable
 from bert_tf.text.knowledge import Knowledge
 from bert_tf.training import fine_tuning
 from bert_tf.training.options import TrainingOptions

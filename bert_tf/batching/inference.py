@@ -8,12 +8,12 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
+from bert_tf import InputError
 from bert_tf.batching.sharding import count_micro_batches, shard
 from bert_tf.batching.sources import BatchSource
 from bert_tf.batching.tracing import for_any_size
-from bert_tf.errors import InputError
+from bert_tf.modeling.layers import Tensors
 from bert_tf.progress import Progress
-from bert_tf.tasks.batch import Tensors
 from bert_tf.tasks.examples import Arrays
 from bert_tf.tasks.network import Network
 
@@ -50,11 +50,9 @@ class Inference:
             if replicas == 1 and not self._static:
                 yield from self._on_devices([batch])
                 continue
-            sharded = split(batch)  # [replica, micro-batch, ...]
-            for part in range(count_micro_batches({name: values[0] for name, values in sharded.items()})):
-                yield from self._on_devices(
-                    [{name: v[r, part] for name, v in sharded.items()} for r in range(replicas)]
-                )
+            shards = split(batch)  # [replica, micro-batch, ...]
+            for part in range(count_micro_batches({name: values[0] for name, values in shards.items()})):
+                yield from self._on_devices([{name: v[r, part] for name, v in shards.items()} for r in range(replicas)])
 
     def run(self, source: BatchSource, batch_size: int, label: str = "predicting") -> Results:
         sums: dict[str, float] = collections.defaultdict(float)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.tasks.batch import Tensors
+from bert_tf.modeling.layers import Tensors
 from bert_tf.text.tokenizer import WordPieceTokenizer
 
 Noise = Callable[[int, int], tf.Tensor]  # (which draw, N) -> [B, N], uniform in [0, 1)

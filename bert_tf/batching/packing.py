@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from bert_tf.batching.sources import ALL, BatchSource, permutation
 from bert_tf.batching.tracing import for_any_size
-from bert_tf.tasks.batch import Tensors
+from bert_tf.modeling.layers import Tensors
 from bert_tf.tasks.examples import Examples
 
 

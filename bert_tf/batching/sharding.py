@@ -6,12 +6,10 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from bert_tf.batching.sources import BatchSource
-from bert_tf.tasks.batch import Tensors
+from bert_tf.modeling.layers import Tensors
 
 
-def shard(
-    source: BatchSource, batch_size: int, replicas: int, parts: int, static: bool
-) -> Callable[[Tensors], Tensors]:
+def shard(source: BatchSource, batch_size: int, replicas: int, parts: int, static: bool) -> Callable[..., Tensors]:
     """A function from a batch [R, ...] to [replica, micro-batch, row, ...], with filler rows to make it even.
 
     Dynamic shapes give `parts` micro-batches, as small as the batch allows. Static shapes give micro-batches of

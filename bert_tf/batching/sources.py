@@ -1,4 +1,4 @@
-"""Where batches come from. `tasks.batch` describes a batch."""
+"""Where batches come from. `tasks.layout` describes a batch."""
 
 import abc
 from collections.abc import Iterable

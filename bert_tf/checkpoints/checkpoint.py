@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from bert_tf import InputError, log
 from bert_tf.checkpoints.families.family import Family
 from bert_tf.checkpoints.model_files import Locate
 from bert_tf.checkpoints.weight_names import Weights
-from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
-from bert_tf.progress import log
 from bert_tf.text.base import BaseTokenizer
 
 

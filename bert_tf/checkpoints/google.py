@@ -6,12 +6,11 @@ import re
 
 import numpy as np
 
-from bert_tf import files
+from bert_tf import InputError, files
 from bert_tf.checkpoints import model_folder, tokenizer_files
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.model_files import in_folder
 from bert_tf.checkpoints.weight_names import NameTable, Weights
-from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.text.tokenizer import WordPieceTokenizer
 
@@ -73,7 +72,7 @@ def read(prefix: str) -> Checkpoint:
     checkpoint = Checkpoint(prefix, config, read_weights=lambda: _read_weights(prefix), spell=NAMES.theirs)
     if name == PREFIX and (path := locate(model_folder.SETTINGS)):  # our export, which records labels and casing too
         checkpoint.settings = model_folder.read_settings(path)
-        checkpoint.tokenizer, checkpoint.casing_recorded = tokenizer_files.read(locate)
+        checkpoint.tokenizer, checkpoint.casing_recorded = tokenizer_files.read(locate, readers={})
     elif path := locate(tokenizer_files.VOCABULARY):
         checkpoint.tokenizer = WordPieceTokenizer(path)
     return checkpoint

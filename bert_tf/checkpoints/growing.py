@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
+from bert_tf import log
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.weight_names import Weights
-from bert_tf.progress import log
 from bert_tf.text.tokenizer import require_wordpiece
 from bert_tf.text.vocabulary import CONTINUATION
 

@@ -2,10 +2,9 @@
 
 import re
 
+from bert_tf import InputError, log
 from bert_tf.checkpoints.model_files import Locate
 from bert_tf.checkpoints.model_folder import CONFIG
-from bert_tf.errors import InputError
-from bert_tf.progress import log
 
 
 def is_hub_name(name: str) -> bool:

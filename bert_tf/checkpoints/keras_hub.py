@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from bert_tf import files
+from bert_tf import InputError, files, log
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.model_files import in_folder
 from bert_tf.checkpoints.weight_names import NameTable, Weights
-from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
-from bert_tf.progress import log
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from bert_tf.text.vocabulary import MASK, PAD, read_vocabulary, write_vocabulary
 

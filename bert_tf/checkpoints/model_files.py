@@ -5,8 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bert_tf import files
-from bert_tf.errors import InputError
+from bert_tf import InputError, files
 
 Locate = Callable[[str], str | None]  # a file's name -> its path, or None if the model has no such file
 

@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from bert_tf import __version__, files
+from bert_tf import InputError, __version__, files, log
 from bert_tf.checkpoints import sentence_transformers, tokenizer_files
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.families import registry
-from bert_tf.checkpoints.families.family import NO_HEAD, Family, Fields, StandardHead
+from bert_tf.checkpoints.families.family import Family, Fields
 from bert_tf.checkpoints.model_files import Locate
+from bert_tf.checkpoints.standard_heads import NO_HEAD, StandardHead
 from bert_tf.checkpoints.weight_names import Weights
-from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
-from bert_tf.progress import log
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, SETTINGS = "config.json", "model.safetensors", "bert_tf.json"
@@ -58,7 +57,8 @@ def read(name: str, locate: Locate) -> Checkpoint:
     else:
         settings = _foreign_settings(fields) | sentence_transformers.read_settings(whole, config)
     family = registry.named_in(fields, config_path)
-    tokenizer, has_casing = tokenizer_files.read(locate, fields.get("tokenizer_class"), family.tokenizer_class)
+    classes = fields.get("tokenizer_class"), family.tokenizer_class
+    tokenizer, has_casing = tokenizer_files.read(locate, registry.tokenizer_readers(), *classes)
     read_weights = functools.partial(_read_weights, name, locate, family, fields)
     return Checkpoint(name, config, tokenizer, has_casing, settings, read_weights, family.names.theirs, family, locate)
 
@@ -145,11 +145,9 @@ def write(folder: str, model: Checkpoint, head: StandardHead | None, task_files:
     head, names = head if family.runs(head, config) else NO_HEAD, family.names
     wanted = "encoder." if head == NO_HEAD else ""
     shared = {name: value for name, value in model.weights.items() if names.knows(name) and name.startswith(wanted)}
-    tensors, fields = family.write(
-        {names.theirs(name): _orient(name, value) for name, value in shared.items()},
-        {"model_type": family.model_type} | config.fields() | _head_fields(family, head),
-        model.tokenizer,
-    )
+    tensors = {names.theirs(name): _orient(name, value) for name, value in shared.items()}
+    fields = {"model_type": family.model_type} | config.fields() | _head_fields(family, head)
+    tensors, fields = family.write(tensors, fields, model.tokenizer)
 
     for name in (CONFIG, OWN_HEADS, KNOWLEDGE, *tokenizer_files.NAMES, *sentence_transformers.NAMES):
         files.remove(files.join(folder, name))

@@ -4,13 +4,11 @@ import dataclasses
 import os
 import re
 
-from bert_tf import files
+from bert_tf import InputError, files, log
 from bert_tf.checkpoints import google, growing, hub, keras_hub, model_folder
 from bert_tf.checkpoints.checkpoint import Checkpoint, explained_faults
 from bert_tf.checkpoints.model_files import in_folder
-from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
-from bert_tf.progress import log
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece
 

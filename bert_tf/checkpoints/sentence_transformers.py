@@ -8,10 +8,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from bert_tf import files
+from bert_tf import InputError, files
 from bert_tf.checkpoints import tokenizer_files
 from bert_tf.checkpoints.model_files import Locate, optional_json
-from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 
 NAMES = MODULES, OPTIONS, POOLING = "modules.json", "sentence_bert_config.json", "1_Pooling/config.json"

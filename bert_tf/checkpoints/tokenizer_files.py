@@ -2,45 +2,56 @@
 
 import json
 import re
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
-from bert_tf import files
-from bert_tf.checkpoints import relatives_tokenizers
+from bert_tf import InputError, files, log
 from bert_tf.checkpoints.model_files import Locate, optional_json
-from bert_tf.errors import InputError
-from bert_tf.progress import log
+from bert_tf.files import limits
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from bert_tf.text.vocabulary import CLS, CONTINUATION, SEP, UNK, read_vocabulary, write_vocabulary
 
 VOCABULARY, OPTIONS, ADDED = "vocab.txt", "tokenizer_config.json", "added_tokens.json"
 COMBINED = "tokenizer.json"  # transformers 5 saves this instead of vocab.txt
-NAMES = (VOCABULARY, OPTIONS, COMBINED, ADDED, *relatives_tokenizers.NAMES)
+PIECES, MERGES = "vocab.json", "merges.txt"  # byte pairs, where there is no tokenizer.json
+NAMES = (VOCABULARY, OPTIONS, COMBINED, ADDED, PIECES, MERGES)
 _MOST_GAPS = 100_000  # ids without an entry
 _ROLES = ("cls_token", "sep_token", "unk_token", "pad_token", "mask_token")  # in the order of a tokenizer's SPECIAL
 _WORDPIECE_CLASSES = {"Bert", "DistilBert", "Electra", "MobileBert", "PreTrainedTokenizerFast", "TokenizersBackend"}
 
 
-def read(
-    locate: Locate, named_class: str | None = None, usual_class: str = "BertTokenizer"
-) -> tuple[BaseTokenizer | None, bool]:
-    """The tokenizer, if there is a vocabulary, and whether its casing was recorded.
+class TokenizerFiles(NamedTuple):
+    locate: Locate
+    options: dict[str, Any]
+    combined: dict[str, Any]
+    added: dict[int, str]  # tokens by id
 
-    config.json may name its class, and the family has a usual one.
-    """
+    def check_size(self, entries: int) -> None:
+        limits.check(entries, limits.VOCABULARY, "The model's vocabulary", "Check its tokenizer's files.", "entries")
+
+
+Reader = Callable[[TokenizerFiles], BaseTokenizer]
+
+
+def read(
+    locate: Locate, readers: Mapping[str, Reader], named_class: str | None = None, usual_class: str = "BertTokenizer"
+) -> tuple[BaseTokenizer | None, bool]:
+    """The tokenizer, if any, and whether its casing was recorded. config.json may name a class; a family has one."""
     options, combined = optional_json(locate, OPTIONS), optional_json(locate, COMBINED)
-    added = _added_entries(options, combined, optional_json(locate, ADDED))
+    found = TokenizerFiles(locate, options, combined, _added_entries(options, combined, optional_json(locate, ADDED)))
     # Chinese ALBERTs have a vocab.txt, and often do not name the class that reads it.
     kind = options.get("tokenizer_class") or named_class or ("BertTokenizer" if locate(VOCABULARY) else usual_class)
-    if (family := kind.partition("Tokenizer")[0]) in ("Roberta", "Albert"):
-        relative = _read_relative(family, locate, options, combined, added)
+    family = kind.partition("Tokenizer")[0]
+    if (own_class := f"{family}Tokenizer") in readers:
+        relative = _read_relative(own_class, readers[own_class], found)
         return relative, relative is not None
     if not {kind, family} & _WORDPIECE_CLASSES or not _has_berts_rules(options, combined):
         raise InputError(
             f"{locate(OPTIONS) or locate(COMBINED) or 'config.json'} describes a tokenizer other than BERT's, "
             "RoBERTa's or ALBERT's, so bert-tf would give this model the wrong ids. Use another model."
         )
-    return _read_wordpiece(locate, options, combined, added)
+    return _read_wordpiece(*found)
 
 
 def _has_berts_rules(options: dict[str, Any], combined: dict[str, Any]) -> bool:
@@ -81,21 +92,15 @@ def _read_wordpiece(
     return tokenizer, lower_case is not None
 
 
-def _read_relative(
-    family: str, locate: Locate, options: dict[str, Any], combined: dict[str, Any], added: dict[int, str]
-) -> BaseTokenizer | None:
+def _read_relative(own_class: str, reader: Reader, found: TokenizerFiles) -> BaseTokenizer | None:
     """It keeps its files, to be saved again as they came."""
-    stored = {name: files.read_text(path) for name in NAMES if (path := locate(name))}
-    if not stored and not locate("spiece.model"):
+    stored = {name: files.read_text(path) for name in NAMES if (path := found.locate(name))}
+    if not stored and not found.locate("spiece.model"):
         return None
-    tokenizer = (
-        relatives_tokenizers.read_roberta(locate, options, combined, added)
-        if family == "Roberta"
-        else relatives_tokenizers.read_albert(options, combined)
-    )
-    special = tokenizer.SPECIAL
-    _refuse_own_tokens(_renamed(options, special) + [token for token in added.values() if token not in special])
-    tokenizer.stored_files = stored | {OPTIONS: json.dumps(options | {"tokenizer_class": f"{family}Tokenizer"})}
+    tokenizer = reader(found)
+    added = [token for token in found.added.values() if token not in tokenizer.SPECIAL]
+    _refuse_own_tokens(_renamed(found.options, tokenizer.SPECIAL) + added)
+    tokenizer.stored_files = stored | {OPTIONS: json.dumps(found.options | {"tokenizer_class": own_class})}
     return tokenizer
 
 

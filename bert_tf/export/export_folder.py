@@ -3,9 +3,8 @@
 import os
 import shutil
 
-from bert_tf import files
+from bert_tf import InputError, files
 from bert_tf.checkpoints import model_folder, tokenizer_files
-from bert_tf.errors import InputError
 from bert_tf.model import Model
 
 FORMAT_VERSION = 1

@@ -3,15 +3,13 @@
 import dataclasses
 from collections.abc import Callable
 
-from bert_tf import files
+from bert_tf import InputError, files, log
 from bert_tf.checkpoints import google, keras_hub
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.devices import for_serving
-from bert_tf.errors import InputError
 from bert_tf.export import checking, export_folder, extras, litert, onnx, saved_model, weight_formats
 from bert_tf.export.text_signature import gets_text_signature
 from bert_tf.model import Model
-from bert_tf.progress import log
 from bert_tf.tasks.base import Task
 from bert_tf.tasks.embedding.task import embedding_of
 from bert_tf.tasks.examples import Arrays

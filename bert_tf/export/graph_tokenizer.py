@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping
 import tensorflow as tf
 import tensorflow_text
 
-from bert_tf.tasks.batch import Tensors
+from bert_tf.modeling.layers import Tensors
 from bert_tf.text.normalizer import UNREADABLE, Normalizer
 from bert_tf.text.tokenizer import MAX_WORD_LENGTH, WordPieceTokenizer
 from bert_tf.text.vocabulary import UNK

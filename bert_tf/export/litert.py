@@ -1,17 +1,17 @@
-"""A LiteRT (TensorFlow Lite) file, for phones and small servers. It needs no TensorFlow to run."""
+"""A LiteRT (TensorFlow Lite) file, for phones and small servers. It needs no TensorFlow to run.
 
-import contextlib
-import os
-import sys
-from collections.abc import Callable, Iterator
+Its C++ writes notes straight to standard error, at any log level. Its errors come as exceptions.
+"""
+
+from collections.abc import Callable
 
 import tensorflow as tf
 
-from bert_tf import files
-from bert_tf.errors import InputError
+from bert_tf import InputError, files
 from bert_tf.export import export_folder
 from bert_tf.export.saved_model import ID_INPUTS
 from bert_tf.model import Model
+from bert_tf.progress import silenced_stderr
 from bert_tf.tasks.examples import Arrays
 
 MARKER = "model.tflite"
@@ -28,7 +28,7 @@ def write(model: Model, folder: str, int8: bool = False) -> None:
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function], root)
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
     converter.optimizations = [tf.lite.Optimize.DEFAULT] if int8 else []
-    with files.writing(files.join(folder, MARKER)) as stream, _quiet():
+    with files.writing(files.join(folder, MARKER)) as stream, silenced_stderr():
         stream.write(converter.convert())
     export_folder.describe(model, folder)
 
@@ -39,21 +39,7 @@ def load(folder: str) -> Callable[[Arrays], Arrays]:
     runner = Interpreter(model_content=files.read_bytes(files.join(folder, MARKER))).get_signature_runner()
 
     def run(inputs: Arrays) -> Arrays:
-        with _quiet():
+        with silenced_stderr():
             return dict(runner(**inputs))
 
     return run
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """LiteRT's C++ writes notes straight to standard error, at any log level. Its errors come as exceptions."""
-    sys.stderr.flush()
-    standard_error = os.dup(2)
-    try:
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        os.dup2(standard_error, 2)
-        os.close(standard_error)

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from bert_tf import files
-from bert_tf.errors import InputError
+from bert_tf import InputError, files
 from bert_tf.export import export_folder
 from bert_tf.export.saved_model import ID_INPUTS
 from bert_tf.model import Model

@@ -11,8 +11,7 @@ from bert_tf.export import export_folder, warmup
 from bert_tf.export import text_signature as text
 from bert_tf.model import Model
 from bert_tf.modeling.encoder import Encoder
-from bert_tf.modeling.layers import named_weights
-from bert_tf.tasks.batch import Tensors
+from bert_tf.modeling.layers import Tensors, named_weights
 from bert_tf.tasks.examples import Arrays, Row
 
 MARKER = "saved_model.pb"
@@ -37,10 +36,8 @@ def write(model: Model, folder: str, text_signature: bool = False) -> None:
     signatures = {"serving_default": serve}
     if network.exports_vectors:
         _make_reusable(root, network.encoder)
-    for name, fields in text_fields.items():
-        signatures[name] = text.trace(
-            model, root.tokenizer, root.__call__ if network.exports_vectors else serve, fields
-        )
+    from_ids = root.__call__ if network.exports_vectors else serve
+    signatures |= {name: text.trace(model, root.tokenizer, from_ids, fields) for name, fields in text_fields.items()}
     tf.saved_model.save(root, folder, signatures)
     _write_extras(model, files.join(folder, "assets.extra"), text_fields)
 

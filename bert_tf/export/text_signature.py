@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
-from bert_tf.errors import InputError
+from bert_tf import InputError, log
 from bert_tf.export import extras
 from bert_tf.model import Model
+from bert_tf.modeling.layers import Tensors
 from bert_tf.prediction.rows import run_in_chunks
-from bert_tf.progress import log
-from bert_tf.tasks.batch import Tensors
 from bert_tf.tasks.embedding.task import embedding_of
 from bert_tf.tasks.examples import Row
 from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece

@@ -6,17 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bert_tf import files
+from bert_tf import InputError, files, log
 from bert_tf.checkpoints import google, keras_hub
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.weight_names import Weights
 from bert_tf.devices import for_serving
-from bert_tf.errors import InputError
 from bert_tf.export import checking, export_folder
 from bert_tf.model import Model
-from bert_tf.progress import log
 from bert_tf.tasks.examples import Arrays
-from bert_tf.tasks.registry import task_of
 from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece
 
 # Those of run_pretraining.py, run_classifier.py and run_squad.py, or none.
@@ -43,9 +39,7 @@ def write_google(model: Model, folder: str) -> None:
 def load_google(folder: str) -> Callable[[Arrays], Arrays]:
     """With our own reader and network, since the original needs TensorFlow 1."""
     checkpoint = google.read(files.join(folder, google.PREFIX))
-    model = Model(task_of(checkpoint), checkpoint, for_serving())
-    _assign(model, checkpoint.weights)
-    return checking.runner(model)
+    return checking.runner(Model.trained(checkpoint, for_serving()))
 
 
 def write_keras_hub(model: Model, folder: str) -> None:
@@ -76,9 +70,8 @@ def as_plain_bert(model: Model) -> Model:
     if model.config.hidden_act != "gelu":
         return model
     config = dataclasses.replace(model.config, hidden_act="gelu_new")
-    twin = Model(model.task, Checkpoint("The model", config, tokenizer), model.devices)
-    _assign(twin, model.weights())
-    twin.step = model.step
+    same = Checkpoint("the model", config, tokenizer, settings={"global_step": model.step}, read_weights=model.weights)
+    twin = Model.trained(same, model.devices, model.task)
     log.warning(
         "This model uses the erf form of GELU, but the format has only the tanh form. That changes its outputs by "
         f"up to {checking.compare(model, checking.runner(twin)).largest:.1e} on sample text. "
@@ -88,11 +81,5 @@ def as_plain_bert(model: Model) -> Model:
 
 
 def _wordpiece(model: Model) -> WordPieceTokenizer | None:
-    return (
-        require_wordpiece(model.tokenizer, "This format", "Choose another --format.") if model.has_tokenizer else None
-    )
-
-
-def _assign(model: Model, weights: Weights) -> None:
-    for name, variable in model.variables.items():
-        variable.assign(weights[name])
+    fix = "Choose another --format."
+    return require_wordpiece(model.tokenizer, "This format", fix) if model.has_tokenizer else None

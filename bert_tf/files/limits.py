@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterable
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 
 LINE = 1 << 26  # characters in a line, and in a table's cell
 DOCUMENT = 1 << 30  # characters in data that is parsed whole: SQuAD's JSON, a JSON array, a workbook's strings

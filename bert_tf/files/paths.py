@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator
 from typing import Any
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 
 PathLike = str | os.PathLike[str]
 

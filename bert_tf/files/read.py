@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 from bert_tf.files import limits
 from bert_tf.files.paths import PathLike, call_gfile, exists, is_folder, is_remote, join, os_errors
 

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import IO, Any
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 from bert_tf.files import paths
 from bert_tf.files.paths import PathLike
 

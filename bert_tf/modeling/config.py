@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 
 if TYPE_CHECKING:
     from bert_tf.modeling.encoder import Architecture

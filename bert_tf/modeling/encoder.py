@@ -16,7 +16,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.layers import Dense, LayerNorm, Part, Seed, Tensor, activation, dropout, fork, gather_positions
 

@@ -1,8 +1,11 @@
 """What sits on the encoder. Every head gives float32 logits, so that losses are safe in mixed precision."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from keras import ops
 
-from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.config import BertConfig, Layer
 from bert_tf.modeling.layers import Dense, LayerNorm, Part, Tensor, activation
 
 
@@ -44,3 +47,30 @@ class LinearHead(Dense):
 
     def __init__(self, config: BertConfig, outputs: int, inputs: int | None = None) -> None:
         super().__init__(config, inputs or config.hidden_size, outputs, "float32")
+
+
+def states_by_depth(outputs: Mapping[str, Any]) -> list[Tensor]:
+    """From what the encoder gives with `all_layers`."""
+    return [outputs["embedding_output"], *outputs["layer_outputs"]]
+
+
+class LayerReader(Part):
+    """Concatenates the layers or, with `mix`, takes ELMo's learned weighted sum of them (Peters et al. 2018).
+
+    With no layers named, it reads them all.
+    """
+
+    def __init__(self, config: BertConfig, layers: Sequence[Layer], mix: bool) -> None:
+        super().__init__(config, "float32")
+        self._depths = [config.depth_of(layer) for layer in layers] or range(config.num_hidden_layers + 1)
+        self._mix = mix
+        if mix:
+            self.shares = self.add_weight(shape=(len(self._depths),), initializer="zeros", name="shares")
+            self.scale = self.add_weight(shape=(1,), initializer="ones", name="scale")
+
+    def call(self, states: list[Tensor]) -> Tensor:
+        chosen = [states[depth] for depth in self._depths]  # each [B, T, H]
+        if not self._mix:
+            return ops.concatenate(chosen, axis=-1)
+        shares = ops.softmax(self.shares) * self.scale
+        return sum(shares[index] * layer for index, layer in enumerate(chosen))

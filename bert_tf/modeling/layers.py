@@ -10,6 +10,7 @@ from keras import ops
 from bert_tf.modeling.config import BertConfig
 
 Tensor = Any  # of whichever backend Keras runs on
+Tensors = dict[str, Tensor]
 Seed = Tensor | None  # two integers; None turns dropout off
 
 

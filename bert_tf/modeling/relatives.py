@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 from bert_tf.modeling import albert, gpt
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.elmo import RecurrentEncoder

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from bert_tf.errors import InputError
+from bert_tf import InputError, log
 from bert_tf.modeling.config import BertConfig, Layer
 from bert_tf.prediction.rows import chunks
 from bert_tf.prediction.vectors import Tokens, Vectors
-from bert_tf.progress import log
 from bert_tf.tasks.embedding.task import TokenStates
 from bert_tf.tasks.examples import Row
 from bert_tf.text.base import spaced

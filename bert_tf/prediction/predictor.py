@@ -4,13 +4,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from bert_tf import files
+from bert_tf import files, log
 from bert_tf.model import Model
 from bert_tf.modeling.config import Layer
 from bert_tf.prediction import bert_score
 from bert_tf.prediction.rows import Rows, run_in_chunks
 from bert_tf.prediction.vectors import Vectors
-from bert_tf.progress import log
 from bert_tf.tasks.embedding.task import Embedding, embedding_of
 from bert_tf.tasks.examples import Row
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 from bert_tf.model import Model
 from bert_tf.tasks.examples import Arrays, Examples, Row
 
@@ -36,8 +36,5 @@ def run_in_chunks(
     """Each chunk's rows, their examples, and the network's readout."""
     for before, chunk in chunks(rows, rows_at_once):
         examples = model.task.featurize(chunk, model.tokenizer, first_number=before + 1)
-        yield (
-            chunk,
-            examples,
-            model.run(examples, batch_size, f"rows {before + 1:,} to {before + len(chunk):,}").readout,
-        )
+        label = f"rows {before + 1:,} to {before + len(chunk):,}"
+        yield chunk, examples, model.run(examples, batch_size, label).readout

@@ -10,7 +10,7 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.devices import Devices
 from bert_tf.model import Model
 from bert_tf.prediction.rows import ROWS_AT_ONCE, Rows, run_in_chunks
-from bert_tf.tasks.embedding.task import Embedding, LayerEmbedding
+from bert_tf.tasks.embedding.task import Embedding
 
 _VALUES_AT_ONCE = 1 << 26  # 256 MB of token states, if every text were of the greatest length
 
@@ -34,7 +34,7 @@ class Vectors:
     @classmethod
     def load(cls, checkpoint: Checkpoint, task: Embedding, devices: Devices, batch_size: int) -> Self:
         """Builds only the blocks that the task reads."""
-        if isinstance(task, LayerEmbedding):
+        if task.layers:
             depths = list(map(checkpoint.require_config().depth_of, task.layers))
             task = task.replace(layers=tuple(depth - 1 if depth else "embeddings" for depth in depths))
             checkpoint = checkpoint.with_first_blocks(max(1, *depths))

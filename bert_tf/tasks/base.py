@@ -2,12 +2,15 @@
 
 import abc
 import dataclasses
+import operator
 import pkgutil
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-from bert_tf.checkpoints.families.family import StandardHead
-from bert_tf.errors import InputError
+import numpy as np
+
+from bert_tf import InputError
+from bert_tf.checkpoints.standard_heads import StandardHead, classifier_of, names_labels
 from bert_tf.modeling.config import BertConfig, Layer, parse_layers
 from bert_tf.options import Options, option
 from bert_tf.tasks.examples import Arrays, Examples, Row
@@ -35,13 +38,15 @@ def length_option(default: int, at_least: int = 4) -> Any:
     return option(default, "Tokens in an example. A trained model keeps its own by default.", at_least=at_least)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Task(Options, abc.ABC):
     """Holds no weights. Its fields are the settings that a model folder stores."""
 
     name: ClassVar[str]
     network_class: ClassVar[str]  # the other half, as "module:Class", since importing it loads Keras
     head_kind: ClassVar[str | None] = None  # if transformers has the same head; see `StandardHead`
+    problem_type: ClassVar[str | None] = None
+    wrappers: ClassVar[tuple[type["Wrapper"], ...]] = ()  # the papers' extras that may be put around it
+
     max_seq_length: int = length_option(128)
 
     # From rows to answers.
@@ -75,10 +80,14 @@ class Task(Options, abc.ABC):
     # In a model folder.
 
     def settings(self) -> dict[str, Any]:
-        return {"task": self.name, **{field.name: getattr(self, field.name) for field in dataclasses.fields(self)}}
+        own = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {"task": self.name, **own, **{wrapper.setting: None for wrapper in self.wrappers}}
 
-    def fixed_for_run(self) -> dict[str, Any]:
-        return {"task": self.name} | super().fixed_for_run()
+    @classmethod
+    def from_settings(cls, stored: Settings) -> Self:
+        own = {field.name: stored[field.name] for field in dataclasses.fields(cls) if field.name in stored}
+        fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in own.items()}
+        return cls(**fields)
 
     def stored_files(self) -> dict[str, str]:
         return {}
@@ -100,25 +109,24 @@ class Task(Options, abc.ABC):
     @classmethod
     def recognize(cls, stored: Settings, weights: Arrays, max_length: int) -> Self | None:
         """The task, if a model from elsewhere has this task's head. `stored` is what its config.json says."""
-        return None
+        head = classifier_of(stored, weights)
+        if head is None or (head.kind, head.problem_type) != (cls.head_kind, cls.problem_type):
+            return None
+        return cls.from_settings({"labels": head.labels, "max_seq_length": max_length})
 
     def keeps_heads(self, stored: Settings, weights: Arrays) -> bool:
         """False if a stored model's heads were trained to answer another question, and so must start afresh."""
         return True
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class SupervisedTask(Task):
     """A task that is fine-tuned on a user's labelled rows. `training.fine_tuning` calls these, in this order."""
 
-    wrappers: ClassVar[tuple[type["Wrapper"], ...]] = ()  # the papers' extras that may be put around it
+    head_settings: ClassVar[tuple[str, ...]] = ()  # besides `layers` and `mix_layers`, those that a head is trained for
 
     freeze_encoder: bool = option(False, "Train only the head, and the pooler if it reads that.", fixed_for="model")
     layers: tuple[Layer, ...] = option(
-        (),
-        f"Feed the head from these layers, concatenated, and not from the last block alone. {LAYERS_HELP}",
-        fixed_for="model",
-        parse=parse_layers,
+        (), f"Feed the head from these layers, concatenated. {LAYERS_HELP}", fixed_for="model", parse=parse_layers
     )
     mix_layers: bool = option(False, "Feed the head a learned weighted sum of --layers, or of all.", fixed_for="model")
 
@@ -135,9 +143,14 @@ class SupervisedTask(Task):
         """In place of those two, for a trained model: what changes when it is scored with these options."""
         return given
 
-    @abc.abstractmethod
+    def targets(self, rows: Sequence[Row]) -> np.ndarray:
+        """[N, ...], for a task whose rows give one example each. Any other has its own `featurize_labelled`."""
+        raise NotImplementedError
+
     def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
         """With targets. Only in `training` may a row be left out, and then never in silence."""
+        examples = self.featurize(rows, tokenizer)
+        return dataclasses.replace(examples, fields=examples.fields | {"targets": self.targets(rows)})
 
     def describe(self, examples: Examples) -> str:
         """How long the examples are, for the log."""
@@ -175,12 +188,13 @@ class SupervisedTask(Task):
         return None if self.reads_layers else super().standard_head
 
     def keeps_heads(self, stored: Settings, weights: Arrays) -> bool:
-        same_task = stored["task"] == self.name if "task" in stored else self.head_kind is not None
-        reads = tuple(stored.get("layers", ())), bool(stored.get("mix_layers"))
-        return same_task and reads == (tuple(self.layers), self.mix_layers)
-
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {wrapper.setting: None for wrapper in self.wrappers}
-
-    def fixed_for_run(self) -> dict[str, Any]:
-        return super().fixed_for_run() | {wrapper.setting: None for wrapper in self.wrappers}
+        if "task" in stored:
+            shape = operator.attrgetter("layers", "mix_layers", *self.head_settings)
+            return stored["task"] == self.name and shape(self.from_settings(stored)) == shape(self)
+        ours, theirs = self.standard_head, classifier_of(stored, weights)
+        if not ours or not ours.labels:
+            return bool(ours and self.recognize(stored, weights, self.max_seq_length))
+        if not theirs or (theirs.kind, len(theirs.labels)) != (ours.kind, len(ours.labels)):
+            return False
+        # Unnamed classes are taken to be ours, in order. Tags are not, since their order is seldom the same.
+        return theirs.labels == ours.labels if names_labels(stored) else self.problem_type is not None

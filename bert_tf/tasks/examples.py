@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 from bert_tf.text.base import BaseTokenizer
 
 Row = dict[str, Any]  # a user's example, or the answer to it
@@ -38,9 +38,6 @@ class Examples:
     def split(self, name: str) -> list[np.ndarray]:
         """One of `tokens`, as an array for each example."""
         return np.split(self.tokens[name], self.lengths.cumsum()[:-1])
-
-    def with_targets(self, targets: np.ndarray) -> Self:
-        return dataclasses.replace(self, fields=self.fields | {"targets": targets})
 
     def reordered(self, order: Sequence[int]) -> Self:
         split = {name: self.split(name) for name in self.tokens}

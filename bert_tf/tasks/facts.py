@@ -13,13 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from bert_tf import files
+from bert_tf import InputError, files, log
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.model_folder import KNOWLEDGE
-from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.options import option
-from bert_tf.progress import log
 from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.examples import Examples, Row
 from bert_tf.tasks.wrapper import Wrapper
@@ -30,16 +28,12 @@ from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece
 _COLUMNS = ("input_ids", "segment_ids", "position_ids", "branches", "anchors")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class WithFacts(Wrapper):
     setting = "knowledge"
     standard_head = None  # transformers would answer without the facts
 
     knowledge_file: Knowledge = option(
-        None,
-        "Triples of subject, predicate and object, with tabs between. A word's facts are read with it (K-BERT).",
-        kind=str,
-        fixed_for="model",
+        None, "K-BERT: facts to read with a word, as subject, tab, predicate, tab, object.", kind=str, fixed_for="model"
     )
 
     @classmethod
@@ -49,16 +43,14 @@ class WithFacts(Wrapper):
         return cls(task=task, knowledge_file=given).as_task() if given else task
 
     @classmethod
-    def restored(cls, task: SupervisedTask, checkpoint: Checkpoint) -> SupervisedTask:
+    def restored(cls, task: Any, checkpoint: Checkpoint) -> SupervisedTask:
         knowledge = Knowledge("".join(files.read_lines(path)) if (path := checkpoint.locate(KNOWLEDGE)) else "")
         if knowledge.fingerprint != checkpoint.settings[cls.setting]:
-            raise InputError(
-                f"{checkpoint.name} lacks the {KNOWLEDGE} that it was trained with. Copy the whole folder again."
-            )
+            raise InputError(f"{checkpoint.name} lacks the {KNOWLEDGE} that it was trained with. Copy all of it again.")
         return cls(task=task, knowledge_file=knowledge).as_task()
 
     @property
-    def stored_value(self) -> str:
+    def knowledge(self) -> str:
         return self.knowledge_file.fingerprint
 
     def stored_files(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The half of a task that runs on the device, in `keras.ops`: heads and losses. `tasks.batch` describes a batch."""
+"""The half of a task that runs on the device, in `keras.ops`: heads and losses. `tasks.layout` describes a batch."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
@@ -6,14 +6,14 @@ from typing import Any, ClassVar, NamedTuple
 import keras
 from keras import ops
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.encoder import Encoder
-from bert_tf.modeling.features import LayerReader, states_by_depth
-from bert_tf.modeling.layers import Seed, Tensor, dropout, gather_positions
+from bert_tf.modeling.heads import LayerReader, states_by_depth
+from bert_tf.modeling.layers import Seed, Tensor, Tensors, dropout, gather_positions
 from bert_tf.modeling.relatives import new_encoder
+from bert_tf.tasks import layout
 from bert_tf.tasks.base import SupervisedTask, Task
-from bert_tf.tasks.batch import Tensors, as_batch, encoder_inputs, is_example
 from bert_tf.tasks.examples import Arrays
 
 
@@ -104,8 +104,8 @@ class SupervisedNetwork(Network):
         """Every token's vector, [R, T, state_size], or only those at `positions` [R, Q]."""
         seed = None if self.task.freeze_encoder else seed  # features are the same in training as later
         if not self.task.reads_layers:
-            return self.encoder(encoder_inputs(batch, positions), seed=seed)["sequence_output"]
-        states = self.reader(states_by_depth(self.encoder(encoder_inputs(batch), all_layers=True, seed=seed)))
+            return self.encoder(layout.encoder_inputs(batch, positions), seed=seed)["sequence_output"]
+        states = self.reader(states_by_depth(self.encoder(layout.encoder_inputs(batch), all_layers=True, seed=seed)))
         return states if positions is None else gather_positions(states, positions)
 
     def dropout(self, states: Tensor, seed: Seed) -> Tensor:
@@ -116,7 +116,7 @@ class SupervisedNetwork(Network):
         raise NotImplementedError
 
     def target_weights(self, batch: Tensors) -> Tensor:
-        return is_example(batch)
+        return layout.is_example(batch)
 
     def loss_terms(self, batch: Tensors, outputs: Tensors) -> Tensors:
         return {self.task.name: self.target_losses(batch, outputs)}
@@ -125,7 +125,7 @@ class SupervisedNetwork(Network):
         return {self.task.name: self.target_weights(batch)} if self.targets in batch else {}
 
     def serve(self, inputs: Tensors) -> Tensors:
-        return {name: values[:, 0] for name, values in self.forward(as_batch(inputs)).items()}
+        return {name: values[:, 0] for name, values in self.forward(layout.as_batch(inputs)).items()}
 
 
 def build(task: Task, config: BertConfig, dtype: str = "float32", recompute: bool = False) -> Network:

@@ -7,14 +7,13 @@ from typing import Any, ClassVar, Self, cast
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.modeling.config import BertConfig
 from bert_tf.options import Options
-from bert_tf.tasks.base import SupervisedTask
+from bert_tf.tasks.base import Settings, SupervisedTask
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Wrapper(Options, abc.ABC):
     """Has one option, and overrides what that changes. For all else it stands in for its task."""
 
-    setting: ClassVar[str]  # under which a model folder stores `stored_value`
+    setting: ClassVar[str]  # the attribute that a model folder stores
     task: SupervisedTask
 
     @classmethod
@@ -23,13 +22,9 @@ class Wrapper(Options, abc.ABC):
         """For a new run. `given` is the option's value, or None. If it is not wanted, the task itself."""
 
     @classmethod
-    @abc.abstractmethod
-    def restored(cls, task: SupervisedTask, checkpoint: Checkpoint) -> SupervisedTask:
+    def restored(cls, task: Any, checkpoint: Checkpoint) -> SupervisedTask:
         """For a stored model whose `setting` is not None."""
-
-    @property
-    @abc.abstractmethod
-    def stored_value(self) -> Any: ...
+        return cls(task=task, **{cls.setting: checkpoint.settings[cls.setting]}).as_task()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.task, name)
@@ -38,10 +33,10 @@ class Wrapper(Options, abc.ABC):
         return cast(SupervisedTask, self)
 
     def settings(self) -> dict[str, Any]:
-        return self.task.settings() | {self.setting: self.stored_value}
+        return self.task.settings() | {self.setting: getattr(self, self.setting)}
 
-    def fixed_for_run(self) -> dict[str, Any]:
-        return self.task.fixed_for_run() | {self.setting: self.stored_value}
+    def fixed_for_run(self, values: Settings) -> dict[str, Any]:
+        return self.task.fixed_for_run(values)
 
     def replace(self, **settings: Any) -> Self:
         return dataclasses.replace(self, task=self.task.replace(**settings))

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 
 Spans = list[tuple[int, int]]
 
@@ -28,6 +28,7 @@ class BaseTokenizer(abc.ABC):
     """No text gives [CLS], [SEP] or [MASK]. Spaces may count: a word within a text is tokenized as `" " + word`."""
 
     kind: ClassVar[str]
+    SPECIAL: ClassVar[tuple[str, ...]]  # its spellings of [CLS], [SEP], [UNK], [PAD] and [MASK], unless it is WordPiece
     separators: ClassVar[int] = 1  # the [SEP]s between two texts
     second_segment: ClassVar[int] = 1
 
@@ -35,14 +36,10 @@ class BaseTokenizer(abc.ABC):
     cls_id: int
     sep_id: int
     unk_id: int
+    mask_id: int
     do_lower_case: bool
     starts_word: np.ndarray  # [len(vocabulary)]: False for a piece that goes on with the word before it
     stored_files: Mapping[str, str] = MappingProxyType({})  # name to text: what to save, unless it is WordPiece
-    _mask_id: int
-
-    @property
-    def mask_id(self) -> int:
-        return self._mask_id
 
     @abc.abstractmethod
     def batch_ids(self, texts: Iterable[str]) -> list[list[int]]:

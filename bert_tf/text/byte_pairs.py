@@ -29,7 +29,7 @@ class BytePairTokenizer(BaseTokenizer):
     def __init__(self, vocabulary: list[str], merges: list[tuple[str, str]], add_prefix_space: bool = False) -> None:
         self.vocabulary, self._add_prefix_space = vocabulary, add_prefix_space
         id_of = {token: index for index, token in enumerate(vocabulary) if token}
-        self.cls_id, self.sep_id, self.unk_id, self.pad_id, self._mask_id = (id_of[token] for token in self.SPECIAL)
+        self.cls_id, self.sep_id, self.unk_id, self.pad_id, self.mask_id = (id_of[token] for token in self.SPECIAL)
         pairs = tokenizers.Tokenizer(tokenizers.models.BPE(id_of, merges, byte_level=True))
         pairs.pre_tokenizer = tokenizers.pre_tokenizers.Split(tokenizers.Regex(_WORD))
         self._pairs = pairs.compile()

@@ -1,4 +1,4 @@
-"""Learns a WordPiece vocabulary from word counts.
+"""Learns a WordPiece vocabulary from word counts, or chooses the words to add to a trained model's.
 
 Byte-pair merging proposes more pieces than are wanted. Many are only steps towards a longer piece, which WordPiece's
 longest match never stops at, so the words are then really tokenized and the least used pieces are dropped. Ties
@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from bert_tf.errors import InputError
-from bert_tf.progress import Progress, log
+from bert_tf import InputError, log
+from bert_tf.progress import Progress
 from bert_tf.text.normalizer import UNREADABLE, Normalizer
-from bert_tf.text.tokenizer import MAX_WORD_LENGTH, compile_wordpiece
+from bert_tf.text.tokenizer import MAX_WORD_LENGTH, WordPieceTokenizer, compile_wordpiece
 from bert_tf.text.vocabulary import CLS, CONTINUATION, MASK, PAD, SEP, UNK
 
 SPECIAL_TOKENS = (PAD, UNK, CLS, SEP, MASK)
@@ -159,3 +159,25 @@ def _prune(essential: list[str], optional: list[str], counts: Mapping[str, int],
         optional = [optional[index] for index in sorted(most_used)]
         progress.update(proposed - len(optional))
     return [*essential, *optional]
+
+
+def named_words(tokenizer: WordPieceTokenizer, words: Iterable[str]) -> list[str]:
+    """Those that the vocabulary lacks, spelled as the tokenizer will see them."""
+    entries = []
+    for word in words:
+        parts = tokenizer.words(word)
+        if len(parts) > 1:
+            raise InputError(
+                f"{word!r} could never match: BERT splits it into {' '.join(parts)} before it looks in the "
+                "vocabulary. Add the parts that it lacks."
+            )
+        entries += parts
+    known = set(tokenizer.vocabulary)
+    return [entry for entry in dict.fromkeys(entries) if entry not in known]
+
+
+def useful_words(tokenizer: WordPieceTokenizer, counts: Mapping[str, int]) -> list[str]:
+    """The words of a text that have no entry of their own, commonest first. Numbers are better left in pieces."""
+    known = set(tokenizer.vocabulary)
+    usable = (word for word in counts if len(word) <= MAX_WORD_LENGTH and UNREADABLE not in word)
+    return sorted((word for word in usable if word not in known and not word.isdigit()), key=lambda w: (-counts[w], w))

@@ -24,7 +24,7 @@ class SentencePieceTokenizer(BaseTokenizer):
 
     def __init__(self, entries: list[tuple[str, float]], replacements: str | None, do_lower_case: bool = True) -> None:
         self.vocabulary, self.do_lower_case = [token for token, _ in entries], do_lower_case
-        self.cls_id, self.sep_id, self.unk_id, _, self._mask_id = map(self.vocabulary.index, self.SPECIAL)
+        self.cls_id, self.sep_id, self.unk_id, _, self.mask_id = map(self.vocabulary.index, self.SPECIAL)
         # No word has a space in it, so no text can match these.
         matchable = [(f" {token}" if token in self.SPECIAL else token, score) for token, score in entries]
         unigram = tokenizers.Tokenizer(tokenizers.models.Unigram(matchable, self.unk_id))

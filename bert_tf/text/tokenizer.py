@@ -1,14 +1,13 @@
 """Text to WordPiece ids, the same as the original BERT's, and to where in the text each came from."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterable
 
 import numpy as np
 import tokenizers
 
-from bert_tf import files
-from bert_tf.errors import InputError
-from bert_tf.progress import log
+from bert_tf import InputError, files, log
 from bert_tf.text.base import BaseTokenizer, Spans
 from bert_tf.text.normalizer import UNREADABLE, Normalizer
 from bert_tf.text.vocabulary import CLS, CONTINUATION, MASK, SEP, UNK, check_vocabulary, looks_cased, read_vocabulary
@@ -58,8 +57,8 @@ class WordPieceTokenizer(BaseTokenizer):
         self.starts_word = np.array([not token.startswith(CONTINUATION) for token in self.vocabulary])
         self._lengths = np.array([len(token.removeprefix(CONTINUATION)) for token in self.vocabulary])
 
-    @property
-    def mask_id(self) -> int:
+    @functools.cached_property
+    def mask_id(self) -> int:  # type: ignore[override]
         if MASK not in self._id_of:
             raise InputError(f"{self._name} has no {MASK} entry, which masking needs. Use a vocabulary that has one.")
         return self._id_of[MASK]

@@ -5,10 +5,8 @@ import json
 import re
 from collections.abc import Sequence
 
-from bert_tf import files
-from bert_tf.errors import InputError
+from bert_tf import InputError, files, log
 from bert_tf.files import limits
-from bert_tf.progress import log
 
 PAD, UNK, CLS, SEP, MASK = "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"
 CONTINUATION = "##"  # starts a piece that is not the first of its word

@@ -2,18 +2,16 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
-from bert_tf import pictures
+from bert_tf import InputError, log, pictures
 from bert_tf.batching.inference import Results
 from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.devices import Devices
-from bert_tf.errors import InputError
 from bert_tf.model import Model
-from bert_tf.progress import log
-from bert_tf.tasks import settling
+from bert_tf.tasks import registry
 from bert_tf.tasks.base import Settings, SupervisedTask
 from bert_tf.tasks.examples import Examples, Row, Splits
 from bert_tf.text.base import BaseTokenizer
@@ -25,7 +23,7 @@ from bert_tf.training.run_folder import RunFolder
 
 class Outcome(NamedTuple):
     model: Model
-    tests: dict[str, "Split"]  # by suffix; each gives its `answers` and `results`
+    tests: dict[str, "TokenizedSet"]  # by suffix; each gives its `answers` and `results`
     stored_thresholds: dict[str, float]  # what the model's folder has, where `model` has any that were given
 
 
@@ -43,22 +41,23 @@ def fine_tune(
     # 1. Settle the task.
     tokenizer, dev_rows = start.require_tokenizer(), splits.dev.get("", [])
     if splits.train is None:
-        task = settling.trained_task(kind, given, start, dev_rows)
+        task = registry.trained_task(kind, given, start, dev_rows)
     else:
         start = start.with_first_blocks(options.num_layers)
-        task = settling.new_task(kind, given, start, splits.train, dev_rows)
+        task = registry.new_task(kind, given, start, splits.train, dev_rows)
 
     # 2. Tokenize what is held out, first, so that a fault in it does not waste the run.
     devs, tests = {}, {}
     for suffix, rows in splits.dev.items():
         examples = task.featurize_labelled(rows, tokenizer, training=False)
         describe(f"dev{suffix}", rows, examples, task, tokenizer)
-        devs[suffix] = Split(rows, examples, options.eval_batch_size, "evaluating")
+        devs[suffix] = TokenizedSet(rows, examples, options.eval_batch_size, "evaluating")
     for suffix, rows in splits.test.items():
-        is_dev = rows is splits.dev.get(suffix)  # as in SQuAD, where one pass then serves both
-        tests[suffix] = (
-            devs[suffix] if is_dev else _test_split(f"test{suffix}", rows, task, tokenizer, predict_batch_size)
-        )
+        if rows is splits.dev.get(suffix):  # as in SQuAD, where one pass then serves both
+            tests[suffix] = devs[suffix]
+        else:
+            tests[suffix] = TokenizedSet(rows, task.featurize(rows, tokenizer), predict_batch_size, "predicting")
+            describe(f"test{suffix}", rows, tests[suffix].examples, task, tokenizer)
 
     # 3. Train, and tune thresholds.
     if splits.train is None:
@@ -77,10 +76,10 @@ def fine_tune(
     return Outcome(model, tests, stored_thresholds)
 
 
-class Split:
+class TokenizedSet:
     """Held-out rows. They are tokenized once, and run once for each step of a model."""
 
-    def __init__(self, rows: Sequence[Row], examples: Examples, batch_size: int, label: str) -> None:
+    def __init__(self, rows: list[Row], examples: Examples, batch_size: int, label: str) -> None:
         self.rows, self.examples, self._batch_size, self._label = rows, examples, batch_size, label
         self._last: tuple[Model, int, Results] | None = None
 
@@ -94,25 +93,15 @@ class Split:
 
     def evaluate(self, model: Model) -> dict[str, float]:
         results = self.results(model)
-        metrics = {"loss": sum(results.losses.values())} | _task(model).metrics(
-            self.rows, self.examples, results.readout
-        )
-        return {f"eval_{name}": value for name, value in metrics.items()}
-
-
-def _test_split(
-    name: str, rows: Sequence[Row], task: SupervisedTask, tokenizer: BaseTokenizer, batch_size: int
-) -> Split:
-    examples = task.featurize(rows, tokenizer)
-    describe(name, rows, examples, task, tokenizer)
-    return Split(rows, examples, batch_size, "predicting")
+        metrics = _task(model).metrics(self.rows, self.examples, results.readout)
+        return {"eval_loss": sum(results.losses.values())} | {f"eval_{name}": value for name, value in metrics.items()}
 
 
 def _train(
     task: SupervisedTask,
     start: Checkpoint,
-    rows: Sequence[Row],
-    dev: Split | None,
+    rows: list[Row],
+    dev: TokenizedSet | None,
     options: TrainingOptions,
     devices: Devices,
     run: RunFolder,
@@ -138,7 +127,7 @@ def _train(
     return model
 
 
-def _tune_thresholds(model: Model, dev: Split | None, run: RunFolder) -> dict[str, Any]:
+def _tune_thresholds(model: Model, dev: TokenizedSet | None, run: RunFolder) -> dict[str, Any]:
     """Returns the settings that the run's model is stored with."""
     if dev and not run.record.get("tuned"):  # once: a later command's dev file may be the test set
         if best := _task(model).best_thresholds(dev.rows, dev.examples, dev.results(model).readout):
@@ -148,7 +137,7 @@ def _tune_thresholds(model: Model, dev: Split | None, run: RunFolder) -> dict[st
     return model.task.settings()
 
 
-def _write_results(model: Model, devs: Mapping[str, Split], run: RunFolder) -> None:
+def _write_results(model: Model, devs: Mapping[str, TokenizedSet], run: RunFolder) -> None:
     """eval_results.txt and the task's reports. A dev set's suffix goes on its metrics and its files."""
     results = _task(model).thresholds | {"global_step": model.step}
     for suffix, dev in devs.items():
@@ -158,9 +147,7 @@ def _write_results(model: Model, devs: Mapping[str, Split], run: RunFolder) -> N
     run.write_eval_results(results | {"loss": results["eval_loss"]})  # the original writes it under both names
 
 
-def describe(
-    name: str, rows: Sequence[Row], examples: Examples, task: SupervisedTask, tokenizer: BaseTokenizer
-) -> None:
+def describe(name: str, rows: list[Row], examples: Examples, task: SupervisedTask, tokenizer: BaseTokenizer) -> None:
     """Logs a set's size, and what of it the model will not see."""
     if not len(examples):
         raise InputError(f"The {name} data has no usable rows. Check the file.")

@@ -9,14 +9,14 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
+from bert_tf import InputError, log
 from bert_tf.batching.inference import explained_errors
 from bert_tf.batching.sources import BatchSource
 from bert_tf.checkpoints import resolving
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.devices import Devices
-from bert_tf.errors import InputError
 from bert_tf.model import Model
-from bert_tf.progress import Progress, format_duration, log
+from bert_tf.progress import Progress, format_duration
 from bert_tf.tasks.base import Task
 from bert_tf.text.vocabulary import fingerprint
 from bert_tf.training.options import TrainingOptions
@@ -56,10 +56,11 @@ def train(
             f"--init_checkpoint lies in --output_dir={run.path}, where training would replace it. To go on with "
             "that run, repeat its command with more steps; to start another from it, choose a new --output_dir."
         )
+    fixed = task.fixed_for_run(task.settings()) | dataclasses.asdict(start.require_config()) | also_fixed
     with devices.cluster.explained_losses():  # making a weight is a step that all the workers take together
-        _check_workers_agree(devices, task.fixed_for_run(), start.config)
+        _check_workers_agree(devices, fixed)
         model = Model(task, start, devices, options.seed, options.recompute)
-    fixed = task.fixed_for_run() | dataclasses.asdict(model.config) | options.fixed_for_run() | also_fixed
+    fixed |= options.fixed_for_run(vars(options))
     data = {TRAINING_DATA: source.fingerprint(), "--init_checkpoint": start.fingerprint()}
     if start.tokenizer:
         fixed["do_lower_case"] = start.tokenizer.do_lower_case

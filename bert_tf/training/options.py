@@ -1,15 +1,13 @@
 """How to train."""
 
-import dataclasses
 import functools
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 from bert_tf.options import Options, option
 
 _free = functools.partial(option, fixed_for=None)  # a resumed run may change it
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainingOptions(Options):
     num_train_steps: int | None = _free(None, "Updates in all. A higher number continues a finished run.", at_least=1)
     num_train_epochs: float = _free(3.0, "Passes over the data, unless --num_train_steps is given.", above=0)
@@ -21,12 +19,8 @@ class TrainingOptions(Options):
     optimizer: str = option("adamw", "bert_adam is the original's exactly.", choices=("adamw", "bert_adam", "lamb"))
     weight_decay: float = option(0.01, "On all but norms and biases.", at_least=0)
     seed: int = option(12345, "For new weights, the order of the data and dropout.", at_least=0, at_most=2**31 - 1)
-    layer_rate_decay: float = option(
-        1.0, "Each layer's rate, as a share of the rate of the layer above it.", above=0, at_most=1
-    )
-    unfreeze_steps: int = option(
-        0, "Train the heads alone at first, and one more layer after each this many steps.", at_least=0
-    )
+    layer_rate_decay: float = option(1.0, "Each layer's rate, as a share of the one above it.", above=0, at_most=1)
+    unfreeze_steps: int = option(0, "Train the heads first, and one more layer after each this many steps.", at_least=0)
 
     # These two change the model's config, and it is the config that a resumed run is held to.
     dropout: float | None = _free(None, "Replaces both of the config's rates.", at_least=0, at_most=0.99)
@@ -38,16 +32,12 @@ class TrainingOptions(Options):
     save_checkpoints_steps: int = _free(1000, "Steps between checkpoints.", at_least=1)
     iterations_per_loop: int = _free(1000, "The most steps in one call of the compiled loop.", at_least=1)
     eval_batch_size: int = _free(32, "Examples in an evaluation step.", at_least=1)
-    eval_steps: int | None = _free(
-        None, "Steps between evaluations. By default, each checkpoint or, in fine-tuning, each epoch.", at_least=1
-    )
+    eval_steps: int | None = _free(None, "Steps between evaluations. By default, an epoch or a checkpoint.", at_least=1)
 
     # With any of these, the result is the model that scored best, not the last one.
     keep_best: bool = _free(False, "Keep the model that evaluates best, not the last one.")
     best_metric: str | None = option(None, "What best means, as in eval_loss. By default, the task's metric.")
-    early_stopping_patience: int | None = _free(
-        None, "Stop after this many evaluations that do not beat the best.", at_least=1
-    )
+    early_stopping_patience: int | None = _free(None, "Stop after this many evaluations with no new best.", at_least=1)
 
     overwrite: bool = _free(False, "Delete the run in --output_dir and start again.")
 

@@ -11,12 +11,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from bert_tf import __version__, files
+from bert_tf import InputError, __version__, files, log
 from bert_tf.checkpoints import google, model_folder
 from bert_tf.checkpoints.resolving import RUN_CHECKPOINTS, RUN_FILE, RUN_MODEL, resolve, saved_steps
-from bert_tf.errors import InputError
 from bert_tf.model import Model
-from bert_tf.progress import log
 from bert_tf.training.optimizer import Optimizer
 
 FORMAT_VERSION = 1

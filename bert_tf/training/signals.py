@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from bert_tf.progress import log
+from bert_tf import log
 
 Result = TypeVar("Result")
 

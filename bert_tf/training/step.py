@@ -8,11 +8,11 @@ import functools
 
 import tensorflow as tf
 
+from bert_tf import InputError
 from bert_tf.batching.sharding import count_micro_batches, distribute, shard
 from bert_tf.batching.sources import BatchSource
-from bert_tf.errors import InputError
 from bert_tf.model import Model
-from bert_tf.tasks.batch import Tensors
+from bert_tf.modeling.layers import Tensors
 from bert_tf.training.optimizer import Optimizer, Schedule
 from bert_tf.training.options import TrainingOptions
 

@@ -18,9 +18,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from bert_tf import files
-from bert_tf.errors import InputError
-from bert_tf.progress import log
+from bert_tf import InputError, files, log
 from data_prep.corpus.job import ShardJob
 from data_prep.corpus.local_runner import exit_with_parent
 from data_prep.corpus.scratch import NOTE_SUFFIX, WorkerFailed

@@ -11,8 +11,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from bert_tf import files
-from bert_tf.errors import InputError
+from bert_tf import InputError, files
 from data_prep.corpus.sentences import WINDOW, segment
 
 Passages = Iterator[tuple[int, str]]

@@ -8,8 +8,8 @@ from collections.abc import Callable, Generator, Iterator
 
 import numpy as np
 
-from bert_tf import files
-from bert_tf.progress import Progress, log
+from bert_tf import files, log
+from bert_tf.progress import Progress
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from bert_tf.text.vocabulary import fingerprint
 from data_prep.corpus import scratch, shuffle

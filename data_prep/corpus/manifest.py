@@ -5,8 +5,7 @@ import itertools
 import os
 from typing import Any, get_origin
 
-from bert_tf import files
-from bert_tf.errors import InputError
+from bert_tf import InputError, files
 from bert_tf.text.vocabulary import fingerprint, read_vocabulary
 
 FORMAT_VERSION = 1

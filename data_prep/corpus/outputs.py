@@ -7,8 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 
-from bert_tf import files
-from bert_tf.errors import InputError
+from bert_tf import InputError, files
 from bert_tf.progress import Progress
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from bert_tf.text.vocabulary import fingerprint, write_vocabulary

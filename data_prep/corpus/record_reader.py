@@ -8,13 +8,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from bert_tf import files
+from bert_tf import InputError, files, log
 from bert_tf.batching.masking import Noise
 from bert_tf.batching.sources import ALL, BatchSource
-from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
-from bert_tf.progress import Progress, log
-from bert_tf.tasks.batch import Tensors
+from bert_tf.modeling.layers import Tensors
+from bert_tf.progress import Progress
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.vocabulary import fingerprint
 from data_prep.corpus import record_blocks

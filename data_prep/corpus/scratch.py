@@ -15,9 +15,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import bert_tf
-from bert_tf import files
-from bert_tf.errors import InputError
-from bert_tf.progress import log
+from bert_tf import InputError, files, log
 from bert_tf.training.signals import Stopped
 
 NOTE_SUFFIX = ".note"

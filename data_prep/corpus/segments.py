@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from data_prep.corpus.documents import Chunk
 

@@ -6,9 +6,7 @@ import json
 import random
 from collections.abc import Iterator
 
-from bert_tf import files
-from bert_tf.errors import InputError
-from bert_tf.progress import log
+from bert_tf import InputError, files, log
 from data_prep.corpus import scratch
 from data_prep.corpus.documents import Chunk, batches
 from data_prep.corpus.sources import Corpus, ReadPosition

@@ -5,9 +5,8 @@ import hashlib
 import importlib.metadata
 from collections.abc import Iterator
 
-from bert_tf import files
-from bert_tf.errors import InputError
-from bert_tf.progress import Progress, log
+from bert_tf import InputError, files, log
+from bert_tf.progress import Progress
 from data_prep.corpus import formats
 from data_prep.corpus.documents import INPUT_FORMATS, Chunk, into_chunks, read_chunks
 from data_prep.datasets import tfds

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from bert_tf.progress import log
+from bert_tf import log
 from bert_tf.text.tokenizer import WordPieceTokenizer
 
 SEGMENTERS = {"jieba": "jieba's dictionary finds the words", "spaces": "the text has spaces between its words"}

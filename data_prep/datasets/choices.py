@@ -10,14 +10,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from bert_tf import files
-from bert_tf.errors import InputError
-from bert_tf.progress import log
-from bert_tf.tasks.examples import Row
+from bert_tf import InputError, files, log
 from data_prep.datasets import labels
 from data_prep.datasets.inputs import PAIR_SEPARATOR, filled_lines, must_be_table
 from data_prep.tables import tables
-from data_prep.tables.cells import structured, text_cell
+from data_prep.tables.cells import Row, structured, text_cell
 from data_prep.tables.columns import Columns, find_column, key
 
 # Names as `key` spells them, the likeliest first.

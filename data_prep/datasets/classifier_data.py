@@ -5,9 +5,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from bert_tf import files
-from bert_tf.errors import InputError
-from bert_tf.progress import log
+from bert_tf import InputError, files, log
 from bert_tf.tasks.examples import Row
 from data_prep.datasets import glue, labelled, relations, tfds
 from data_prep.tables.columns import Columns
@@ -54,8 +52,8 @@ class ClassifierData:
         if self.task and not self.paths[kind]:
             name, splits = self.tfds_name, self.task.splits(kind)
             if name:
-                return any(split.exists_in_tfds(name, self.tfds_data_dir) for split in splits)
-            return any(self.data_dir and split.exists(self.data_dir) for split in splits)
+                return any(split.tfds_split in tfds.split_names(name, self.tfds_data_dir) for split in splits)
+            return any(self.data_dir and split.path(self.data_dir) for split in splits)
         return bool(self._readers(kind))
 
     def read(self, kind: str) -> dict[str, list[Row]]:

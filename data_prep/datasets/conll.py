@@ -5,9 +5,8 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from bert_tf.errors import InputError
+from bert_tf import InputError, log
 from bert_tf.files import limits
-from bert_tf.progress import log
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.tagging import tag_schemes
 from data_prep.tables import tables

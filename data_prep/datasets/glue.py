@@ -6,12 +6,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from bert_tf import files
-from bert_tf.errors import InputError
-from bert_tf.progress import log
-from bert_tf.tasks.examples import Row
+from bert_tf import InputError, files, log
 from data_prep.datasets import labels, tfds
-from data_prep.tables.cells import text_cell
+from data_prep.tables.cells import Row, text_cell
 from data_prep.tables.columns import find_column, key
 from data_prep.tables.delimited import Record
 from data_prep.tables.tables import DelimitedTable, Table, read_table
@@ -67,12 +64,6 @@ class Split:
         folders = [files.join(data_dir, name) for name in files.list_folder(data_dir) if key(name) in own]
         paths = (files.join(folder, name) for folder in (*folders, data_dir) for name in self.file_names)
         return next(filter(files.exists, paths), None)
-
-    def exists(self, data_dir: files.PathLike) -> bool:
-        return self.path(data_dir) is not None
-
-    def exists_in_tfds(self, tfds_name: str, data_dir: str | None) -> bool:
-        return self.tfds_split in tfds.split_names(tfds_name, data_dir)
 
     def read(self, data_dir: files.PathLike, encoding: str | None = None) -> list[Row]:
         if (path := self.path(data_dir)) is None:

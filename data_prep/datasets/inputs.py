@@ -4,12 +4,10 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
-from bert_tf import files
-from bert_tf.errors import InputError
-from bert_tf.progress import log
-from bert_tf.tasks.examples import Row
+from bert_tf import InputError, files, log
+from bert_tf.tasks.base import RowFormat
 from data_prep.tables import tables
-from data_prep.tables.cells import text_cell
+from data_prep.tables.cells import Row, text_cell
 from data_prep.tables.columns import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Chooser, Columns, key
 
 PAIR_SEPARATOR = " ||| "
@@ -17,26 +15,17 @@ _PAIR = ("text", "text_pair")
 
 
 def read_inputs(
-    path: files.PathLike,
-    fields: Sequence[str],
-    columns: Columns,
-    encoding: str | None = None,
-    input_format: str | None = None,
-    may_pair: bool = False,
-    trained_on: Sequence[str] = (),
+    path: files.PathLike, wanted: RowFormat, columns: Columns, encoding: str | None = None, layout: str | None = None
 ) -> Iterator[Row]:
-    """Rows with these one or two fields, and `id` if the file has one. `columns.text` names the first field.
-
-    With `may_pair`, a `text_pair` is read where there is one. A table that has the columns `trained_on` uses those.
-    """
+    """Rows with the one or two wanted fields, and `id` if the file has one. `columns.text` names the first field."""
     source = tables.InputFile(path, encoding)
-    if input_format == "table" or (input_format is None and is_table(source, columns)):
+    if layout == "table" or (layout is None and is_table(source, columns)):
         table = source.table()
-        has_them = {*map(key, trained_on)} <= {*map(key, table.columns)}
-        if trained_on and has_them and not (columns.text or columns.text_pair):
-            columns = Columns(*trained_on)
-        return table_rows(table, fields, columns, may_pair)
-    return line_rows(source.path, source.lines(), fields, may_pair)
+        has_them = {*map(key, wanted.columns)} <= {*map(key, table.columns)}
+        if wanted.columns and has_them and not (columns.text or columns.text_pair):
+            columns = Columns(*wanted.columns)
+        return table_rows(table, wanted.fields, columns, wanted.may_pair)
+    return line_rows(source.path, source.lines(), wanted)
 
 
 def must_be_table(source: tables.InputFile, columns: Columns) -> bool:
@@ -69,10 +58,10 @@ def _is_json(line: str) -> bool:
         return line.lstrip().startswith('{"')  # a broken row is better reported than classified
 
 
-def line_rows(path: str, lines: Iterator[str], needed: Sequence[str], may_pair: bool) -> Iterator[Row]:
+def line_rows(path: str, lines: Iterator[str], wanted: RowFormat) -> Iterator[Row]:
     for number, line in enumerate(lines, 1):
         text = line.removesuffix("\n")
-        fields = _PAIR if may_pair and PAIR_SEPARATOR in text else needed
+        fields = _PAIR if wanted.may_pair and PAIR_SEPARATOR in text else wanted.fields
         parts = [text] * len(fields) if len(fields) == 1 or not text.strip() else text.split(PAIR_SEPARATOR)
         if len(parts) != len(fields):
             raise InputError(

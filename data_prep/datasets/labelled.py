@@ -4,12 +4,9 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
-from bert_tf import files
-from bert_tf.errors import InputError
-from bert_tf.progress import log
-from bert_tf.tasks.examples import Row
+from bert_tf import InputError, files, log
 from data_prep.datasets import labels, tfds
-from data_prep.tables.cells import text_cell
+from data_prep.tables.cells import Row, text_cell
 from data_prep.tables.columns import LABEL_NAMES, Chooser, Columns
 from data_prep.tables.tables import Table, read_table
 

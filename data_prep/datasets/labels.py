@@ -8,8 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from bert_tf.errors import InputError
-from bert_tf.progress import log
+from bert_tf import InputError, log
 from data_prep.tables.cells import structured
 
 LabelCell = tuple[str, Any]  # where it is, for messages, and its value

@@ -7,15 +7,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from bert_tf import files
-from bert_tf.errors import InputError
-from bert_tf.progress import log
-from bert_tf.tasks.examples import Row
+from bert_tf import InputError, files, log
 from bert_tf.tasks.relation.marked_text import TAGS, marked_text, span
 from data_prep.datasets import labels
 from data_prep.datasets.inputs import filled_lines, must_be_table
 from data_prep.tables import tables
-from data_prep.tables.cells import structured, text_cell, whole
+from data_prep.tables.cells import Row, structured, text_cell, whole
 from data_prep.tables.columns import LABEL_NAMES, TEXT_NAMES, Columns, key
 
 Located = Iterator[tuple[str, Row]]  # each row, after where it is

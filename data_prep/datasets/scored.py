@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 from data_prep.tables import tables
 from data_prep.tables.cells import text_cell
 from data_prep.tables.columns import TEXT_NAMES, Columns

@@ -5,14 +5,12 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from bert_tf import files
-from bert_tf.errors import InputError
+from bert_tf import InputError, files
 from bert_tf.files import limits
-from bert_tf.tasks.examples import Row
-from bert_tf.tasks.question_answering.gold_answers import gold_answers
+from bert_tf.tasks.question_answering.gold import gold_answers
 from data_prep.datasets import tfds
 from data_prep.tables import tables
-from data_prep.tables.cells import structured, text_cell, whole
+from data_prep.tables.cells import Row, structured, text_cell, whole
 from data_prep.tables.columns import Columns
 
 Found = tuple[str, Any]  # where a question stands, and the question as it was written

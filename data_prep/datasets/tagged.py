@@ -3,14 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from bert_tf import files
-from bert_tf.errors import InputError
-from bert_tf.progress import log
-from bert_tf.tasks.examples import Row
+from bert_tf import InputError, files, log
+from bert_tf.tasks.base import RowFormat
 from bert_tf.tasks.tagging import tag_words
 from data_prep.datasets import conll, inputs
 from data_prep.tables import tables
-from data_prep.tables.cells import structured, text_cell
+from data_prep.tables.cells import Row, structured, text_cell
 from data_prep.tables.columns import LABEL_NAMES, Columns, key
 
 _WORD_FIELDS = ("words", "tokens")
@@ -47,7 +45,7 @@ def read_inputs(
 
 
 def line_rows(source: str, lines: Iterator[str]) -> Iterator[Row]:
-    return inputs.line_rows(source, lines, ("text",), may_pair=False)
+    return inputs.line_rows(source, lines, RowFormat())
 
 
 def _holds_lists(source: tables.InputFile) -> bool:

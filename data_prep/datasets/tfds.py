@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bert_tf.errors import InputError
-from bert_tf.progress import log
+from bert_tf import InputError, log
 
 
 def split_names(name: str, data_dir: str | None) -> list[str]:

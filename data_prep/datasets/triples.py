@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bert_tf import files
-from bert_tf.errors import InputError
-from bert_tf.progress import Progress, log
+from bert_tf import InputError, files, log
+from bert_tf.progress import Progress
 from bert_tf.tasks.examples import Row
-from bert_tf.text.triple_header import Line, in_triple_order
+from bert_tf.text.knowledge import Line, in_triple_order
 from data_prep.tables import delimited, tables
 
 _TRIES = 100  # for each false triple, since in a dense graph there may be none

@@ -5,8 +5,7 @@ import importlib
 from collections.abc import Iterator
 from typing import Any
 
-from bert_tf import files
-from bert_tf.errors import InputError
+from bert_tf import InputError, files
 
 
 @contextlib.contextmanager

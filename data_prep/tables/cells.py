@@ -6,7 +6,7 @@ import json
 import re
 from typing import Any
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 
 Row = dict[str, Any]  # cells by their columns' names
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 
 # Names as `key` spells them.
 PAIR_NAMES = {

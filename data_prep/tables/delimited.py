@@ -10,9 +10,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from bert_tf.errors import InputError
+from bert_tf import InputError, log
 from bert_tf.files import limits
-from bert_tf.progress import log
 from data_prep.tables.columns import TEXT_NAMES, is_known, key
 
 Record = tuple[int, list[str]]  # the line it starts on, and its cells

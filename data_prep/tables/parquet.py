@@ -5,8 +5,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from bert_tf import files
-from bert_tf.errors import InputError
+from bert_tf import InputError, files
 from bert_tf.files import limits
 from data_prep.tables import binary
 from data_prep.tables.cells import Row, whole

@@ -6,11 +6,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from bert_tf import files
-from bert_tf.errors import InputError
+from bert_tf import InputError, files, log
 from bert_tf.files import limits
 from bert_tf.files.read import PARQUET, ZIP
-from bert_tf.progress import log
 from data_prep.tables import delimited, json_rows, parquet, xlsx
 from data_prep.tables.cells import Row, RowWithFaults, Unreadable
 from data_prep.tables.columns import Chooser, Columns, is_header, is_known

@@ -9,10 +9,8 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any
 
-from bert_tf import files
-from bert_tf.errors import InputError
+from bert_tf import InputError, files, log
 from bert_tf.files import limits
-from bert_tf.progress import log
 from data_prep.tables import binary
 from data_prep.tables.cells import Unreadable, whole
 from data_prep.tables.columns import is_known

@@ -23,7 +23,7 @@ from bert_tf.tasks.question_answering.task import QuestionAnswering
 from bert_tf.tasks.tagging.task import Tagging
 from run_scripts.export import FORMATS
 from tests import toys
-from tests.conftest import ROOT
+from tests.conftest import GOLDEN, ROOT
 
 SHAPES = [(5,), (9, 4, 7), (40, 3, 17, 22, 8)]
 MODELS = {
@@ -176,8 +176,8 @@ def test_a_wrong_preset_is_refused(run_export, tmp_path, file, content, message)
 # Google's format
 
 
-def test_the_originals_checkpoint_comes_out_as_it_went_in(run_export, shared, tmp_path):
-    golden, out = shared / "golden/tf1", tmp_path / "out"
+def test_the_originals_checkpoint_comes_out_as_it_went_in(run_export, tmp_path):
+    golden, out = GOLDEN / "tf1", tmp_path / "out"
     run_export(model=golden, format="google")
     theirs, ours = tf.train.load_checkpoint(str(golden / "bert_model.ckpt")), tf.train.load_checkpoint(str(out))
     assert ours.get_variable_to_dtype_map() == theirs.get_variable_to_dtype_map()

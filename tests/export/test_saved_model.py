@@ -24,13 +24,13 @@ from bert_tf.errors import InputError
 from bert_tf.export import saved_model, text_signature
 from bert_tf.model import Model
 from bert_tf.prediction.predictor import Predictor
+from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification, MultiLabel
 from bert_tf.tasks.pretraining.task import Pretraining
 from bert_tf.tasks.question_answering.task import QuestionAnswering
-from bert_tf.tasks.regression.task import Regression
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from tests import toys
-from tests.conftest import unavailable
+from tests.conftest import GOLDEN, unavailable
 from tests.text.test_tokenizer import AWKWARD
 
 VOCABULARIES = ("uncased", "cased", "chinese")
@@ -70,13 +70,13 @@ def graph_tokenizer():
 
 
 @pytest.fixture(scope="module")
-def golden(shared):
-    return [json.loads(line) for line in (shared / "golden/tokenizer.jsonl").read_bytes().splitlines()]
+def golden():
+    return [json.loads(line) for line in (GOLDEN / "tokenizer.jsonl").read_bytes().splitlines()]
 
 
 @pytest.fixture(scope="module")
-def tokenizers(shared):
-    return {name: WordPieceTokenizer(shared / f"data/vocab/{name}.txt", name != "cased") for name in VOCABULARIES}
+def tokenizers(vocab_files):
+    return {name: WordPieceTokenizer(vocab_files[name], name != "cased") for name in VOCABULARIES}
 
 
 def column(path, name):

@@ -15,7 +15,7 @@ from bert_tf.tasks.language_model.task import LanguageModel
 from bert_tf.tasks.network import build
 from bert_tf.tasks.pretraining.recipes import RECIPES
 from bert_tf.tasks.pretraining.task import Pretraining
-from bert_tf.tasks.settling import new_task
+from bert_tf.tasks.registry import new_task
 from data_prep.corpus.record_reader import Records
 from tests import toys
 

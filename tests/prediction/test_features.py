@@ -19,6 +19,7 @@ from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.tasks.registry import task_of
 from tests import toys
+from tests.conftest import GOLDEN
 
 LENGTH = 10
 TEXTS = ["the good film is a bad film .", "bad", "", "南京 ?", "Good FILM", "好"]
@@ -81,8 +82,8 @@ def test_tokens_have_the_originals_json_and_transformers_states(plain, expected,
         assert all(value == round(value, 6) for value in values.ravel().tolist())
 
 
-def test_a_command_line_for_the_original_runs(shared, cli, tmp_path):
-    folder = shared / "golden/tf1"
+def test_a_command_line_for_the_original_runs(cli, tmp_path):
+    folder = GOLDEN / "tf1"
     (tmp_path / "in.txt").write_text("a b ||| c\n")
     cli(
         "features",

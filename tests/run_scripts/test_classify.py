@@ -12,6 +12,7 @@ import bert_tf
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.tasks.classification.task import Classification
 from tests import local_tfds, toys
+from tests.conftest import GOLDEN
 
 
 def reviews(count, seed=0):
@@ -117,7 +118,7 @@ def test_regression_on_pairs_from_json_lines(cli, base, tmp_path):
 
 
 def test_the_originals_command_lines_on_mnli(cli, shared, tmp_path):
-    google = shared / "golden/tf1"
+    google = GOLDEN / "tf1"
     common = [
         *("--task_name=mnli", f"--data_dir={shared}/data/glue/MNLI", "--max_seq_length=16"),
         *(f"--vocab_file={google}/vocab.txt", f"--bert_config_file={google}/bert_config.json"),

@@ -183,6 +183,24 @@ def test_questions_without_answers_get_the_same_predictions_unpacked_and_from_py
     assert all(a["answer"] == r["context"][a["start"] or 0 : a["end"] or 0] for r, a in zip(rows, answers, strict=True))
 
 
+def test_python_trains_the_commands_model_though_only_dev_is_squad_2_and_the_order_differs(cli, inputs, tmp_path):
+    answered, options = [row for row in TRAIN if row["answers"]], TRAINING | {"num_train_epochs": 1.0}
+    flags = inputs | {"train_file": write_squad(tmp_path / "train.json", answered)}
+    cli("squad", **flags, **options, output_dir=tmp_path / "command")
+    bert_tf.fine_tune(
+        inputs["init_checkpoint"],
+        "question_answering",
+        train=answered[::-1],
+        dev=DEV,
+        output_dir=tmp_path / "python",
+        **options,
+    )
+    assert toys.trained_alike(tmp_path / "python", tmp_path / "command")
+    results = toys.eval_results(tmp_path / "python")
+    assert "null_score_diff_threshold" in results
+    assert results == pytest.approx(toys.eval_results(tmp_path / "command"), abs=1e-3)
+
+
 @pytest.mark.slow
 def test_tfds_trains_the_same_model_as_the_files(cli, inputs, trained, tmp_path, monkeypatch):
     import tensorflow_datasets as tfds

@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose
 import bert_tf
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.errors import InputError
+from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification, MultiLabel
 from bert_tf.tasks.examples import Examples, truncate
 from bert_tf.tasks.registry import stored_task
-from bert_tf.tasks.regression.task import Regression
 from tests import toys
 
 LABELS = ("low", "mid", "好")

@@ -9,7 +9,7 @@ from bert_tf.checkpoints.resolving import resolve
 from bert_tf.errors import InputError
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Examples
-from bert_tf.tasks.settling import new_task
+from bert_tf.tasks.registry import new_task
 from tests import toys
 
 ROWS = [{"text": "a good film", "label": "x"}, {"text": "bad", "label": "y"}, {"text": "南京 the film", "label": "z"}]

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import bert_tf
 from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints.resolving import resolve
-from bert_tf.tasks.batch import encoder_inputs
+from bert_tf.tasks import layout
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.facts import WithFacts
 from bert_tf.tasks.registry import task_of
@@ -43,7 +43,7 @@ def test_two_facts_at_most_follow_the_longest_whole_word_and_see_only_it(tmp_pat
     expected = np.zeros((16, 16), bool)
     for group in (range(10), (1, 2, 10, 11), (1, 2, 12, 13), (6, 7, 14, 15)):
         expected[np.ix_(group, group)] = True
-    assert (encoder_inputs(batch)["attention_mask"][0] == expected).numpy().all()
+    assert (layout.encoder_inputs(batch)["attention_mask"][0] == expected).numpy().all()
 
 
 @pytest.mark.parametrize(("blocks", "reached"), [(1, [1, 2]), (2, [0, 1, 2, 3, 4])])

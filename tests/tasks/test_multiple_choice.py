@@ -12,9 +12,9 @@ from bert_tf.checkpoints.resolving import resolve
 from bert_tf.errors import InputError
 from bert_tf.export import checking
 from bert_tf.prediction.predictor import Predictor
+from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.multiple_choice.task import MultipleChoice
 from bert_tf.tasks.registry import task_of
-from bert_tf.tasks.regression.task import Regression
 from data_prep.datasets import choices
 from data_prep.datasets.choices import ChoiceReader
 from data_prep.tables.columns import Columns

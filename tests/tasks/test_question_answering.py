@@ -17,7 +17,7 @@ from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.errors import InputError
 from bert_tf.tasks.question_answering import squad_metrics
-from bert_tf.tasks.question_answering.gold_answers import gold_answers, locate
+from bert_tf.tasks.question_answering.gold import gold_answers, locate
 from bert_tf.tasks.question_answering.task import QuestionAnswering
 from bert_tf.tasks.registry import task_of
 from bert_tf.text.tokenizer import WordPieceTokenizer
@@ -157,9 +157,9 @@ def test_a_bad_row_is_named(bad, message):
         ("chinese/cmrc2018_trial.json", "chinese", 384),
     ],
 )
-def test_decoding_the_targets_of_real_questions_gives_their_answers(shared, file, vocabulary, length):
+def test_decoding_the_targets_of_real_questions_gives_their_answers(shared, vocab_files, file, vocabulary, length):
     rows = squad.read_file(shared / "data" / file)[::4]
-    tokenizer = WordPieceTokenizer(shared / f"data/vocab/{vocabulary}.txt")
+    tokenizer = WordPieceTokenizer(vocab_files[vocabulary])
     task = dataclasses.replace(V2, max_seq_length=length, doc_stride=length // 3, max_answer_length=length)
     answers = round_trip(task, rows, tokenizer)
     right = [a["answer"] == (r["answers"] or [{"text": ""}])[0]["text"] for r, a in zip(rows, answers, strict=True)]

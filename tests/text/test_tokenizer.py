@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 from bert_tf.errors import InputError
 from bert_tf.text.tokenizer import WordPieceTokenizer, warn_of_unknowns
+from tests.conftest import GOLDEN
 
 SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 CJK_BLOCKS = [
@@ -118,16 +119,16 @@ def english():
 
 
 @pytest.fixture(scope="module")
-def released(shared):
-    return {name: WordPieceTokenizer(shared / f"data/vocab/{name}.txt") for name in ("uncased", "cased", "chinese")}
+def released(vocab_files):
+    return {name: WordPieceTokenizer(path) for name, path in vocab_files.items()}
 
 
 def tokens(tokenizer, text):
     return tokenizer.encode(text).tokens[1:-1]
 
 
-def test_golden_texts_get_the_originals_ids(shared, released):
-    rows = [json.loads(line) for line in (shared / "golden/tokenizer.jsonl").read_bytes().splitlines()]
+def test_golden_texts_get_the_originals_ids(released):
+    rows = [json.loads(line) for line in (GOLDEN / "tokenizer.jsonl").read_bytes().splitlines()]
     assert rows
     for name, tokenizer in released.items():
         assert tokenizer.batch_ids([row["text"] for row in rows]) == [row[name] for row in rows]
@@ -136,8 +137,8 @@ def test_golden_texts_get_the_originals_ids(shared, released):
             check_offsets(tokenizer, row["text"])
 
 
-def test_golden_files_get_the_originals_ids(shared, released):
-    expected = json.loads((shared / "golden/tokenizer_files.json").read_bytes())
+def test_golden_files_get_the_originals_ids(shared, unpublished, released):
+    expected = json.loads((unpublished / "tokenizer_files.json").read_bytes())
     assert len(expected) == 3
     for name, golden in expected.items():
         lines = released[golden["vocab"]].batch_ids((shared / "data" / name).read_bytes().decode().split("\n"))

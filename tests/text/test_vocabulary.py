@@ -75,8 +75,8 @@ def test_another_kind_of_file_is_refused(tmp_path, content):
 @pytest.mark.parametrize(
     ("name", "size", "cased"), [("uncased", 30522, False), ("cased", 28996, True), ("chinese", 21128, False)]
 )
-def test_released_vocabularies(shared, tmp_path, name, size, cased):
-    tokens = read_vocabulary(shared / f"data/vocab/{name}.txt")
+def test_released_vocabularies(vocab_files, tmp_path, name, size, cased):
+    tokens = read_vocabulary(vocab_files[name])
     assert (len(tokens), looks_cased(tokens)) == (size, cased)
     write_vocabulary(tmp_path / "copy.txt", tokens)
     assert read_vocabulary(tmp_path / "copy.txt") == tokens

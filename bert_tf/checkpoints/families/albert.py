@@ -1,8 +1,13 @@
 """transformers' ALBERT: narrow embeddings, and one block that runs again and again."""
 
+from bert_tf import InputError
 from bert_tf.checkpoints.families import bert
-from bert_tf.checkpoints.families.family import ENDS, FINE_TUNING_HEADS, Family, Fields
+from bert_tf.checkpoints.families.family import ENDS, Family, Fields
+from bert_tf.checkpoints.standard_heads import FINE_TUNING_HEADS
+from bert_tf.checkpoints.tokenizer_files import TokenizerFiles
 from bert_tf.checkpoints.weight_names import NameTable
+from bert_tf.text.base import BaseTokenizer
+from bert_tf.text.sentence_pieces import SentencePieceTokenizer
 
 _BLOCK = "albert.encoder.albert_layer_groups.#.albert_layers.0."
 
@@ -33,6 +38,23 @@ class Albert(Family):
         },
         ENDS,
     )
+
+    def read_tokenizer(self, found: TokenizerFiles) -> BaseTokenizer:
+        if not isinstance(entries := found.combined.get("model", {}).get("vocab"), list):
+            raise InputError(
+                "The model has no tokenizer.json of ALBERT's. To make one from spiece.model, open the tokenizer with "
+                "transformers and call save_pretrained."
+            )
+        found.check_size(len(entries))
+        if found.options.get("keep_accents") or not found.options.get("add_prefix_space", True):
+            raise InputError(
+                "The model's tokenizer has keep_accents on or add_prefix_space off, so bert-tf would give it the wrong "
+                "ids. Use another model."
+            )
+        normalizer = found.combined.get("normalizer") or {}
+        tables = (step.get("precompiled_charsmap") for step in normalizer.get("normalizers", [normalizer]))
+        scored, lower_case = [(token, score) for token, score in entries], found.options.get("do_lower_case", True)
+        return SentencePieceTokenizer(scored, next(filter(None, tables), None), lower_case)
 
     def sole_values(self, fields: Fields) -> Fields:
         return super().sole_values(fields) | {"num_hidden_groups": 1, "inner_group_num": 1}

@@ -1,6 +1,7 @@
 """transformers' BERT, which also runs our left-to-right models, as a decoder."""
 
-from bert_tf.checkpoints.families.family import ENDS, FINE_TUNING_HEADS, POOLING_HEADS, Family, Fields, StandardHead
+from bert_tf.checkpoints.families.family import ENDS, Family, Fields
+from bert_tf.checkpoints.standard_heads import FINE_TUNING_HEADS, POOLING_HEADS, StandardHead
 from bert_tf.checkpoints.weight_names import NameTable, Weights
 from bert_tf.modeling.config import BertConfig
 from bert_tf.text.base import BaseTokenizer

@@ -1,26 +1,15 @@
 """All that a `model_type` of transformers has of its own: config fields, weight names, tokenizer, heads and classes."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
+from bert_tf.checkpoints.standard_heads import FINE_TUNING_HEADS, StandardHead
+from bert_tf.checkpoints.tokenizer_files import TokenizerFiles
 from bert_tf.checkpoints.weight_names import NameTable, Weights
 from bert_tf.modeling.config import BertConfig
 from bert_tf.text.base import BaseTokenizer
 
 Fields = dict[str, Any]  # of config.json
 ENDS = {"kernel": "weight", "bias": "bias", "gamma": "weight", "beta": "bias"}  # of PyTorch's names
-POOLING_HEADS = ("ForSequenceClassification", "ForMultipleChoice")
-FINE_TUNING_HEADS = (*POOLING_HEADS, "ForTokenClassification", "ForQuestionAnswering")
-
-
-class StandardHead(NamedTuple):
-    """A head that transformers has classes for."""
-
-    kind: str  # how their names end, as in "ForMaskedLM"
-    labels: tuple[str, ...] = ()
-    problem_type: str | None = None
-
-
-NO_HEAD = StandardHead("Model")
 
 
 class Family:
@@ -34,6 +23,10 @@ class Family:
     masked_lm_prefix: ClassVar[str] = "cls.predictions."  # and those of that head's
     tokenizer_class: ClassVar[str] = "BertTokenizer"  # where a model names none
     config_class: ClassVar[type[BertConfig]] = BertConfig
+
+    def read_tokenizer(self, found: TokenizerFiles) -> BaseTokenizer:
+        """For a `tokenizer_class` of its own. Any model that names that class is read with it."""
+        raise NotImplementedError
 
     def sole_values(self, fields: Fields) -> Fields:
         """The fields for which we run just one value, with that value."""

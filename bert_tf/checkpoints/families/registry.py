@@ -1,10 +1,11 @@
 """Every family, by its `model_type`."""
 
+from bert_tf import InputError
 from bert_tf.checkpoints.families.albert import Albert
 from bert_tf.checkpoints.families.bert import Bert, UnknownToTransformers
 from bert_tf.checkpoints.families.family import Family, Fields
 from bert_tf.checkpoints.families.roberta import Roberta
-from bert_tf.errors import InputError
+from bert_tf.checkpoints.tokenizer_files import Reader
 from bert_tf.modeling.config import BertConfig
 
 FAMILIES: dict[str, Family] = {
@@ -17,6 +18,12 @@ def named_in(fields: Fields, path: str) -> Family:
         known = ", ".join(name for name in FAMILIES if name != UnknownToTransformers.model_type)
         raise InputError(f"{path} has model_type {kind!r}, which bert-tf would run wrongly. Use one of {known}.")
     return FAMILIES[kind]
+
+
+def tokenizer_readers() -> dict[str, Reader]:
+    """By class, for all but WordPiece."""
+    own = (family for family in FAMILIES.values() if family.tokenizer_class != Bert.tokenizer_class)
+    return {family.tokenizer_class: family.read_tokenizer for family in own}
 
 
 def for_new_model(config: BertConfig) -> Family:

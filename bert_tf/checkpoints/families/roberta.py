@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from bert_tf import InputError, files, log
 from bert_tf.checkpoints.families import bert
-from bert_tf.checkpoints.families.family import ENDS, FINE_TUNING_HEADS, NO_HEAD, Family, Fields, StandardHead
+from bert_tf.checkpoints.families.family import ENDS, Family, Fields
+from bert_tf.checkpoints.standard_heads import FINE_TUNING_HEADS, NO_HEAD, StandardHead
+from bert_tf.checkpoints.tokenizer_files import MERGES, PIECES, TokenizerFiles
 from bert_tf.checkpoints.weight_names import NameTable, Weights
 from bert_tf.modeling.config import BertConfig
-from bert_tf.progress import log
 from bert_tf.text.base import BaseTokenizer
-from bert_tf.text.byte_pairs import BytePairTokenizer
+from bert_tf.text.byte_pairs import ALPHABET, BytePairTokenizer
 
 _POSITIONS = "roberta.embeddings.position_embeddings.weight"
 _IN_CLASSIFIER = {  # RobertaForSequenceClassification has its pooler within its head
@@ -31,6 +33,22 @@ class Roberta(Family):
         },
         ENDS,
     )
+
+    def read_tokenizer(self, found: TokenizerFiles) -> BaseTokenizer:
+        model = found.combined.get("model", {})
+        if not model and (pieces := found.locate(PIECES)) and (merges := found.locate(MERGES)):
+            lines = [line for line in files.read_text(merges).split("\n") if line.strip() and line[:8] != "#version"]
+            model = {"vocab": files.read_json(pieces), "merges": lines}
+        if "merges" not in model:
+            raise InputError(f"The model has no tokenizer.json of RoBERTa's, nor {PIECES} and {MERGES}. Copy them in.")
+        entries = {index: token for token, index in model["vocab"].items()} | found.added
+        found.check_size(max(entries))
+        vocabulary = [entries.get(index, "") for index in range(max(entries) + 1)]
+        if missing := sorted(ALPHABET.union(BytePairTokenizer.SPECIAL) - set(vocabulary)):
+            raise InputError(f"The model's vocabulary lacks {missing[0]!r}, so it is not RoBERTa's. Use another model.")
+        listed = (pair.split() if isinstance(pair, str) else pair for pair in model["merges"])
+        pairs = [(left, right) for left, right in listed]
+        return BytePairTokenizer(vocabulary, pairs, bool(found.options.get("add_prefix_space")))
 
     def read_fields(self, fields: Fields) -> Fields:
         return fields | {"max_position_embeddings": fields.get("max_position_embeddings", 512) - _offset(fields)}

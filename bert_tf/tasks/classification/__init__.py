@@ -1,1 +1,1 @@
-"""One class for a text or a pair, or any number of classes."""
+"""One answer for a whole text or pair: a class, any number of classes, or a number."""

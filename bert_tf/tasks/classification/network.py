@@ -1,4 +1,4 @@
-"""A linear head on a whole text's vector, and the losses of classes."""
+"""A linear head on a whole text's vector, and the loss of each problem."""
 
 import math
 
@@ -7,15 +7,9 @@ from keras import ops
 
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import LinearHead
-from bert_tf.modeling.layers import Seed, Tensor, fork
-from bert_tf.tasks.batch import (
-    Tensors,
-    first_tokens,
-    is_example,
-    last_tokens,
-    mean_states,
-)
-from bert_tf.tasks.classification.task import Classification, MultiLabel
+from bert_tf.modeling.layers import Seed, Tensor, Tensors, fork
+from bert_tf.tasks import layout
+from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.classification.whole_text import WholeTextTask
 from bert_tf.tasks.examples import Arrays
 from bert_tf.tasks.network import SupervisedNetwork, TextSignature, cross_entropy
@@ -27,9 +21,9 @@ class PoolingNetwork(SupervisedNetwork):
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
         encoder_seed, head_seed = fork(seed, 2)
         if self.task.reads_layers:  # only the last block's [CLS] is trained to stand for the text
-            pooled = mean_states(batch, self.states(batch, encoder_seed))
+            pooled = layout.mean_states(batch, self.states(batch, encoder_seed))
         else:
-            summaries = last_tokens(batch) if self.config.is_causal else first_tokens(batch)
+            summaries = layout.last_tokens(batch) if self.config.is_causal else layout.first_tokens(batch)
             pooled = self.encoder.pooler(self.states(batch, encoder_seed, summaries))
         return self.classify(pooled, head_seed)
 
@@ -61,16 +55,21 @@ class ClassificationNetwork(WholeTextNetwork):
         return cross_entropy(batch["targets"], outputs["logits"])
 
     def text_outputs(self, served: Tensors, inputs: Tensors) -> Tensors:
-        probabilities = ops.softmax(served["logits"])
+        return self._with_labels(ops.softmax(served["logits"]))
+
+    def _with_labels(self, probabilities: Tensor) -> Tensors:
         return {"label": _names(self.task.labels, ops.argmax(probabilities, 1)), "probabilities": probabilities}
 
     def text_difference(self, outputs: Arrays, readout: Arrays) -> float:
-        right = outputs["label"] == _names(self.task.labels, outputs["probabilities"].argmax(1))
-        return _score_difference(self.task, outputs, readout, right)
+        """Labels are held to the signature's own probabilities, since rounding may break a near tie either way."""
+        right = all(np.all(outputs[name] == own) for name, own in self._with_labels(outputs["probabilities"]).items())
+        expected = [list(answer["scores"].values()) for answer in self.task.answers(readout["logits"])]
+        return float(np.abs(outputs["probabilities"] - expected).max()) if right else math.inf
 
 
-class MultiLabelNetwork(WholeTextNetwork):
-    task: MultiLabel
+class MultiLabelNetwork(ClassificationNetwork):
+    def target_weights(self, batch: Tensors) -> Tensor:
+        return layout.is_example(batch)
 
     def target_losses(self, batch: Tensors, outputs: Tensors) -> Tensor:
         targets, logits = batch["targets"], outputs["logits"]
@@ -78,28 +77,28 @@ class MultiLabelNetwork(WholeTextNetwork):
         return ops.mean(weights * targets * ops.softplus(-logits) + (1 - targets) * ops.softplus(logits), -1)
 
     def text_outputs(self, served: Tensors, inputs: Tensors) -> Tensors:
-        probabilities = ops.sigmoid(served["logits"])
-        return {"labels": self._applying(probabilities), "probabilities": probabilities}
+        return self._with_labels(ops.sigmoid(served["logits"]))
+
+    def _with_labels(self, probabilities: Tensor) -> Tensors:
+        """A signature's outputs are rectangular, so a label that does not apply is an empty string."""
+        numbers = ops.where(probabilities > 0.5, 1 + ops.arange(len(self.task.labels)), 0)
+        return {"labels": _names(("", *self.task.labels), numbers), "probabilities": probabilities}
+
+
+class RegressionNetwork(WholeTextNetwork):
+    def target_losses(self, batch: Tensors, outputs: Tensors) -> Tensor:
+        return ops.square(outputs["logits"][:, :, 0] - batch["targets"])
+
+    def text_outputs(self, served: Tensors, inputs: Tensors) -> Tensors:
+        return {"value": served["logits"][:, 0]}
 
     def text_difference(self, outputs: Arrays, readout: Arrays) -> float:
-        return _score_difference(
-            self.task, outputs, readout, outputs["labels"] == self._applying(outputs["probabilities"])
-        )
-
-    def _applying(self, probabilities: Tensor) -> Tensor:
-        """A signature's outputs are rectangular, so a label that does not apply is an empty string."""
-        return _names(("", *self.task.labels), ops.where(probabilities > 0.5, 1 + ops.arange(len(self.task.labels)), 0))
+        return float(np.abs(outputs["value"] - readout["logits"][:, 0]).max())
 
 
 def weights_by_class(batch: Tensors, class_weights: tuple[float, ...] | None) -> Tensor:
-    return is_example(batch) * (ops.take(ops.array(class_weights), batch["targets"]) if class_weights else 1.0)
+    return layout.is_example(batch) * (ops.take(ops.array(class_weights), batch["targets"]) if class_weights else 1.0)
 
 
 def _names(labels: tuple[str, ...], indices: Tensor) -> Tensor:
     return ops.take(ops.convert_to_tensor(labels, "string"), indices, axis=0)
-
-
-def _score_difference(task: WholeTextTask, outputs: Arrays, readout: Arrays, labels_are_right: Tensor) -> float:
-    """Labels are held to the signature's own probabilities, since rounding may break a near tie either way."""
-    expected = [list(answer["scores"].values()) for answer in task.answers(readout["logits"])]
-    return float(np.abs(outputs["probabilities"] - expected).max()) if np.all(labels_are_right) else math.inf

@@ -3,23 +3,20 @@
 import abc
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
-from bert_tf.checkpoints.families.family import StandardHead
-from bert_tf.tasks.base import RowFormat, Settings, SupervisedTask
-from bert_tf.tasks.classification.labels import stored_labels
+from bert_tf.checkpoints.standard_heads import StandardHead
+from bert_tf.tasks.base import RowFormat, SupervisedTask
 from bert_tf.tasks.examples import Arrays, Examples, Row, encode_texts, with_cuts_marked
 from bert_tf.tasks.facts import WithFacts
 from bert_tf.tasks.language_model.task import WithNextTokenLoss
 from bert_tf.text.base import BaseTokenizer
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class WholeTextTask(SupervisedTask):
     head_kind = "ForSequenceClassification"
-    problem_type: ClassVar[str]  # transformers' name for it
     wrappers = (WithFacts, WithNextTokenLoss)
 
     pairs: bool | None = None  # None: a model from elsewhere, which did not say
@@ -30,9 +27,6 @@ class WholeTextTask(SupervisedTask):
     @abc.abstractmethod
     def outputs(self) -> tuple[str, ...]:
         """A name for each logit."""
-
-    @abc.abstractmethod
-    def targets(self, rows: Sequence[Row]) -> np.ndarray: ...
 
     @abc.abstractmethod
     def answers(self, logits: np.ndarray) -> list[Row]: ...
@@ -49,9 +43,6 @@ class WholeTextTask(SupervisedTask):
     def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
         return encode_texts(rows, tokenizer, self.max_seq_length, self.pairs, first_number)
 
-    def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
-        return self.featurize(rows, tokenizer).with_targets(self.targets(rows))
-
     def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
         return with_cuts_marked(self.answers(readout["logits"].astype(float)), examples.notes)
 
@@ -63,17 +54,3 @@ class WholeTextTask(SupervisedTask):
     def standard_head(self) -> StandardHead | None:
         head = super().standard_head
         return head and StandardHead(head.kind, self.outputs, self.problem_type)
-
-    def keeps_heads(self, stored: Settings, weights: Arrays) -> bool:
-        same_labels = tuple(stored_labels(stored) or self.outputs) == self.outputs
-        return (
-            stored_outputs(stored, weights) == len(self.outputs)
-            and same_labels
-            and super().keeps_heads(stored, weights)
-        )
-
-
-def stored_outputs(stored: Settings, weights: Arrays) -> int:
-    """0 if a model has no such head. transformers calls those for tagging and for multiple choice "classifier" too."""
-    architecture = stored.get("architecture") or "ForSequenceClassification"
-    return len(weights.get("classifier.bias", ())) if architecture.endswith("ForSequenceClassification") else 0

@@ -1,10 +1,9 @@
 """The bare encoder, with no head: a vector for each text."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Self
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 from bert_tf.modeling.config import BertConfig, Layer
 from bert_tf.tasks.base import Task
 from bert_tf.tasks.examples import Arrays, Examples, Row, encode_texts
@@ -13,7 +12,6 @@ from bert_tf.text.base import BaseTokenizer
 POOLINGS = ("mean", "cls", "max", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")  # sentence-transformers' names
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Embedding(Task):
     name = "embedding"
     network_class = "bert_tf.tasks.embedding.network:EmbeddingNetwork"
@@ -24,6 +22,7 @@ class Embedding(Task):
     lower_case: bool = False  # before the tokenizer, whatever its own casing
     unsupported: str = ""  # what the model's maker adds to its pooling that we cannot run
     has_pooler: bool = False
+    layers: tuple[Layer, ...] = ()  # to read side by side, in place of the last block
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -42,7 +41,7 @@ class Embedding(Task):
     def size(self, config: BertConfig) -> int:
         if config.is_causal and "cls" in self.pooling.split("+"):
             raise InputError("In a left-to-right model, [CLS] has seen nothing of the text. Pool by lasttoken or mean.")
-        return config.hidden_size * len(self.pooling.split("+"))
+        return config.hidden_size * len(self.pooling.split("+")) * max(1, len(self.layers))
 
     @property
     def uses_pooler(self) -> bool:
@@ -60,20 +59,8 @@ class Embedding(Task):
         )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class LayerEmbedding(Embedding):
-    """Pools the states of chosen layers, side by side. It is never stored, and nor is `TokenStates`."""
-
-    network_class = "bert_tf.tasks.embedding.network:LayerEmbeddingNetwork"
-    layers: tuple[Layer, ...]
-
-    def size(self, config: BertConfig) -> int:
-        return super().size(config) * len(self.layers)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TokenStates(LayerEmbedding):
-    """Gives those states as they are, for each token."""
+class TokenStates(Embedding):
+    """Gives the states of `layers` as they are, for each token. It is never stored."""
 
     network_class = "bert_tf.tasks.embedding.network:TokenStatesNetwork"
 

@@ -4,8 +4,8 @@ from keras import ops
 
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import MaskedLMHead
-from bert_tf.modeling.layers import Seed, Tensor, fork, gather_positions
-from bert_tf.tasks.batch import Tensors, encoder_inputs, has_next, last_tokens
+from bert_tf.modeling.layers import Seed, Tensor, Tensors, fork, gather_positions
+from bert_tf.tasks import layout
 from bert_tf.tasks.language_model.task import LanguageModel, WithNextTokenLoss
 from bert_tf.tasks.network import Network, TextSignature, cross_entropy
 
@@ -22,7 +22,7 @@ class LanguageModelNetwork(Network):
 
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
         """Each token's loss, [R, T - 1]."""
-        states, ids = self.encoder(encoder_inputs(batch), seed=seed)["sequence_output"], batch["input_ids"]
+        states, ids = self.encoder(layout.encoder_inputs(batch), seed=seed)["sequence_output"], batch["input_ids"]
         halves = ops.split(states, len(self.loss_names), axis=2)
         outputs = {"next_token": _word_losses(self, halves[0][:, :-1], ids[:, 1:])}
         if self.task.both_ways:
@@ -30,7 +30,7 @@ class LanguageModelNetwork(Network):
         return outputs
 
     def loss_weights(self, batch: Tensors) -> Tensors:
-        return dict.fromkeys(self.loss_names, has_next(batch))
+        return dict.fromkeys(self.loss_names, layout.has_next(batch))
 
     def readout(self, batch: Tensors, outputs: Tensors) -> Tensors:
         return {}
@@ -55,13 +55,15 @@ class NextTokenLossNetwork(Network):
             return self._inner.forward(batch, seed)
         encoder_seed, head_seed = fork(seed, 2)
         states = self._inner.states(batch, encoder_seed)
-        outputs = self._inner.classify(self.encoder.pooler(gather_positions(states, last_tokens(batch))), head_seed)
+        outputs = self._inner.classify(
+            self.encoder.pooler(gather_positions(states, layout.last_tokens(batch))), head_seed
+        )
         losses = _word_losses(self, states[:, :-1], batch["input_ids"][:, 1:])
         return outputs | {"next_token": self.task.language_model_weight * losses}
 
     def loss_weights(self, batch: Tensors) -> Tensors:
         weights = self._inner.loss_weights(batch)
-        return weights | {"next_token": has_next(batch)} if weights else {}
+        return weights | {"next_token": layout.has_next(batch)} if weights else {}
 
     def loss_terms(self, batch: Tensors, outputs: Tensors) -> Tensors:
         return outputs | self._inner.loss_terms(batch, outputs)

@@ -1,11 +1,9 @@
 """Predicting each token from those before it, as GPT does, and for ELMo also from those after it."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.errors import InputError
+from bert_tf import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.options import option
 from bert_tf.tasks.base import SupervisedTask, Task
@@ -14,7 +12,6 @@ from bert_tf.tasks.wrapper import Wrapper
 from bert_tf.text.base import BaseTokenizer
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class LanguageModel(Task):
     name = "language_model"
     network_class = "bert_tf.tasks.language_model.network:LanguageModelNetwork"
@@ -32,18 +29,13 @@ class LanguageModel(Task):
         raise NotImplementedError
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class WithNextTokenLoss(Wrapper):
     """GPT goes on predicting the next token while it is fine-tuned."""
 
     setting = "language_model_weight"
 
     language_model_weight: float = option(
-        0.5,
-        "For a left-to-right model: the weight of its next-token loss. By default, 0.5.",
-        at_least=0,
-        fixed_for="model",
-        inferred=True,
+        0.5, "Of a left-to-right model's next-token loss; by default 0.5.", at_least=0, fixed_for="model", inferred=True
     )
 
     @classmethod
@@ -54,14 +46,6 @@ class WithNextTokenLoss(Wrapper):
         if given is not None:
             return cls(task=task, language_model_weight=given).as_task()
         return cls(task=task).as_task() if can else task
-
-    @classmethod
-    def restored(cls, task: SupervisedTask, checkpoint: Checkpoint) -> SupervisedTask:
-        return cls(task=task, language_model_weight=checkpoint.settings[cls.setting]).as_task()
-
-    @property
-    def stored_value(self) -> float:
-        return self.language_model_weight
 
     def network(self, encoder: Any) -> Any:
         from bert_tf.tasks.language_model.network import NextTokenLossNetwork  # here, since it loads Keras

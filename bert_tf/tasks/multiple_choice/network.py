@@ -4,8 +4,8 @@ from keras import ops
 
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import LinearHead
-from bert_tf.modeling.layers import Seed, Tensor
-from bert_tf.tasks.batch import Tensors, as_batch, branches_as_examples
+from bert_tf.modeling.layers import Seed, Tensor, Tensors
+from bert_tf.tasks import layout
 from bert_tf.tasks.classification.network import PoolingNetwork
 from bert_tf.tasks.network import cross_entropy
 
@@ -16,7 +16,9 @@ class MultipleChoiceNetwork(PoolingNetwork):
 
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
         starts = batch["choice_starts"]  # [R, S, C]
-        logits = ops.reshape(super().forward(branches_as_examples(batch, starts), seed)["logits"], ops.shape(starts))
+        logits = ops.reshape(
+            super().forward(layout.branches_as_examples(batch, starts), seed)["logits"], ops.shape(starts)
+        )
         exists = ops.arange(ops.shape(starts)[2]) < ops.expand_dims(batch["choice_counts"], 2)
         return {"logits": ops.where(exists, logits, -1e9)}  # not minus infinity, which would make filler NaN
 
@@ -25,4 +27,4 @@ class MultipleChoiceNetwork(PoolingNetwork):
 
     def serve(self, inputs: Tensors) -> Tensors:
         """A row for each choice -> [B, 1]. The caller takes the softmax over a question's rows."""
-        return {"logits": super().forward(as_batch(inputs))["logits"][:, 0]}
+        return {"logits": super().forward(layout.as_batch(inputs))["logits"][:, 0]}

@@ -4,20 +4,17 @@ Each of a question's C choices is read as `[CLS] context [SEP] choice [SEP]` and
 to end in one example, so a batch counts questions, and no softmax is split between replicas.
 """
 
-import dataclasses
 from collections.abc import Sequence
-from typing import Self
 
 import numpy as np
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 from bert_tf.tasks import metrics
-from bert_tf.tasks.base import RowFormat, Settings, SupervisedTask
+from bert_tf.tasks.base import RowFormat, SupervisedTask
 from bert_tf.tasks.examples import Arrays, Examples, Row, encode_texts, text_field, with_cuts_marked
 from bert_tf.text.base import BaseTokenizer
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class MultipleChoice(SupervisedTask):
     name = "multiple_choice"
     network_class = "bert_tf.tasks.multiple_choice.network:MultipleChoiceNetwork"
@@ -25,18 +22,9 @@ class MultipleChoice(SupervisedTask):
     main_metric = "eval_accuracy"
     row_format = RowFormat(("context", "choices"), "choices")
 
-    @classmethod
-    def recognize(cls, stored: Settings, weights: Arrays, max_length: int) -> Self | None:
-        is_ours = (stored.get("architecture") or "").endswith("ForMultipleChoice") and "classifier.bias" in weights
-        return cls(max_seq_length=max_length) if is_ours else None
-
     @property
     def uses_pooler(self) -> bool:
         return not self.reads_layers
-
-    def keeps_heads(self, stored: Settings, weights: Arrays) -> bool:
-        known = "task" in stored or self.recognize(stored, weights, self.max_seq_length) is not None
-        return known and super().keeps_heads(stored, weights)
 
     def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
         """Its notes say which questions had a sequence cut."""
@@ -55,9 +43,8 @@ class MultipleChoice(SupervisedTask):
         notes = [any(question) for question in cut]
         return Examples(tokens, lengths.sum(1, np.int32), fields, notes, sum(notes))
 
-    def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
-        examples = self.featurize(rows, tokenizer)
-        return examples.with_targets(np.array([_target(row, number) for number, row in enumerate(rows, 1)], np.int32))
+    def targets(self, rows: Sequence[Row]) -> np.ndarray:
+        return np.array([_target(row, number) for number, row in enumerate(rows, 1)], np.int32)
 
     def describe(self, examples: Examples) -> str:
         mean = examples.lengths.sum() / examples.fields["choice_counts"].sum()

@@ -12,8 +12,8 @@ from keras import ops
 
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import LinearHead, MaskedLMHead, SpanBoundaryHead
-from bert_tf.modeling.layers import Seed, Tensor
-from bert_tf.tasks.batch import Tensors, encoder_inputs, first_tokens, in_row, is_example
+from bert_tf.modeling.layers import Seed, Tensor, Tensors
+from bert_tf.tasks import layout
 from bert_tf.tasks.network import Network, cross_entropy
 from bert_tf.tasks.pretraining.task import Pretraining
 
@@ -32,12 +32,9 @@ class PretrainingNetwork(Network):
 
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
         ends = ["span_before", "span_after"] if self.task.span_boundary and "span_before" in batch else []
-        words, read = (
-            self.encoder.embeddings.words,
-            [in_row(batch, batch[name]) for name in ("masked_lm_positions", *ends)],
-        )
-        positions = ops.concatenate([ops.expand_dims(first_tokens(batch), 2), *read], 2)
-        inputs = encoder_inputs(batch, ops.reshape(positions, (ops.shape(positions)[0], -1)))
+        words, cls = self.encoder.embeddings.words, ops.expand_dims(layout.first_tokens(batch), 2)
+        positions = ops.concatenate([cls, *(layout.in_row(batch, batch[n]) for n in ("masked_lm_positions", *ends))], 2)
+        inputs = layout.encoder_inputs(batch, ops.reshape(positions, (ops.shape(positions)[0], -1)))
         states = self.encoder(inputs, seed=seed)["sequence_output"]
         states = ops.reshape(states, (*ops.shape(positions), states.shape[-1]))
         masked, *outside = ops.split(states[:, :, 1:], 1 + len(ends), axis=2)  # each [R, S, P, H]
@@ -61,7 +58,7 @@ class PretrainingNetwork(Network):
         if "masked_lm_ids" not in batch:
             return {}
         return {
-            name: is_example(batch) if name == "next_sentence" else batch["masked_lm_weights"]
+            name: layout.is_example(batch) if name == "next_sentence" else batch["masked_lm_weights"]
             for name in self.loss_names
         }
 

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.tasks.language_model.task import LanguageModel
 from bert_tf.tasks.pretraining.task import Pretraining

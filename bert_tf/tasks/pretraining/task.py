@@ -1,21 +1,19 @@
 """BERT's two pretraining objectives: guess the masked tokens, and tell whether the second text follows the first."""
 
-import dataclasses
 import itertools
 from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 
-from bert_tf.checkpoints.families.family import StandardHead
-from bert_tf.errors import InputError
+from bert_tf import InputError
+from bert_tf.checkpoints.standard_heads import StandardHead
 from bert_tf.tasks.base import Settings, Task
 from bert_tf.tasks.examples import Arrays, Examples, Row, text_field
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.vocabulary import MASK
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Pretraining(Task):
     name = "pretraining"
     network_class = "bert_tf.tasks.pretraining.network:PretrainingNetwork"

@@ -4,8 +4,8 @@ from keras import ops
 
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import LinearHead
-from bert_tf.modeling.layers import Seed, Tensor
-from bert_tf.tasks.batch import Tensors, by_slot
+from bert_tf.modeling.layers import Seed, Tensor, Tensors
+from bert_tf.tasks import layout
 from bert_tf.tasks.network import SupervisedNetwork, cross_entropy
 
 
@@ -18,7 +18,7 @@ class SpanNetwork(SupervisedNetwork):
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
         logits = self.span(self.states(batch, seed))  # [R, T, 2]
         # Each example gets its own tokens' logits, from its [CLS] on. Neighbours and padding then cannot compete.
-        return {"logits": by_slot(batch, logits, past_the_end=-1e9)}  # [R, S, T, 2]
+        return {"logits": layout.by_slot(batch, logits, past_the_end=-1e9)}  # [R, S, T, 2]
 
     def target_weights(self, batch: Tensors) -> Tensor:
         return batch["answer_weights"]

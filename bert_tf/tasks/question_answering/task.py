@@ -6,7 +6,6 @@ An example is `[CLS] question [SEP] window [SEP]`, and a long passage gives seve
     answer_weights     [R, S]      0 where a dev question's answer could not be found in its passage
 """
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
@@ -14,25 +13,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from bert_tf.errors import InputError
+from bert_tf import InputError, log
 from bert_tf.options import option
-from bert_tf.progress import log
 from bert_tf.tasks.base import RowFormat, Settings, SupervisedTask, length_option
 from bert_tf.tasks.examples import Arrays, Examples, Row, text_field
 from bert_tf.tasks.question_answering import squad_metrics
-from bert_tf.tasks.question_answering.gold_answers import (
-    Gold,
-    gold_answers,
-    locate,
-    report_placing,
-    warn_of_long_answers,
-)
+from bert_tf.tasks.question_answering.gold import Gold, gold_answers, locate, report_placing, warn_of_long_answers
 from bert_tf.tasks.question_answering.span_decoding import Passage, PassageWindow, Ranking, rank
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.windows import best_windows, sliding_windows
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class QuestionAnswering(SupervisedTask):
     name = "question_answering"
     network_class = "bert_tf.tasks.question_answering.network:SpanNetwork"
@@ -46,17 +37,12 @@ class QuestionAnswering(SupervisedTask):
 
     # These change only how answers are chosen.
     max_answer_length: int = option(30, "The most tokens in an answer.", at_least=1, fixed_for=None)
-    n_best_size: int = option(
-        20, "Starts and ends tried in each window, and spans listed for each question.", at_least=1, fixed_for=None
-    )
+    n_best_size: int = option(20, "Starts and ends tried in a window, and spans listed.", at_least=1, fixed_for=None)
     version_2_with_negative: bool = option(
         False, "Allow no answer. By default, as the data or model do.", fixed_for=None, inferred=True
     )
     null_score_diff_threshold: float = option(
-        0.0,
-        "By how much no answer must beat the best span. By default the model's own, tuned on dev, or 0.",
-        fixed_for=None,
-        inferred=True,
+        0.0, "By how much no answer must win. By default as tuned on dev data, or 0.", fixed_for=None, inferred=True
     )
 
     # Settings.

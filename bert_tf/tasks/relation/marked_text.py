@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 from bert_tf.tasks.examples import Row
 from bert_tf.text.base import BaseTokenizer, spaced
 

@@ -4,8 +4,8 @@ from keras import ops
 
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import LinearHead
-from bert_tf.modeling.layers import Seed, Tensor, fork
-from bert_tf.tasks.batch import Tensors, in_row
+from bert_tf.modeling.layers import Seed, Tensor, Tensors, fork
+from bert_tf.tasks import layout
 from bert_tf.tasks.classification.network import weights_by_class
 from bert_tf.tasks.network import SupervisedNetwork, cross_entropy
 from bert_tf.tasks.relation.task import Relation
@@ -20,7 +20,7 @@ class RelationNetwork(SupervisedNetwork):
 
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
         encoder_seed, head_seed = fork(seed, 2)
-        positions = in_row(batch, batch["entity_starts"])
+        positions = layout.in_row(batch, batch["entity_starts"])
         rows, slots, _ = ops.shape(positions)
         states = self.states(batch, encoder_seed, ops.reshape(positions, (rows, 2 * slots)))
         both = ops.reshape(states, (rows, slots, 2 * self.state_size))

@@ -3,20 +3,17 @@
 [CLS] the <e1> company </e1> makes <e2> chairs </e2> [SEP]
 """
 
-import dataclasses
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
-from bert_tf.errors import InputError
+from bert_tf import InputError, log
 from bert_tf.modeling.config import BertConfig
-from bert_tf.progress import log
 from bert_tf.tasks import metrics
-from bert_tf.tasks.base import RowFormat, Settings, SupervisedTask, length_option
-from bert_tf.tasks.classification import one_class
-from bert_tf.tasks.classification.labels import checked_against_model, class_weights_option, labels_option
+from bert_tf.tasks.base import RowFormat, length_option
+from bert_tf.tasks.classification.classes import ClassTask
 from bert_tf.tasks.examples import Arrays, Examples, Row, with_cuts_marked
 from bert_tf.tasks.relation.marked_text import TAGS, choose_markers, mark, marked_text
 from bert_tf.text.base import BaseTokenizer
@@ -25,33 +22,20 @@ _NO_RELATION = ("other", "no_relation", "na", "none", "其他", "无")
 _DIRECTION = re.compile(r"\s*\(e[12], ?e[12]\)$")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Relation(SupervisedTask):
+class Relation(ClassTask):
     name = "relation"
     network_class = "bert_tf.tasks.relation.network:RelationNetwork"
+    head_settings = ("labels", "marker_ids")
     main_metric = "eval_macro_f1"
     row_format = RowFormat(kind="entities")
 
     max_seq_length: int = length_option(128, at_least=8)  # two marked entities need that many
-    labels: tuple[str, ...] = labels_option()
-    class_weights: tuple[float, ...] | None = class_weights_option()
     marker_ids: tuple[int, ...] = ()  # for <e1>, </e1>, <e2> and </e2>
-
-    @classmethod
-    def from_rows(cls, rows: Sequence[Row], dev: Sequence[Row] = (), **settings: Any) -> Self:
-        return cls(**one_class.settings_from(rows, settings))
 
     def for_model(self, config: BertConfig, tokenizer: BaseTokenizer) -> Self:
         if config.is_causal:
             raise InputError("In a left-to-right model, the markers do not see the entities. Start from another model.")
         return self.replace(marker_ids=choose_markers(tokenizer))
-
-    def evaluation_settings(self, given: Settings, dev: Sequence[Row], stored: Settings) -> Settings:
-        return checked_against_model(self.labels, given, stored)
-
-    def keeps_heads(self, stored: Settings, weights: Arrays) -> bool:
-        classes = tuple(stored.get("marker_ids", ())), tuple(stored.get("labels", ()))
-        return classes == (self.marker_ids, self.labels) and super().keeps_heads(stored, weights)
 
     def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
         names = [tokenizer.vocabulary[index] for index in self.marker_ids if 0 <= index < len(tokenizer.vocabulary)]
@@ -74,17 +58,11 @@ class Relation(SupervisedTask):
         cut = [one.cut for one in marked]
         return Examples.from_ids(tokenizer, [[one.ids] for one in marked], {"entity_starts": starts}, cut, sum(cut))
 
-    def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
-        return self.featurize(rows, tokenizer).with_targets(one_class.targets(rows, self.labels))
-
     def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
-        return with_cuts_marked(one_class.answers(readout["logits"], self.labels), examples.notes)
+        return with_cuts_marked(self.answers(readout["logits"]), examples.notes)
 
     def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
-        return relation_scores(self.labels, *metrics.class_counts(one_class.confusion(examples, readout)))
-
-    def reports(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Mapping[str, str | bytes]:
-        return one_class.reports(one_class.confusion(examples, readout), self.labels)
+        return relation_scores(self.labels, *metrics.class_counts(self.confusion(examples, readout)))
 
 
 def relation_scores(

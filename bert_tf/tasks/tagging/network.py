@@ -4,9 +4,9 @@ from keras import ops
 
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import LinearHead
-from bert_tf.modeling.layers import Seed, Tensor, fork
+from bert_tf.modeling.layers import Seed, Tensor, Tensors, fork
 from bert_tf.modeling.recurrent import BiLSTM
-from bert_tf.tasks.batch import Tensors, by_slot, text_owners
+from bert_tf.tasks import layout
 from bert_tf.tasks.network import SupervisedNetwork, cross_entropy
 from bert_tf.tasks.tagging.task import Tagging
 
@@ -15,18 +15,16 @@ class TaggingNetwork(SupervisedNetwork):
     task: Tagging
 
     def add_heads(self, config: BertConfig, dtype: str) -> None:
-        task = self.task
+        task, size = self.task, 2 * self.task.lstm_size if self.task.lstm_layers else self.state_size
         if task.lstm_layers:
             self.lstm = BiLSTM(config, self.state_size, task.lstm_size, task.lstm_layers, dtype)
-        self.classifier = LinearHead(
-            config, len(task.labels), 2 * task.lstm_size if task.lstm_layers else self.state_size
-        )
+        self.classifier = LinearHead(config, len(task.labels), size)
 
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
         encoder_seed, lstm_seed, head_seed = fork(seed, 3)
         states = self.states(batch, encoder_seed)
         if self.task.lstm_layers:
-            states = self.lstm(states, text_owners(batch), seed=lstm_seed)
+            states = self.lstm(states, layout.text_owners(batch), seed=lstm_seed)
         return {"logits": self.classifier(self.dropout(states, head_seed))}  # [R, T, labels]
 
     def target_weights(self, batch: Tensors) -> Tensor:
@@ -38,7 +36,7 @@ class TaggingNetwork(SupervisedNetwork):
     def readout(self, batch: Tensors, outputs: Tensors) -> Tensors:
         """Each example's best labels from its [CLS] on, [R, S, T]."""
         best = ops.expand_dims(ops.argmax(outputs["logits"], axis=2), 2)  # [R, T, 1]
-        return {"best": by_slot(batch, best, past_the_end=0)[:, :, :, 0]}
+        return {"best": layout.by_slot(batch, best, past_the_end=0)[:, :, :, 0]}
 
     def serve(self, inputs: Tensors) -> Tensors:
         return self.forward(inputs)

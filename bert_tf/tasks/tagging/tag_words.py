@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bert_tf.errors import InputError
+from bert_tf import InputError
 from bert_tf.tasks.examples import Row
 from bert_tf.text.base import BaseTokenizer, Spans, spaced
 from bert_tf.text.normalizer import Normalizer
@@ -67,12 +67,10 @@ def locate(words: Sequence[str], text: str, where: str) -> Spans:
     return spans
 
 
-def sentences(
-    rows: Sequence[Row], tokenizer: BaseTokenizer, by_character: bool, first_number: int = 1
-) -> list[Sentence]:
+def sentences(rows: Sequence[Row], tokenizer: BaseTokenizer, by_character: bool, first: int = 1) -> list[Sentence]:
     # Whatever the tokenizer, raw text is first split into words as BERT splits it, and so looks like the training data.
     splitter = tokenizer.normalizer if isinstance(tokenizer, WordPieceTokenizer) else Normalizer(do_lower_case=False)
-    texts = [_words_in_text(row, f"Row {n}", by_character, splitter) for n, row in enumerate(rows, first_number)]
+    texts = [_words_in_text(row, f"Row {n}", by_character, splitter) for n, row in enumerate(rows, first)]
     distinct = list({text[start:end] for text, spans in texts for start, end in spans})
     pieces = tokenizer.batch_ids(distinct if by_character else map(spaced, distinct))
     # A word of invisible characters has no piece, but it needs one to carry its tag.
@@ -99,11 +97,9 @@ def _words_in_text(row: Row, where: str, by_character: bool, splitter: Normalize
     return text, splitter.word_spans(text)
 
 
-def windows(
-    all_sentences: Sequence[Sentence], room: int, with_context: bool
-) -> Iterator[tuple[list[int], SentenceWindow]]:
+def windows(texts: Sequence[Sentence], room: int, with_context: bool) -> Iterator[tuple[list[int], SentenceWindow]]:
     """Up to `room` ids at a time. Taken in order, the windows' positions are the words, each once."""
-    for _, group in itertools.groupby(enumerate(all_sentences), lambda pair: pair[1].document):
+    for _, group in itertools.groupby(enumerate(texts), lambda pair: pair[1].document):
         members, stop = list(group), 0
         ids = [piece for _, sentence in members for word in sentence.pieces for piece in word]
         for row, sentence in members:

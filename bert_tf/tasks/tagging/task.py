@@ -12,13 +12,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from bert_tf.checkpoints.families.family import StandardHead
-from bert_tf.errors import InputError
+from bert_tf import InputError, log
+from bert_tf.checkpoints.standard_heads import StandardHead
 from bert_tf.options import option
-from bert_tf.progress import log
 from bert_tf.tasks import metrics
-from bert_tf.tasks.base import RowFormat, Settings, SupervisedTask
-from bert_tf.tasks.classification.labels import labels_or_numbers, stored_labels
+from bert_tf.tasks.base import RowFormat, SupervisedTask
 from bert_tf.tasks.examples import Arrays, Examples, Row
 from bert_tf.tasks.facts import WithFacts
 from bert_tf.tasks.tagging import tag_schemes, tag_words
@@ -28,11 +26,11 @@ from bert_tf.text.base import BaseTokenizer
 _SINGLE_CHARACTERS = 0.99  # of the words, in data that is tagged by character; a few are garbled or emoji
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Tagging(SupervisedTask):
     name = "tagging"
     network_class = "bert_tf.tasks.tagging.network:TaggingNetwork"
     head_kind = "ForTokenClassification"
+    head_settings = ("labels", "lstm_layers", "lstm_size")
     wrappers = (WithFacts,)
     row_format = RowFormat(("words",), "words")  # or, for prediction, a text that `tag_words` splits
 
@@ -69,27 +67,10 @@ class Tagging(SupervisedTask):
     def finds_entities(self) -> bool:
         return tag_schemes.marks_entities(self.labels)
 
-    # In a model folder.
-
     @property
     def standard_head(self) -> StandardHead | None:
         head = None if self.lstm_layers else super().standard_head
         return head and StandardHead(head.kind, self.labels)
-
-    @classmethod
-    def recognize(cls, stored: Settings, weights: Arrays, max_length: int) -> Self | None:
-        if not _has_tag_head(stored, weights):
-            return None
-        return cls(labels=labels_or_numbers(stored, weights), max_seq_length=max_length)
-
-    def keeps_heads(self, stored: Settings, weights: Arrays) -> bool:
-        lstm = stored.get("lstm_layers", 0), stored.get("lstm_size", self.lstm_size)
-        return (
-            _has_tag_head(stored, weights)
-            and tuple(stored_labels(stored)) == self.labels
-            and lstm == (self.lstm_layers, self.lstm_size)
-            and super().keeps_heads(stored, weights)
-        )
 
     # From rows to examples.
 
@@ -165,8 +146,3 @@ class Tagging(SupervisedTask):
 
 def _true_tags(rows: Sequence[Row]) -> list[list[str]]:
     return [tag_words.tags_of(row, f"Row {number}") for number, row in enumerate(rows, 1)]
-
-
-def _has_tag_head(stored: Settings, weights: Arrays) -> bool:
-    theirs = (stored.get("architecture") or "").endswith("ForTokenClassification")
-    return "classifier.bias" in weights and (theirs or stored.get("task") == Tagging.name)

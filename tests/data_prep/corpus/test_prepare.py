@@ -194,11 +194,11 @@ def test_masked_lm_alone_takes_one_document_and_keeps_every_token(prepare, small
     assert rates(batch)["full"] > 0.7 and not read_manifest("out/a").next_sentence
 
 
-def test_rates_on_wikipedia_match_the_originals(prepare, shared):
+def test_rates_on_wikipedia_match_the_originals(prepare, shared, unpublished, vocab_files):
     # The original's records come from the first three articles. They are 99% full, so none drew a short target.
     articles = (shared / "data/corpus/wikipedia-en/wiki_00").read_text("utf-8").split("</doc>")[:3]
-    prepare("</doc>".join(articles), f"--vocab_file={shared}/data/vocab/uncased.txt", "--short_seq_prob=0")
-    ours, theirs = rates(read("out/a"), 103), rates(read(shared / "golden" / "original.tfrecord"), 103)
+    prepare("</doc>".join(articles), f"--vocab_file={vocab_files['uncased']}", "--short_seq_prob=0")
+    ours, theirs = rates(read("out/a"), 103), rates(read(unpublished / "original.tfrecord"), 103)
     tolerances = {"predicted": 0.002, "random next": 0.06, "second segment": 0.04}
     for name, value in theirs.items():
         assert ours[name] == pytest.approx(value, abs=tolerances.get(name, 0.015)), name

@@ -8,7 +8,7 @@ import pytest
 
 from bert_tf.errors import InputError
 from data_prep.datasets import tfds
-from data_prep.datasets.classifier_data import ClassifierData
+from data_prep.datasets.classifier_data import KINDS, ClassifierData
 from data_prep.datasets.glue import find_task, task_of_tfds, write_submission
 from data_prep.datasets.labelled import read_labelled_tfds
 from data_prep.tables.columns import Columns
@@ -60,8 +60,8 @@ def test_mnli_has_two_dev_and_two_test_sets_found_from_the_parent_folder(shared)
         ("", "neutral"),
         ("_mismatched", "contradiction"),
     ]
-    assert [one.submission_name for one in test if one.exists(shared / "data/glue")] == ["MNLI-m.tsv", "MNLI-mm.tsv"]
-    assert not split("qnli", "train").exists(shared / "data/glue")
+    assert [one.submission_name for one in test if one.path(shared / "data/glue")] == ["MNLI-m.tsv", "MNLI-mm.tsv"]
+    assert not split("qnli", "train").path(shared / "data/glue")
 
 
 @pytest.mark.parametrize(("task", "separator", "encoding"), [("RTE", "\t", "utf-16"), ("CoLA", ";", "utf-8-sig")])
@@ -184,7 +184,8 @@ def test_xnli_from_tfds(tmp_path, features):
     local_tfds.build(tmp_path, "xnli", layout, {"validation": [example]})
     rows = split("xnli").read_tfds("xnli", str(tmp_path))
     assert rows == [{"text": "一", "text_pair": "二", "label": "entailment", "id": 0}]
-    assert not split("xnli", "train").exists_in_tfds("xnli", str(tmp_path))
+    data = ClassifierData(dict.fromkeys(KINDS), find_task("xnli"), None, "xnli", str(tmp_path), Columns(), None, None)
+    assert data.has("dev") and not data.has("train")
 
 
 def test_any_text_data_set_comes_as_plain_values(tmp_path, features):

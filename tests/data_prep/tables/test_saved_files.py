@@ -21,6 +21,7 @@ from pyarrow import parquet
 from bert_tf import files
 from bert_tf.errors import InputError
 from bert_tf.files import limits
+from bert_tf.tasks.base import RowFormat
 from bert_tf.text.vocabulary import read_vocabulary
 from data_prep.datasets import choices, glue, inputs, labelled, relations, scored, squad, tagged
 from data_prep.tables import tables
@@ -84,7 +85,7 @@ def read_tagged(path, encoding=None):
 
 
 def read_texts(path, encoding=None):
-    return list(inputs.read_inputs(path, ("text",), Columns(), encoding))
+    return list(inputs.read_inputs(path, RowFormat(), Columns(), encoding))
 
 
 def read_relations(path, encoding=None):
@@ -455,7 +456,7 @@ def test_json_that_python_cannot_hold_is_an_input_error(save, read, content):
 def test_predicts_input_streams(header, row):
     reading, writing = os.pipe()
     os.write(writing, header + row * 250)  # and the pipe stays open, so reading to its end would never return
-    assert next(inputs.read_inputs(f"/dev/fd/{reading}", ("text",), Columns()))["text"] == "a"
+    assert next(inputs.read_inputs(f"/dev/fd/{reading}", RowFormat(), Columns()))["text"] == "a"
     os.close(reading)
     os.close(writing)
 

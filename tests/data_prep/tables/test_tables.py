@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bert_tf.errors import InputError
+from bert_tf.tasks.base import RowFormat
 from data_prep.datasets.choices import ChoiceReader
 from data_prep.datasets.inputs import read_inputs
 from data_prep.datasets.labelled import read_labelled
@@ -94,7 +95,7 @@ def test_a_pipe_is_read_once():
     reading, writing = os.pipe()
     os.write(writing, b"id,text\n7,a\n")
     os.close(writing)
-    assert list(read_inputs(f"/dev/fd/{reading}", TEXT, Columns())) == [{"text": "a", "id": "7"}]
+    assert list(read_inputs(f"/dev/fd/{reading}", RowFormat(TEXT), Columns())) == [{"text": "a", "id": "7"}]
     os.close(reading)
 
 
@@ -195,7 +196,9 @@ def test_real_tables_need_no_flags(shared, name, count, problem, columns):
 @pytest.mark.parametrize("first", ["Review, then sign", "text", "[MASK] is here", '"Well," he said', "{braces}"])
 def test_lines_are_never_taken_for_a_table(save, name, first):
     lines = [first, "", "Yes, please", "a ||| b"]
-    assert [row["text"] for row in read_inputs(save("\n".join(lines) + "\n", name), TEXT, Columns())] == lines
+    assert [
+        row["text"] for row in read_inputs(save("\n".join(lines) + "\n", name), RowFormat(TEXT), Columns())
+    ] == lines
 
 
 @pytest.mark.parametrize(
@@ -209,12 +212,12 @@ def test_lines_are_never_taken_for_a_table(save, name, first):
     ],
 )
 def test_inputs(save, content, name, fields, rows):
-    assert list(read_inputs(save(content, name), fields, Columns())) == rows
+    assert list(read_inputs(save(content, name), RowFormat(fields), Columns())) == rows
 
 
 def test_the_format_can_be_forced(save):
-    assert len(list(read_inputs(save("id,text\n1,a\n"), TEXT, Columns(), input_format="lines"))) == 2
-    assert len(list(read_inputs(save("id,text\n1,a\n", "in.txt"), TEXT, Columns(), input_format="table"))) == 1
+    assert len(list(read_inputs(save("id,text\n1,a\n"), RowFormat(TEXT), Columns(), layout="lines"))) == 2
+    assert len(list(read_inputs(save("id,text\n1,a\n", "in.txt"), RowFormat(TEXT), Columns(), layout="table"))) == 1
 
 
 @pytest.mark.parametrize(
@@ -228,7 +231,7 @@ def test_the_format_can_be_forced(save):
 )
 def test_inputs_that_do_not_fit_the_model(save, content, name, fields, message):
     with pytest.raises(InputError, match=f"{name}.*{message}"):
-        list(read_inputs(save(content, name), fields, Columns()))
+        list(read_inputs(save(content, name), RowFormat(fields), Columns()))
 
 
 @pytest.mark.parametrize("header", ["0,1,2", ",0,1", "id,3,1"])

@@ -7,8 +7,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from bert_tf.errors import InputError
-from bert_tf.progress import log
+from bert_tf import InputError, log
 from bert_tf.tasks.examples import Row
 
 _NEAR = 3  # characters by which an offset may miss and still single out one of several occurrences

@@ -17,9 +17,7 @@ import functools
 
 from keras import ops
 
-from bert_tf.modeling.layers import Tensor, gather_positions
-
-Tensors = dict[str, Tensor]
+from bert_tf.modeling.layers import Tensor, Tensors, gather_positions
 
 
 def as_batch(inputs: Tensors) -> Tensors:

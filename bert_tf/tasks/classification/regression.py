@@ -1,25 +1,21 @@
 """A number for a text or a pair, by least squares."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from bert_tf.errors import InputError
-from bert_tf.progress import log
+from bert_tf import InputError, log
 from bert_tf.tasks import metrics
-from bert_tf.tasks.base import Settings
-from bert_tf.tasks.classification.whole_text import WholeTextTask, stored_outputs
+from bert_tf.tasks.classification.whole_text import WholeTextTask
 from bert_tf.tasks.examples import Arrays, Examples, Row
 
 _LARGEST_EASY_VALUE = 20
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Regression(WholeTextTask):
     name = "regression"
-    network_class = "bert_tf.tasks.regression.network:RegressionNetwork"
+    network_class = "bert_tf.tasks.classification.network:RegressionNetwork"
     problem_type = "regression"
     main_metric = "eval_pearson"
     outputs = ("value",)
@@ -34,10 +30,6 @@ class Regression(WholeTextTask):
                 "Scale them to between about -5 and 5, or the model will learn little but their mean."
             )
         return task
-
-    @classmethod
-    def recognize(cls, stored: Settings, weights: Arrays, max_length: int) -> Self | None:
-        return cls(max_seq_length=max_length) if stored_outputs(stored, weights) == 1 else None
 
     def targets(self, rows: Sequence[Row]) -> np.ndarray:
         values = [row.get("label", row.get("value")) for row in rows]

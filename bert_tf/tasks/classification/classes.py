@@ -1,0 +1,112 @@
+"""A task that gives each row one of several classes, whatever its head reads: a whole text, or two entities."""
+
+import collections
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bert_tf import InputError, log
+from bert_tf.checkpoints.standard_heads import names_labels
+from bert_tf.options import option
+from bert_tf.tasks import metrics
+from bert_tf.tasks.base import Settings, SupervisedTask
+from bert_tf.tasks.examples import Arrays, Examples, Row
+
+
+def _parse_weights(text: str) -> str | dict[str, float]:
+    if text == "balanced":
+        return text
+    try:
+        return {label.strip(): float(weight) for label, weight in (item.rsplit("=", 1) for item in text.split(","))}
+    except ValueError as error:
+        raise InputError(f"--class_weights is {text!r}. Write balanced, or as in spam=5,other=1.") from error
+
+
+class ClassTask(SupervisedTask):
+    head_settings: ClassVar[tuple[str, ...]] = ("labels",)
+
+    labels: tuple[str, ...] = option((), "The labels in order. By default, those of the training data, sorted.")
+    class_weights: tuple[float, ...] | None = option(  # given by label, and kept in the order of `labels`
+        None, "`balanced`, or weights by label, as in spam=5,other=1.", kind=str, parse=_parse_weights
+    )
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Row], dev: Sequence[Row] = (), **settings: Any) -> Self:
+        counts = collections.Counter(label for n, row in enumerate(rows, 1) for label in cls._labels_of(row, n))
+        labels = tuple(str(label).strip() for label in settings.get("labels") or sort_labels(counts))
+        if len(set(labels)) < max(2, len(labels)):
+            raise InputError(f"Training needs two labels or more, all different, but they are {list(labels)}.")
+        weights = settings.get("class_weights")
+        if weights == "balanced":
+            weights = tuple(cls._balanced(max(1, counts[label]), len(rows), len(labels)) for label in labels)
+        elif isinstance(weights, Mapping):
+            given = {str(label): weight for label, weight in weights.items()}
+            if given.keys() - set(labels) or not all(0 < weight < np.inf for weight in given.values()):
+                raise InputError(f"class_weights is {given}. Give weights above 0, for labels among {list(labels)}.")
+            weights = tuple(float(given.get(label, 1)) for label in labels)
+        elif weights is not None:
+            raise InputError(f"class_weights is {weights!r}. Give 'balanced', or a weight for each label.")
+        return super().from_rows(rows, dev, **settings | {"labels": labels, "class_weights": weights})
+
+    @staticmethod
+    def _labels_of(row: Row, number: int) -> list[str]:
+        return [label_text(row.get("label"), number)]
+
+    @staticmethod
+    def _balanced(count: int, rows: int, classes: int) -> float:
+        return rows / (classes * count)
+
+    def evaluation_settings(self, given: Settings, dev: Sequence[Row], stored: Settings) -> Settings:
+        """A trained model keeps its classes. But `labels` may name those of a model that names none."""
+        others = {name: value for name, value in given.items() if name not in ("labels", "class_weights")}
+        named = tuple(given.get("labels", ()))
+        if len(named) == len(self.labels) and not names_labels(stored):
+            log.info(f"The model does not name its labels. Taking them to be {', '.join(named)}, in that order.")
+            return others | {"labels": named}
+        if named and set(named) != set(self.labels):
+            raise InputError(f"The model has the labels {list(self.labels)}, not {list(named)}. Name another model.")
+        return others
+
+    def _indices(self, rows: Sequence[Row]) -> list[list[int]]:
+        index = {label: number for number, label in enumerate(self.labels)}
+        named = [self._labels_of(row, number) for number, row in enumerate(rows, 1)]
+        if unknown := sort_labels({label for labels in named for label in labels} - index.keys()):
+            raise InputError(
+                f"The data has labels that the model is not trained on: {unknown[:10]}. Its labels are "
+                f"{list(self.labels[:20])}. Mend the spelling, or put rows with these labels in the training data."
+            )
+        return [[index[label] for label in labels] for labels in named]
+
+    def targets(self, rows: Sequence[Row]) -> np.ndarray:
+        return np.array(self._indices(rows), np.int32).reshape(-1)
+
+    def answers(self, logits: np.ndarray) -> list[Row]:
+        scores = (dict(zip(self.labels, row, strict=True)) for row in metrics.softmax(logits).tolist())
+        return [{"label": self.labels[best], "scores": row} for best, row in zip(logits.argmax(1), scores, strict=True)]
+
+    def confusion(self, examples: Examples, readout: Arrays) -> np.ndarray:
+        return metrics.confusion(examples.fields["targets"], readout["logits"].argmax(1), len(self.labels))
+
+    def reports(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Mapping[str, str | bytes]:
+        from bert_tf import pictures  # here, since Matplotlib takes a second to load
+
+        confusion = self.confusion(examples, readout)
+        return {
+            "class_report.txt": metrics.report(self.labels, *metrics.class_counts(confusion)),
+            "confusion_matrix.png": pictures.confusion_matrix(confusion, self.labels),
+        }
+
+
+def sort_labels(labels: Iterable[str]) -> list[str]:
+    """Whole numbers by value, so that 10 follows 9, and then the rest."""
+    return sorted(labels, key=lambda label: (int(label) if re.fullmatch(r"-?[0-9]{1,18}", label) else np.inf, label))
+
+
+def label_text(label: Any, number: int) -> str:
+    if isinstance(label, float | np.floating) and label.is_integer():
+        label = int(label)
+    if not isinstance(label, str | int | np.integer | np.bool_) or not str(label).strip():
+        raise InputError(f"Row {number} has the label {label!r}. A class is a string or a whole number.")
+    return str(label).strip()

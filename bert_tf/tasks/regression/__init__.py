@@ -1,1 +1,0 @@
-"""A number for a text or a pair."""
