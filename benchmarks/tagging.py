@@ -1,4 +1,4 @@
-"""Trains taggers on real data, checks them against seqeval and transformers, and prints the tables of docs/accuracy.md."""
+"""Trains taggers on real data, checks them against seqeval and transformers, and prints docs/accuracy.md's tables."""
 
 import json
 from pathlib import Path

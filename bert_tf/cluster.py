@@ -42,7 +42,7 @@ class Cluster:
             raise WorkerDone
 
     @contextlib.contextmanager
-    def explained_losses(self) -> Iterator[None]:
+    def explained_lost_workers(self) -> Iterator[None]:
         import tensorflow as tf
 
         errors = tf.errors

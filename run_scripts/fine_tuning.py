@@ -59,7 +59,7 @@ class FineTuner:
         from bert_tf.training.run_folder import RunFolder
 
         self.run = RunFolder(values.output_dir)
-        self.start = shared_flags.start(values, self.run, training)
+        self.start = shared_flags.starting_checkpoint(values, self.run, training)
 
     def fine_tune(self, kind: type[SupervisedTask], splits: Splits, **settings: Any) -> "Outcome":
         """`settings` go to the task, in place of its flags or beside them."""

@@ -48,7 +48,7 @@ def main(values: flags.FlagValues) -> None:
 
     from bert_tf.devices import for_serving
     from bert_tf.model import Model
-    from bert_tf.prediction.predictor import predictions
+    from bert_tf.prediction.rows import predictions
 
     task = task_of(
         checkpoint, max_seq_length=values.max_seq_length, null_score_diff_threshold=values.null_score_diff_threshold

@@ -52,16 +52,19 @@ def main(values: flags.FlagValues) -> None:
     possible = {"do_train": data.has("train"), "do_eval": data.has("dev"), "do_predict": data.has("test")}
     do_train, do_eval, do_predict = shared_flags.actions(values, **possible)
     tuner = fine_tuning.FineTuner(values, do_train)
-    if data.task and tuner.options.chooses_best and not values.best_metric:
-        tuner.options = dataclasses.replace(tuner.options, best_metric=f"eval_{data.task.main_metric}")
+    if data.glue_task and tuner.options.chooses_best and not values.best_metric:
+        tuner.options = dataclasses.replace(tuner.options, best_metric=f"eval_{data.glue_task.main_metric}")
 
-    # The training table, or else the trained model, says what the problem is and how to read the other tables.
+    # Reading the training table, or else the model, sets `data.problem` and `data.columns` for the other tables.
     train = data.read("train")[""] if do_train else None
     settings = _settings_from_table(data) if do_train else _follow_model(values, data, tuner.start)
     wants_dev = do_eval or (do_train and (values.dev_file or values.eval_steps or tuner.options.chooses_best))
     splits = Splits(train, data.read("dev") if wants_dev else {}, data.read("test") if do_predict else {})
 
-    kind, labels = trainable()[str(data.problem)], tuple(values.labels or (data.task.labels if data.task else ()))
+    kind, labels = (
+        trainable()[str(data.problem)],
+        tuple(values.labels or (data.glue_task.labels if data.glue_task else ())),
+    )
     unused = all_options(Classification).keys() - all_options(kind).keys()
     if refused := sorted(name for name in unused if values[name].value):
         raise InputError(f"A {kind.name} model takes no --{refused[0]}. Drop it, or set --problem.")
@@ -75,7 +78,7 @@ def _data(values: flags.FlagValues) -> ClassifierData:
     task = glue.find_task(values.task_name, language=values.language) if values.task_name else None
     return ClassifierData(
         paths={kind: getattr(values, f"{kind}_file") for kind in KINDS},
-        task=task or (glue.task_of_tfds(values.tfds_name, values.language) if values.tfds_name else None),
+        glue_task=task or (glue.task_of_tfds(values.tfds_name, values.language) if values.tfds_name else None),
         data_dir=values.data_dir,
         tfds_name=values.tfds_name,
         tfds_data_dir=values.tfds_data_dir or values.data_dir,
@@ -87,7 +90,7 @@ def _data(values: flags.FlagValues) -> ClassifierData:
 
 def _settings_from_table(data: ClassifierData) -> dict[str, Any]:
     """The names of its text columns, for `predict`. A relation's reader finds its own."""
-    named = () if data.task or data.problem == "relation" else (data.columns.text, data.columns.text_pair)
+    named = () if data.glue_task or data.problem == "relation" else (data.columns.text, data.columns.text_pair)
     columns = tuple(name for name in named if name and not name.isdecimal())
     return {"columns": columns} if columns else {}
 
@@ -100,7 +103,7 @@ def _follow_model(values: flags.FlagValues, data: ClassifierData, start: Checkpo
     if data.problem not in (None, task.name):
         raise InputError(f"{start.name} was trained for {task.name}, not {data.problem}. Name another model.")
     data.problem = task.name
-    if "text_pair" not in task.row_format.fields and not task.row_format.may_pair and not data.task:
+    if "text_pair" not in task.row_format.fields and not task.row_format.may_pair and not data.glue_task:
         data.columns = dataclasses.replace(data.columns, text_pair=data.columns.text_pair or "")
     from_elsewhere = "task" not in start.settings  # so it records no length
     return {"max_seq_length": min(values.max_seq_length, task.max_seq_length)} if from_elsewhere else {}
@@ -118,7 +121,7 @@ def _write_originals_files(
 
     lines = ("\t".join(f"{x:.8g}" for x in numbers(answer)) + "\n" for answer in answers)
     run.write_result(f"test_results{suffix}.tsv", "".join(lines))
-    for split in data.task.splits("test") if data.task else []:
+    for split in data.glue_task.splits("test") if data.glue_task else []:
         if split.suffix == suffix and split.submission_name:
             chosen = [answer["label" if split.task.labels else "value"] for answer in answers]
             glue.write_submission(run.result_file("submission", split.submission_name), rows, chosen)

@@ -62,7 +62,7 @@ def main(values: flags.FlagValues) -> None:
     _recipe(recipe.name, held_out)
     task = recipe.task(length, records.layout.next_sentence)
 
-    start = shared_flags.start(values, run, do_train, *records.recorded_text_rules())
+    start = shared_flags.starting_checkpoint(values, run, do_train, *records.recorded_text_rules())
     config = start.require_config() if start.weights else recipe.shape(start.require_config())
     recipe.check(config, start.name)
     start = dataclasses.replace(start, config=config).with_first_blocks(options.num_layers)

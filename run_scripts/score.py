@@ -72,7 +72,7 @@ def main(values: flags.FlagValues) -> None:
         out.flush()
     log.info(
         f"Scored {count:,} rows at layer {task.layers[0]} (bert-score's num_layers="
-        f"{vectors.model.config.depth_of(task.layers[0])}), {'with' if values.idf else 'without'} idf. "
+        f"{checkpoint.require_config().depth_of(task.layers[0])}), {'with' if values.idf else 'without'} idf. "
         f"Mean {', '.join(f'{name} {value / count:.4f}' for name, value in sums.items())}."
     )
 

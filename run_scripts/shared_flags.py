@@ -98,8 +98,8 @@ def checkpoint(
     return resolving.complete(found, config, vocabulary, do_lower_case)
 
 
-def start(values: flags.FlagValues, run: "RunFolder", training: bool, *text_rules: Any) -> Checkpoint:
-    """The model that a training command starts from or, if it does not train, uses."""
+def starting_checkpoint(values: flags.FlagValues, run: "RunFolder", training: bool, *text_rules: Any) -> Checkpoint:
+    """The model that a training command starts from or, if it does not train, uses. `text_rules` go to `checkpoint`."""
     if training:
         return checkpoint(values, values.init_checkpoint, *text_rules)
     found = checkpoint(values, _trained_model_name(values, run), *text_rules)

@@ -1,6 +1,6 @@
 """A trained model that answers in the user's terms: text in, labels and spans out."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from bert_tf import files, log
 from bert_tf.model import Model
 from bert_tf.modeling.config import Layer
 from bert_tf.prediction import bert_score
-from bert_tf.prediction.rows import Rows, run_in_chunks
+from bert_tf.prediction.rows import Rows, predictions
 from bert_tf.prediction.vectors import Vectors
 from bert_tf.tasks.embedding.task import Embedding, embedding_of
 from bert_tf.tasks.examples import Row
@@ -67,9 +67,3 @@ class Predictor:
         if task not in self._traced:
             self._traced[task] = Vectors(self._model, task, self._batch_size)
         return self._traced[task]
-
-
-def predictions(model: Model, rows: Rows, batch_size: int) -> Iterator[Row]:
-    """Streams an answer for each row."""
-    for chunk, examples, readout in run_in_chunks(model, rows, batch_size):
-        yield from model.answers(chunk, examples, readout)

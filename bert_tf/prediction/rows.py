@@ -38,3 +38,9 @@ def run_in_chunks(
         examples = model.task.featurize(chunk, model.tokenizer, first_number=before + 1)
         label = f"rows {before + 1:,} to {before + len(chunk):,}"
         yield chunk, examples, model.run(examples, batch_size, label).readout
+
+
+def predictions(model: Model, rows: Rows, batch_size: int) -> Iterator[Row]:
+    """Streams an answer for each row."""
+    for chunk, examples, readout in run_in_chunks(model, rows, batch_size):
+        yield from model.answers(chunk, examples, readout)

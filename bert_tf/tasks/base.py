@@ -66,7 +66,7 @@ class Task(Options, abc.ABC):
     @property
     def main_metric(self) -> str:
         """The metric, as evaluation reports it, that picks the best model unless the user names another."""
-        return "loss"
+        return "eval_loss"
 
     # The network.
 
@@ -120,7 +120,7 @@ class Task(Options, abc.ABC):
 
 
 class SupervisedTask(Task):
-    """A task that is fine-tuned on a user's labelled rows. `training.fine_tuning` calls these, in this order."""
+    """Fine-tuned on a user's labelled rows. `registry` calls the first three; `fine_tuning` the rest."""
 
     head_settings: ClassVar[tuple[str, ...]] = ()  # besides `layers` and `mix_layers`, those that a head is trained for
 

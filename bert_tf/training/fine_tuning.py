@@ -59,7 +59,7 @@ def fine_tune(
             tests[suffix] = TokenizedSet(rows, task.featurize(rows, tokenizer), predict_batch_size, "predicting")
             describe(f"test{suffix}", rows, tests[suffix].examples, task, tokenizer)
 
-    # 3. Train, and tune thresholds.
+    # 3. Train and save. Tuned thresholds are saved again.
     if splits.train is None:
         model, stored = Model.trained(start, devices, task), start.settings
     else:
@@ -68,11 +68,9 @@ def fine_tune(
     stored_thresholds = {name: stored.get(name, value) for name, value in task.thresholds.items()}
     model.task = task.replace(**{name: given.get(name, value) for name, value in stored_thresholds.items()})
 
-    # 4. Score and answer.
+    # 4. Score. The caller asks `tests` for their answers.
     if devs:
         _write_results(model, devs, run)
-    for test in tests.values():
-        test.results(model)
     return Outcome(model, tests, stored_thresholds)
 
 

@@ -57,7 +57,7 @@ def train(
             "that run, repeat its command with more steps; to start another from it, choose a new --output_dir."
         )
     fixed = task.fixed_for_run(task.settings()) | dataclasses.asdict(start.require_config()) | also_fixed
-    with devices.cluster.explained_losses():  # making a weight is a step that all the workers take together
+    with devices.cluster.explained_lost_workers():  # making a weight is a step that all the workers take together
         _check_workers_agree(devices, fixed)
         model = Model(task, start, devices, options.seed, options.recompute)
     fixed |= options.fixed_for_run(vars(options))
@@ -73,7 +73,7 @@ def train(
         if options.best_metric != task.main_metric and options.best_metric not in (names := held_out.evaluate(model)):
             raise InputError(f"--best_metric is {options.best_metric!r}. Choose one of {', '.join(names)}.")
     with contextlib.ExitStack() as stack:
-        stack.enter_context(devices.cluster.explained_losses())
+        stack.enter_context(devices.cluster.explained_lost_workers())
         stack.enter_context(explained_errors(source))
         _check_workers_agree(devices, fixed, data, total)
         if devices.cluster.is_chief:
@@ -96,7 +96,7 @@ def train(
         log.info(f"Training {size:,} parameters for {total:,} steps of {options.train_batch_size} on {devices}.")
         started = time.monotonic()
         _Loop(model, step, options, run, held_out).run_to(total)
-        run.finish(model)
+        run.save_final_model(model)
     log.info(f"Trained in {format_duration(time.monotonic() - started)}. The model is in {run.model_path}.")
     return model
 

@@ -137,7 +137,7 @@ class RunFolder:
         with files.os_errors():
             self._events = tf.summary.create_file_writer(self.path)
 
-    def finish(self, model: Model) -> None:
+    def save_final_model(self, model: Model) -> None:
         self._check_owner()
         model.save(self.model_path)
         self.update(complete=True)

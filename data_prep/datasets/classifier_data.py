@@ -19,7 +19,7 @@ class ClassifierData:
     """The fields are the flags. Reading a user's table settles `columns` and `problem` for the tables that follow."""
 
     paths: dict[str, str | None]  # by kind
-    task: glue.GlueTask | None
+    glue_task: glue.GlueTask | None
     data_dir: str | None
     tfds_name: str | None
     tfds_data_dir: str | None
@@ -28,19 +28,19 @@ class ClassifierData:
     encoding: str | None
 
     def __post_init__(self) -> None:
-        if self.problem == "relation" and (self.task or self.tfds_name):
+        if self.problem == "relation" and (self.glue_task or self.tfds_name):
             raise InputError("--problem=relation reads files of marked entities. Drop --task_name and --tfds_name.")
-        if self.task:
-            own = "classification" if self.task.labels else "regression"
+        if self.glue_task:
+            own = "classification" if self.glue_task.labels else "regression"
             if self.problem not in (None, own) or self.columns != Columns():
                 raise InputError(
-                    f"{self.task.name} is {own}, with columns of its own. Drop --problem and the column flags, "
+                    f"{self.glue_task.name} is {own}, with columns of its own. Drop --problem and the column flags, "
                     "or give its files as tables of your own, without --task_name or --tfds_name."
                 )
             self.problem = own
         if self.data_dir and not files.is_folder(self.data_dir):
             raise InputError(f"--data_dir: {self.data_dir} is not a folder. Check the path.")
-        if self.data_dir and not self.task and not self.tfds_name:  # a user's own train.tsv, dev.csv...
+        if self.data_dir and not self.glue_task and not self.tfds_name:  # a user's own train.tsv, dev.csv...
             for kind in (kind for kind in KINDS if not self.paths[kind]):
                 pattern = re.compile(kind + r"\.(csv|tsv|jsonl?|xlsx|parquet)(\.(gz|bz2|xz))?", re.IGNORECASE)
                 found = list(filter(pattern.fullmatch, files.list_folder(self.data_dir)))
@@ -49,8 +49,8 @@ class ClassifierData:
                 self.paths[kind] = files.join(self.data_dir, found[0]) if found else None
 
     def has(self, kind: str) -> bool:
-        if self.task and not self.paths[kind]:
-            name, splits = self.tfds_name, self.task.splits(kind)
+        if self.glue_task and not self.paths[kind]:
+            name, splits = self.tfds_name, self.glue_task.splits(kind)
             if name:
                 return any(split.tfds_split in tfds.split_names(name, self.tfds_data_dir) for split in splits)
             return any(self.data_dir and split.path(self.data_dir) for split in splits)
@@ -65,15 +65,15 @@ class ClassifierData:
         return {suffix: read() for suffix, read in readers.items()}
 
     def _readers(self, kind: str) -> dict[str, Callable[[], list[Row]]]:
-        path, splits = self.paths[kind], self.task.splits(kind) if self.task else []
+        path, splits = self.paths[kind], self.glue_task.splits(kind) if self.glue_task else []
         name, folder = self.tfds_name, self.tfds_data_dir
         if path and splits:
             return {"": partial(splits[0].read_file, path, self.encoding)}
         if path:
             return {"": partial(self._file, kind, path)}
-        if self.task and name:
+        if self.glue_task and name:
             return {split.suffix: partial(split.read_tfds, name, folder) for split in splits}
-        if self.task and self.data_dir:
+        if self.glue_task and self.data_dir:
             return {split.suffix: partial(split.read, self.data_dir, self.encoding) for split in splits}
         if name and (found := [split for split in tfds.split_names(name, folder) if split in _TFDS_SPLITS[kind]]):
             return {"": partial(self._table, kind, partial(labelled.read_labelled_tfds, name, found[0], folder))}

@@ -14,6 +14,7 @@ from bert_tf.text.base import BaseTokenizer
 
 class LanguageModel(Task):
     name = "language_model"
+    main_metric = "loss"
     network_class = "bert_tf.tasks.language_model.network:LanguageModelNetwork"
     head_kind = "LMHeadModel"
 

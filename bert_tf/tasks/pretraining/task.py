@@ -16,6 +16,7 @@ from bert_tf.text.vocabulary import MASK
 
 class Pretraining(Task):
     name = "pretraining"
+    main_metric = "loss"
     network_class = "bert_tf.tasks.pretraining.network:PretrainingNetwork"
 
     next_sentence: bool = True  # ALBERT has the same head tell the order of two texts
