@@ -6,20 +6,29 @@ load("@rules_python//python:defs.bzl", "py_binary", "py_library", "py_test")
 package(default_visibility = ["//visibility:public"])
 
 py_library(
-    name = "bert_tf",
-    srcs = glob(["bert_tf/**/*.py"]),
+    name = "core",
+    srcs = glob(
+        ["bert_tf/**/*.py"],
+        exclude = ["bert_tf/api/**"],
+    ),
 )
 
 py_library(
     name = "data_prep",
     srcs = glob(["data_prep/**/*.py"]),
-    deps = [":bert_tf"],
+    deps = [":core"],
+)
+
+py_library(
+    name = "bert_tf",
+    srcs = glob(["bert_tf/api/**/*.py"]),
+    deps = [":data_prep"],
 )
 
 py_library(
     name = "run_scripts",
     srcs = glob(["run_scripts/**/*.py"]),
-    deps = [":data_prep"],
+    deps = [":bert_tf"],
 )
 
 py_library(

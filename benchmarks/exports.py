@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import DATA
+from bert_tf.api.predictor import Predictor
 from bert_tf.checkpoints import model_folder, resolving
 from bert_tf.devices import for_serving
 from bert_tf.export.checking import encode, padded
 from bert_tf.export.exporting import FORMATS, export
 from bert_tf.model import Model
-from bert_tf.prediction.predictor import Predictor
 from bert_tf.progress import showing
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Arrays, Row

@@ -81,12 +81,14 @@ class Model:
         names = files.list_folder(folder)
         if RUN_FILE in names or (model_folder.CONFIG in names and model_folder.SETTINGS not in names):
             raise InputError(f"{folder} holds a run, or a model that bert-tf did not write. Save to another folder.")
-        weights = self.weights()
-        if broken := [name for name, value in weights.items() if not np.isfinite(value).all()]:
+        stored = self.as_checkpoint()
+        if broken := [name for name, value in stored.weights.items() if not np.isfinite(value).all()]:
             raise InputError(f"{broken[0]} is not finite at step {self.step}. Lower --learning_rate.")
-        settings = self.task.settings() | {"global_step": self.step}
-        stored = dataclasses.replace(self._origin, settings=settings, read_weights=lambda: weights)
         model_folder.write(folder, stored, self.task.standard_head, self.task.stored_files())
+
+    def as_checkpoint(self) -> Checkpoint:
+        settings = self.task.settings() | {"global_step": self.step}
+        return dataclasses.replace(self._origin, settings=settings, read_weights=self.weights)
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ def confusion_matrix(counts: np.ndarray, labels: Sequence[str]) -> bytes:
         count = counts[shown[row], shown[column]]
         axes.text(column, row, str(count or ""), ha="center", va="center", color="white" if share > 0.6 else "black")
 
-    names = [labels[index][:24] for index in shown]
+    names = short_names([labels[index] for index in shown], shown + 1)
     font, title = _font_for("".join(names)), []
     if font is None:  # numbers say more than empty boxes
         names = [f"#{index + 1}" for index in shown]
@@ -54,6 +54,12 @@ def confusion_matrix(counts: np.ndarray, labels: Sequence[str]) -> bytes:
     axes.set_yticks(range(len(shown)), names, **style)
     axes.set(xlabel="predicted", ylabel="true", title="\n".join(title))
     return _png(figure)
+
+
+def short_names(labels: Sequence[str], numbers: Iterable[int]) -> list[str]:
+    """Long ones lose their middle. Any that are then alike get their numbers in the class report."""
+    names = [label if len(label) <= 28 else f"{label[:13]}…{label[-14:]}" for label in labels]
+    return [name if names.count(name) == 1 else f"{name} #{n}" for name, n in zip(names, numbers, strict=True)]
 
 
 def _font_for(text: str) -> str | None:

@@ -12,9 +12,11 @@ from typing import IO, Any
 from absl import flags
 
 from bert_tf import InputError, files, log
+from bert_tf.checkpoints.resolving import is_part_of_model
 from bert_tf.cluster import WorkerDone
 from bert_tf.options import Option
 from bert_tf.progress import showing
+from data_prep.tables.options import TableOptions
 
 DefineFlags = Callable[[flags.FlagValues], None]
 Main = Callable[[flags.FlagValues], None]
@@ -30,12 +32,26 @@ def run(usage: str | None, define_flags: DefineFlags, main: Main, argv: Sequence
     values = flags.FlagValues()
     define_flags(values)
     if {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
-        print(f"{usage}\n{_describe(values)}")
-        return 0
+        return show(f"{usage}\n{_describe(values)}")
 
     prepare_process()
     with showing(sys.stderr):
         return _exit_status(main, values, arguments)
+
+
+def show(text: str) -> int:
+    """Prints help, and returns the exit status."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        return _reader_has_left()
+    return 0
+
+
+def _reader_has_left() -> int:
+    """Such as `head`, which has what it wanted."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 141
 
 
 def _exit_status(main: Main, values: flags.FlagValues, arguments: list[str]) -> int:
@@ -45,9 +61,8 @@ def _exit_status(main: Main, values: flags.FlagValues, arguments: list[str]) -> 
     except InputError as error:
         log.error("%s", error)
         return 2
-    except BrokenPipeError:  # the reader, such as `head`, has what it wanted
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    except BrokenPipeError:
+        return _reader_has_left()
     except OSError as error:
         log.error("%s. Check the path, its permissions and the free space.", error)
         return 2
@@ -91,13 +106,21 @@ def define_tfds(values: flags.FlagValues) -> None:
     flags.DEFINE_string("tfds_data_dir", None, "Where TensorFlow Datasets keeps its data.", values)
 
 
-def define_encoding(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("encoding", None, "Of input that is not UTF-8 and has no BOM, as in gb18030.", values)
+def define_table_options(values: flags.FlagValues, *names: str) -> None:
+    define_options(values, {name: TableOptions.options()[name] for name in names})
+
+
+def table_options(values: flags.FlagValues) -> TableOptions:
+    return TableOptions(**given_options(values, TableOptions.options()))
 
 
 def check_output(output_file: str | None, *inputs: str) -> None:
     if output_file and any(files.is_within(output_file, path) for path in inputs):
         raise InputError(f"--output_file: {output_file} is also an input. Write it elsewhere.")
+    if output_file and is_part_of_model(output_file):
+        raise InputError(
+            f"--output_file: {output_file} belongs to the model beside it, which needs it. Write elsewhere."
+        )
 
 
 def writing(output_file: str | None) -> AbstractContextManager[IO[bytes]]:

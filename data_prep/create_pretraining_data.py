@@ -2,7 +2,7 @@
 
   bert-tf prepare --input_file='wiki/*' --vocab_file=vocab.txt --output_file=records/wiki.tfrecord
 
-Reads a sentence a line, paragraphs, hard-wrapped books, wikiextractor output and JSON Lines, plain or
+Reads a sentence a line, paragraphs, hard-wrapped books, wikiextractor output, WikiText and tables, plain or
 compressed, or a TensorFlow Datasets corpus. The same text, flags and seed give the same bytes, with any
 number of workers, here or on Apache Beam. If a run is stopped, the same command resumes it.
 """
@@ -44,10 +44,10 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("output_file", None, "The record files to write, separated by commas.", values)
     flags.DEFINE_string("vocab_file", None, "The model's vocab.txt; `bert-tf vocab` learns one.", values)
     flags.DEFINE_enum("input_format", None, list(INPUT_FORMATS), f"Detected if not given. {layouts}.", values)
-    flags.DEFINE_string("text_field", "text", "The field of JSON Lines or --tfds_name that holds the text.", values)
+    flags.DEFINE_string("text_field", "text", "The column of a table or --tfds_name that holds the text.", values)
     command.define_tfds(values)
     flags.DEFINE_string("tfds_split", "train", "The split of --tfds_name, or a slice such as train[:1%].", values)
-    command.define_encoding(values)
+    command.define_table_options(values, "encoding", "delimiter")
     flags.DEFINE_bool("do_lower_case", None, "By default, true unless the vocabulary is cased.", values)
     flags.DEFINE_integer("num_workers", None, "Processes; by default, one a core.", lower_bound=1, flag_values=values)
     flags.DEFINE_enum("runner", "local", ["local", "beam"], "What makes the records: this machine or Beam.", values)
@@ -94,12 +94,16 @@ def _settings(values: flags.FlagValues) -> RecordSettings:
 
 def _corpus(values: flags.FlagValues) -> Corpus:
     if values.tfds_name:
-        _refuse(values, ["input_file", "input_format", "encoding"], "is for files. Drop it, or drop --tfds_name.")
+        _refuse(
+            values,
+            ["input_file", "input_format", "encoding", "delimiter"],
+            "is for files. Drop it, or drop --tfds_name.",
+        )
         return TfdsCorpus(values.tfds_name, values.tfds_split, values.tfds_data_dir, values.text_field)
     _refuse(values, ["tfds_data_dir", "tfds_split"], "needs --tfds_name.")
     command.require(values, "input_file")
     paths = files.expand(values.input_file, "--input_file")
-    return FileCorpus(paths, values.input_format, values.encoding, values.text_field)
+    return FileCorpus(paths, values.input_format, values.encoding, values.text_field, values.delimiter)
 
 
 def _runner(values: flags.FlagValues, output: str) -> Runner:

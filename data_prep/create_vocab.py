@@ -37,8 +37,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("output_dir", None, "With --model: where to write the model with its new words.", values)
     flags.DEFINE_bool("do_lower_case", True, "Lower-case the text and strip its accents.", values)
     flags.DEFINE_enum("input_format", None, list(INPUT_FORMATS), "By default, detected for each file.", values)
-    flags.DEFINE_string("text_field", "text", "The key that holds the text in JSON Lines.", values)
-    command.define_encoding(values)
+    flags.DEFINE_string("text_field", "text", "The column of a table that holds the text.", values)
+    command.define_table_options(values, "encoding", "delimiter")
 
 
 def main(values: flags.FlagValues) -> None:
@@ -114,7 +114,7 @@ def _read_sentences(paths: list[str], values: flags.FlagValues) -> Iterator[str]
     total = sum(sizes) if len(paths) > 1 else None
     progress, bytes_done, sentences = Progress("Counting words", total), 0, 0
     for path, size in zip(paths, sizes, strict=True):
-        for document in read_documents(path, values.input_format, values.encoding, values.text_field):
+        for document in read_documents(path, values.input_format, values.encoding, values.text_field, values.delimiter):
             yield from document
             sentences += len(document)
             progress.update(bytes_done if total else sentences, f"{sentences:,} sentences" if total else "sentences")

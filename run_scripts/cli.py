@@ -29,13 +29,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         script = importlib.import_module(COMMANDS[name][0])
         return command.run(script.__doc__, script.define_flags, script.main, arguments)
     if name == "--version":
-        print(f"bert-tf {__version__}")
-        return 0
+        return command.show(f"bert-tf {__version__}")
     usage = "usage: bert-tf COMMAND [--help | FLAGS]\n\n"
     usage += "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in COMMANDS.items())
     if name in ("-h", "--help", "help"):
-        print(usage)
-        return 0
+        return command.show(usage)
     print(f"error: there is no command {name!r}.\n{usage}", file=sys.stderr)
     return 2
 

@@ -26,7 +26,7 @@ from bert_tf.tasks.examples import Row
 from bert_tf.tasks.registry import task_of
 from bert_tf.text.base import BaseTokenizer
 from data_prep import command
-from data_prep.datasets.inputs import PAIR_SEPARATOR, read_inputs
+from data_prep.datasets.inputs import features_row, read_inputs
 from data_prep.tables import tables
 from data_prep.tables.columns import Columns
 from run_scripts import shared_flags
@@ -49,7 +49,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("max_seq_length", None, "By default 128 or, for .npy, the model's.", 4, None, values)
     flags.DEFINE_integer("batch_size", 32, "Examples in a step.", 1, None, values)
     flags.DEFINE_string("text_column", None, "Read a table, and this column: a name, or a number from 1.", values)
-    command.define_encoding(values)
+    command.define_table_options(values, "encoding", "delimiter")
     flags.DEFINE_bool("use_tpu", False, "Run on the TPU in --master, or the local one.", values)
     flags.DEFINE_string("master", None, "With --use_tpu, the TPU's name or grpc:// address.", values)
     flags.DEFINE_integer("num_tpu_cores", 8, "Accepted for the original's sake; every core is used.", 1, None, values)
@@ -100,17 +100,16 @@ def _text_task(values: flags.FlagValues, checkpoint: Checkpoint) -> Embedding:
 
 def _rows(values: flags.FlagValues, tokenizer: BaseTokenizer) -> Iterator[Row]:
     path = values.input_file
-    if values.text_column or tables.is_binary(path):
-        yield from read_inputs(path, RowFormat(), Columns(values.text_column, ""), values.encoding, "table")
+    if values.text_column or values.delimiter or files.is_folder(path) or tables.is_binary(path):
+        source = command.table_options(values).open(path)
+        yield from read_inputs(source, RowFormat(), Columns(values.text_column, ""), layout="table")
         return
     if tables.suffix(path) in tables.SUFFIXES:
         log.warning(f"Each whole line of {path} is a text, as in the original. For a table, give --text_column.")
     blank = 0
     for line in files.read_lines(path, values.encoding):
         blank += not line.strip()
-        # As in the original, the last separator counts, and a second text with no tokens is no text.
-        first, separator, second = line.strip().rpartition(PAIR_SEPARATOR)
-        yield {"text": first, "text_pair": second if tokenizer.ids(second) else None} if separator else {"text": second}
+        yield features_row(line, tokenizer)
     if blank:
         log.warning(f"Blank lines in {path}: {blank:,}. Each has a row, so that rows and lines have the same numbers.")
 

@@ -1,28 +1,36 @@
 """What the fine-tuning commands share: their flags, and the call of the library's sequence."""
 
+import contextlib
+import dataclasses
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
 from bert_tf import log
+from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.options import Option
 from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.examples import Row, Splits
 from bert_tf.tasks.registry import all_options
 from bert_tf.text.knowledge import Knowledge
+from bert_tf.training.options import TrainingOptions
 from data_prep import command
+from data_prep.datasets.readers import reader_for
 from run_scripts import shared_flags
 
 if TYPE_CHECKING:
+    from bert_tf.devices import Devices
     from bert_tf.training.fine_tuning import Outcome
+    from bert_tf.training.run_folder import RunFolder
 
 
 def define_files(values: flags.FlagValues, formats: str) -> None:
     flags.DEFINE_string("train_file", None, f"To train on: {formats}.", values)
     flags.DEFINE_string("dev_file", None, "To evaluate on, in the same form.", values)
     flags.DEFINE_string("test_file", None, "To predict for. It needs no labels.", values)
+    command.define_table_options(values, "delimiter", "skip_bad_rows")
 
 
 def define_flags(values: flags.FlagValues, task_options: Mapping[str, Option], *left_out: str) -> None:
@@ -31,12 +39,13 @@ def define_flags(values: flags.FlagValues, task_options: Mapping[str, Option], *
     flags.DEFINE_bool("do_eval", False, "Score the model on the dev data.", values)
     flags.DEFINE_bool("do_predict", False, "Write the model's answers.", values)
     flags.DEFINE_integer("predict_batch_size", 32, "Examples in a prediction step.", 1, None, values)
-    command.define_encoding(values)
+    command.define_table_options(values, "encoding")
 
 
-def read_files(values: flags.FlagValues, read: Callable[[str, bool], list[Row]]) -> Splits:
-    """Those of `define_files` that the --do_* flags need. `read` takes a path, and whether it must have labels."""
+def read_files(values: flags.FlagValues, kind: type[SupervisedTask]) -> Splits:
+    """Those of `define_files` that the --do_* flags need."""
     command.require(values, "output_dir")
+    read = reader_for(kind.name, command.table_options(values)).read_file
     possible = {"do_train": values.train_file, "do_eval": values.dev_file, "do_predict": values.test_file}
     do_train, do_eval, do_predict = shared_flags.actions(values, **possible)
 
@@ -48,18 +57,22 @@ def read_files(values: flags.FlagValues, read: Callable[[str, bool], list[Row]])
     return Splits(train, {"": rows_of("dev_file")} if do_eval or (do_train and values.dev_file) else {}, test)
 
 
+@contextlib.contextmanager
+def fine_tuner(values: flags.FlagValues, training: bool, long_rows: bool = False) -> Iterator["FineTuner"]:
+    """Loads TensorFlow, and holds the run folder for the length of the block."""
+    command.require(values, "output_dir")
+    options, devices = shared_flags.training_options(values), shared_flags.devices(values, long_rows)
+    with shared_flags.run_folder(values, devices) as run:
+        yield FineTuner(values, devices, options, run, shared_flags.starting_checkpoint(values, run, training))
+
+
+@dataclasses.dataclass
 class FineTuner:
-    """A command's options, devices, run folder and starting model. Making it loads TensorFlow."""
-
-    def __init__(self, values: flags.FlagValues, training: bool, long_rows: bool = False) -> None:
-        command.require(values, "output_dir")
-        self._values, self.options = values, shared_flags.training_options(values)
-        self._devices = shared_flags.devices(values, long_rows)
-
-        from bert_tf.training.run_folder import RunFolder
-
-        self.run = RunFolder(values.output_dir)
-        self.start = shared_flags.starting_checkpoint(values, self.run, training)
+    _values: flags.FlagValues
+    _devices: "Devices"
+    options: TrainingOptions
+    run: "RunFolder"
+    start: Checkpoint
 
     def fine_tune(self, kind: type[SupervisedTask], splits: Splits, **settings: Any) -> "Outcome":
         """`settings` go to the task, in place of its flags or beside them."""

@@ -18,7 +18,6 @@ from bert_tf.progress import Progress
 from bert_tf.tasks.registry import task_of
 from data_prep import command
 from data_prep.datasets import prediction_rows
-from data_prep.tables.columns import Columns
 from run_scripts import shared_flags
 from run_scripts.runtime import start_tensorflow
 
@@ -32,8 +31,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("predict_batch_size", 32, "Examples in a step.", 1, None, values)
     flags.DEFINE_integer("max_seq_length", None, "By default, as in training.", 4, None, values)
     flags.DEFINE_float("null_score_diff_threshold", None, "For no answer. By default, the model's.", flag_values=values)
-    shared_flags.define_columns(values)
-    command.define_encoding(values)
+    command.define_table_options(values, "text_column", "text_pair_column", "encoding", "delimiter")
 
 
 def main(values: flags.FlagValues) -> None:
@@ -54,9 +52,8 @@ def main(values: flags.FlagValues) -> None:
         checkpoint, max_seq_length=values.max_seq_length, null_score_diff_threshold=values.null_score_diff_threshold
     )
     model = Model.trained(checkpoint, for_serving(), task)
-    source, columns = values.input_file or values.text, Columns(values.text_column, values.text_pair_column)
-    rows = prediction_rows.read(source, task.row_format, columns, values.encoding, values.input_format)
-
+    source = values.input_file or values.text
+    rows = prediction_rows.read(source, task.row_format, command.table_options(values), values.input_format)
     progress, count, truncated = Progress("predicted", None), 0, 0
     with command.writing(values.output_file) as out:
         for count, answer in enumerate(predictions(model, rows, values.predict_batch_size), 1):

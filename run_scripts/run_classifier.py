@@ -22,21 +22,18 @@ from bert_tf.tasks.examples import Row, Splits
 from bert_tf.tasks.registry import all_options, task_of, trainable
 from data_prep import command
 from data_prep.datasets import glue, relations
-from data_prep.datasets.classifier_data import KINDS, ClassifierData
-from data_prep.tables.columns import Columns
+from data_prep.datasets.classifier_data import KINDS, PROBLEMS, ClassifierData
 from run_scripts import fine_tuning, shared_flags
+from run_scripts.fine_tuning import FineTuner
 from run_scripts.runtime import start_tensorflow
 
 if TYPE_CHECKING:
     from bert_tf.training.run_folder import RunFolder
 
-PROBLEMS = ("classification", "regression", "multi_label", "relation")  # tasks' names
-
 
 def define_flags(values: flags.FlagValues) -> None:
-    fine_tuning.define_files(values, "a CSV, TSV or JSON Lines table")
-    shared_flags.define_columns(values)
-    flags.DEFINE_string("label_column", None, "A table's label, or several 0/1 columns with commas between.", values)
+    fine_tuning.define_files(values, "a table, or a folder for each class")
+    command.define_table_options(values, "text_column", "text_pair_column", "label_column", "ignore_labels")
     flags.DEFINE_enum("problem", None, PROBLEMS, "By default, told from the data.", values)
     flags.DEFINE_string("task_name", None, "A GLUE task, AX or XNLI. Not needed for your own tables.", values)
     flags.DEFINE_string("data_dir", None, "The task's folder.", values)
@@ -51,13 +48,19 @@ def main(values: flags.FlagValues) -> None:
     data = _data(values)
     possible = {"do_train": data.has("train"), "do_eval": data.has("dev"), "do_predict": data.has("test")}
     do_train, do_eval, do_predict = shared_flags.actions(values, **possible)
-    tuner = fine_tuning.FineTuner(values, do_train)
+    with fine_tuning.fine_tuner(values, do_train) as tuner:
+        _run(values, data, tuner, do_train, do_eval, do_predict)
+
+
+def _run(
+    values: flags.FlagValues, data: ClassifierData, tuner: FineTuner, do_train: bool, do_eval: bool, do_predict: bool
+) -> None:
     if data.glue_task and tuner.options.chooses_best and not values.best_metric:
         tuner.options = dataclasses.replace(tuner.options, best_metric=f"eval_{data.glue_task.main_metric}")
 
     # Reading the training table, or else the model, sets `data.problem` and `data.columns` for the other tables.
     train = data.read("train")[""] if do_train else None
-    settings = _settings_from_table(data) if do_train else _follow_model(values, data, tuner.start)
+    settings = data.task_settings() if do_train else _follow_model(values, data, tuner.start)
     wants_dev = do_eval or (do_train and (values.dev_file or values.eval_steps or tuner.options.chooses_best))
     splits = Splits(train, data.read("dev") if wants_dev else {}, data.read("test") if do_predict else {})
 
@@ -76,23 +79,19 @@ def main(values: flags.FlagValues) -> None:
 
 def _data(values: flags.FlagValues) -> ClassifierData:
     task = glue.find_task(values.task_name, language=values.language) if values.task_name else None
+    options = command.table_options(values)
     return ClassifierData(
         paths={kind: getattr(values, f"{kind}_file") for kind in KINDS},
         glue_task=task or (glue.task_of_tfds(values.tfds_name, values.language) if values.tfds_name else None),
         data_dir=values.data_dir,
         tfds_name=values.tfds_name,
         tfds_data_dir=values.tfds_data_dir or values.data_dir,
-        columns=Columns(values.text_column, values.text_pair_column, values.label_column),
+        columns=options.columns,
         problem=values.problem,
         encoding=values.encoding,
+        options=options,
+        labels=tuple(values.labels or ()),
     )
-
-
-def _settings_from_table(data: ClassifierData) -> dict[str, Any]:
-    """The names of its text columns, for `predict`. A relation's reader finds its own."""
-    named = () if data.glue_task or data.problem == "relation" else (data.columns.text, data.columns.text_pair)
-    columns = tuple(name for name in named if name and not name.isdecimal())
-    return {"columns": columns} if columns else {}
 
 
 def _follow_model(values: flags.FlagValues, data: ClassifierData, start: Checkpoint) -> dict[str, Any]:
@@ -102,9 +101,7 @@ def _follow_model(values: flags.FlagValues, data: ClassifierData, start: Checkpo
         raise InputError(f"{start.name} has no trained classifier, so its answers would be random. Add --do_train.")
     if data.problem not in (None, task.name):
         raise InputError(f"{start.name} was trained for {task.name}, not {data.problem}. Name another model.")
-    data.problem = task.name
-    if "text_pair" not in task.row_format.fields and not task.row_format.may_pair and not data.glue_task:
-        data.columns = dataclasses.replace(data.columns, text_pair=data.columns.text_pair or "")
+    data.follow(task)
     from_elsewhere = "task" not in start.settings  # so it records no length
     return {"max_seq_length": min(values.max_seq_length, task.max_seq_length)} if from_elsewhere else {}
 
@@ -124,7 +121,7 @@ def _write_originals_files(
     for split in data.glue_task.splits("test") if data.glue_task else []:
         if split.suffix == suffix and split.submission_name:
             chosen = [answer["label" if split.task.labels else "value"] for answer in answers]
-            glue.write_submission(run.result_file("submission", split.submission_name), rows, chosen)
+            glue.write_submission(run.result_file(f"submission/{split.submission_name}"), rows, chosen)
     if data.problem == "relation":
         relations.write_answers(run.result_file("test_answers.txt"), rows, answers)
 

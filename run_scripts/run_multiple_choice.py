@@ -13,8 +13,6 @@ from absl import flags
 from bert_tf.tasks.multiple_choice.task import MultipleChoice
 from bert_tf.tasks.registry import all_options
 from data_prep import command
-from data_prep.datasets.choices import LABEL_FORMATS, ChoiceReader
-from data_prep.tables.columns import Columns
 from run_scripts import fine_tuning
 
 
@@ -26,20 +24,16 @@ def define_flags(values: flags.FlagValues) -> None:
         "label_column": "The right choice. By default, each of these columns is the obvious one.",
     }.items():
         flags.DEFINE_string(name, None, text, values)
-    formats = list(LABEL_FORMATS)
-    flags.DEFINE_enum(
-        "label_format", None, formats, "How a label names its choice. By default, the one that fits.", values
-    )
+    command.define_table_options(values, "label_format", "ignore_labels")
     fine_tuning.define_flags(values, all_options(MultipleChoice))
 
 
 def main(values: flags.FlagValues) -> None:
-    columns = Columns(values.text_column, values.text_pair_column, values.label_column)
-    splits = fine_tuning.read_files(values, ChoiceReader(columns, values.label_format, values.encoding))
-    tuner = fine_tuning.FineTuner(values, training=splits.train is not None)
-    outcome = tuner.fine_tune(MultipleChoice, splits)
-    if splits.test:
-        tuner.write_answers(outcome)
+    splits = fine_tuning.read_files(values, MultipleChoice)
+    with fine_tuning.fine_tuner(values, training=splits.train is not None) as tuner:
+        outcome = tuner.fine_tune(MultipleChoice, splits)
+        if splits.test:
+            tuner.write_answers(outcome)
 
 
 if __name__ == "__main__":

@@ -18,10 +18,13 @@ from bert_tf import InputError, log
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.tasks.pretraining.recipes import RECIPES, Recipe
 from bert_tf.text.tokenizer import require_wordpiece
+from bert_tf.training.options import TrainingOptions
 from data_prep import command
 from run_scripts import shared_flags
 
 if TYPE_CHECKING:
+    from bert_tf.devices import Devices
+    from bert_tf.training.run_folder import RunFolder
     from data_prep.corpus.record_reader import Records
 
 
@@ -45,9 +48,20 @@ def main(values: flags.FlagValues) -> None:
     options = shared_flags.training_options(values)
     devices = shared_flags.devices(values, long_rows=True)
 
+    with shared_flags.run_folder(values, devices) as run:
+        _run(values, options, devices, run, do_train, do_eval)
+
+
+def _run(
+    values: flags.FlagValues,
+    options: TrainingOptions,
+    devices: "Devices",
+    run: "RunFolder",
+    do_train: bool,
+    do_eval: bool,
+) -> None:
     from bert_tf.model import Model
     from bert_tf.training.loop import HeldOut, train
-    from bert_tf.training.run_folder import RunFolder
     from data_prep.corpus.record_reader import Records
 
     eval_flag = "--eval_file" if values.eval_file else "--input_file"
@@ -57,7 +71,6 @@ def main(values: flags.FlagValues) -> None:
     records.check("the command has", **lengths)
     held_out.check("the training records have", next_sentence=records.layout.next_sentence)
     length = max(records.layout.max_seq_length, held_out.layout.max_seq_length)
-    run = RunFolder(values.output_dir)
     recipe = _recipe(values.recipe or (None if do_train else run.record.get("settings", {}).get("recipe")), records)
     _recipe(recipe.name, held_out)
     task = recipe.task(length, records.layout.next_sentence)

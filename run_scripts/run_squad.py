@@ -33,6 +33,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_alias("dev_file", "predict_file", values)
     flags.DEFINE_bool("verbose_logging", False, "List every question that is left out of training.", values)
     command.define_tfds(values)
+    command.define_table_options(values, "delimiter", "skip_bad_rows")
     fine_tuning.define_flags(values, all_options(QuestionAnswering))
 
 
@@ -43,7 +44,14 @@ def main(values: flags.FlagValues) -> None:
     do_train, do_eval, do_predict = shared_flags.actions(
         values, do_train=trainable, do_eval=False, do_predict=answerable
     )
-    tuner = fine_tuning.FineTuner(values, do_train, long_rows=True)
+    with fine_tuning.fine_tuner(values, do_train, long_rows=True) as tuner:
+        _run(values, tuner, do_train, do_eval, do_predict)
+
+
+def _run(
+    values: flags.FlagValues, tuner: fine_tuning.FineTuner, do_train: bool, do_eval: bool, do_predict: bool
+) -> None:
+    answerable = values.predict_file or values.tfds_name
     train = read(values, "train_file", "train", need_answers=True) if do_train else None
     rows = read(values, "predict_file", "validation", do_eval) if answerable or do_eval or do_predict else []
     if not command.given(values, "eval_batch_size"):  # the original has only the other flag
@@ -65,7 +73,7 @@ def read(values: flags.FlagValues, flag: str, split: str, need_answers: bool) ->
         rows = squad.read_tfds(values.tfds_name, split, values.tfds_data_dir)
     else:
         command.require(values, flag)
-        rows = squad.read_file(getattr(values, flag), values.encoding)
+        rows = squad.read_file(command.table_options(values).open(getattr(values, flag), labelled=True))
     source = values[flag].value or values.tfds_name
     if need_answers and not squad.has_answers(rows):
         raise InputError(f"{source} has no answers, so it serves only as --predict_file, with --do_predict.")

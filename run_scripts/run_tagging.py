@@ -17,29 +17,27 @@ from bert_tf.tasks.registry import all_options
 from bert_tf.tasks.tagging import tag_schemes, tag_words
 from bert_tf.tasks.tagging.task import Tagging
 from data_prep import command
-from data_prep.datasets import tagged
-from data_prep.tables.columns import Columns
 from run_scripts import fine_tuning
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    fine_tuning.define_files(values, "CoNLL's columns, CoNLL-U or JSON Lines")
+    fine_tuning.define_files(values, "CoNLL's columns, CoNLL-U, or a table of words and tags or of texts and spans")
     flags.DEFINE_string("text_column", None, "The words: a number from 1, or a name. By default, the first.", values)
     flags.DEFINE_string("label_column", None, "The tags. By default, the last column, or CoNLL-U's upos.", values)
     fine_tuning.define_flags(values, all_options(Tagging), "labels")
 
 
 def main(values: flags.FlagValues) -> None:
-    columns = Columns(text=values.text_column, label=values.label_column)
-    splits = fine_tuning.read_files(values, lambda path, tags: tagged.read(path, columns, values.encoding, tags))
-    tuner = fine_tuning.FineTuner(values, training=splits.train is not None)
-    outcome = tuner.fine_tune(Tagging, splits)
-    if splits.test:
-        answers, name = tuner.write_answers(outcome), "test_predictions.conll"
-        words, predicted = ([answer[field] for answer in answers] for field in ("words", "tags"))
-        true = _true_tags(splits.test[""], outcome.model.task.settings()["labels"], values.test_file)
-        tuner.run.write_result(name, tag_schemes.conll_text(words, *([true] if true else []), predicted))
-        log.info(f"Wrote {tuner.run.file(name)}: each word, {'its true tag, ' if true else ''}and its predicted tag.")
+    splits = fine_tuning.read_files(values, Tagging)
+    with fine_tuning.fine_tuner(values, training=splits.train is not None) as tuner:
+        outcome = tuner.fine_tune(Tagging, splits)
+        if splits.test:
+            answers, name = tuner.write_answers(outcome), "test_predictions.conll"
+            words, predicted = ([answer[field] for answer in answers] for field in ("words", "tags"))
+            true = _true_tags(splits.test[""], outcome.model.task.settings()["labels"], values.test_file)
+            tuner.run.write_result(name, tag_schemes.conll_text(words, *([true] if true else []), predicted))
+            columns = f"each word, {'its true tag, ' if true else ''}and its predicted tag"
+            log.info(f"Wrote {tuner.run.file(name)}: {columns}.")
 
 
 def _true_tags(rows: list[Row], labels: tuple[str, ...], path: str) -> list[list[str]]:

@@ -47,13 +47,25 @@ def main(values: flags.FlagValues) -> None:
         train_rows = graph.with_negatives(train, values.negatives, values.seed, training=True)
         dev_rows = graph.with_negatives(dev, 1, seed=0, training=False)
 
-    tuner = fine_tuning.FineTuner(values, do_train)
-    if not do_train and tuner.start.settings.get("labels") != labels:
+    splits = Splits(train_rows if do_train else None, {"": dev_rows} if do_eval else {}, {})
+    with fine_tuning.fine_tuner(values, do_train) as tuner:
+        _run(values, tuner, graph, splits, labels, test if do_predict else [])
+
+
+def _run(
+    values: flags.FlagValues,
+    tuner: fine_tuning.FineTuner,
+    graph: Graph,
+    splits: Splits,
+    labels: list[str],
+    test: list[Triple],
+) -> None:
+    of_relations = values.problem == "relation"
+    if splits.train is None and tuner.start.settings.get("labels") != labels:
         raise InputError(
             f"The model was not trained on this graph with --problem={values.problem}. "
             "Give the --problem and --data_dir that it was trained with."
         )
-    splits = Splits(train_rows if do_train else None, {"": dev_rows} if do_eval else {}, {})
     model = tuner.fine_tune(Classification, splits, labels=labels).model
 
     def score(triples: Sequence[Triple]) -> list[float]:
@@ -64,7 +76,7 @@ def main(values: flags.FlagValues) -> None:
             return [row[labels.index(triple.relation)] for row, triple in zip(logits.tolist(), triples, strict=True)]
         return (logits[:, 1] - logits[:, 0]).tolist()
 
-    if do_predict:
+    if test:
         slots = ("relation",) if of_relations else ("head", "tail")
         results = {"model": graph.rank(test, score, slots), "by_frequency": graph.rank(test, graph.by_frequency, slots)}
         files.write_json(path := tuner.run.result_file("test_ranks.json"), results)

@@ -38,7 +38,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_bool("idf", False, "Weigh tokens by how rare they are among the references.", values)
     flags.DEFINE_integer("max_seq_length", None, "By default, the model's.", 4, None, values)
     flags.DEFINE_integer("batch_size", 32, "Texts in a step.", 1, None, values)
-    command.define_encoding(values)
+    command.define_table_options(values, "encoding")
 
 
 def main(values: flags.FlagValues) -> None:

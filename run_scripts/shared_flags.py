@@ -1,5 +1,7 @@
 """The flags that several commands share, and what they select. Importing this loads no TensorFlow."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
@@ -41,11 +43,6 @@ def define_training(values: flags.FlagValues, *left_out: str, **defaults: Any) -
     flags.DEFINE_integer("num_tpu_cores", 8, "Accepted for the original's sake; every core is used.", 1, None, values)
 
 
-def define_columns(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("text_column", None, "A table's text: a name, or a number from 1, if not obvious.", values)
-    flags.DEFINE_string("text_pair_column", None, "A table's second text. Empty for none.", values)
-
-
 def actions(values: flags.FlagValues, **possible: Any) -> list[bool]:
     """The values of --do_train and the like. If none is true, those that are possible and not turned off."""
     chosen = [bool(values[name].value) for name in possible]
@@ -70,6 +67,16 @@ def devices(values: flags.FlagValues, long_rows: bool = False) -> "Devices":
     elif (values.tpu_name or values.master) and values.tpu is None:
         log.warning("--tpu_name and --master do nothing without --use_tpu, as in the original.")
     return choose(**options)
+
+
+@contextlib.contextmanager
+def run_folder(values: flags.FlagValues, devices: "Devices") -> Iterator["RunFolder"]:
+    """Held by the chief, which alone writes there."""
+    from bert_tf.training.run_folder import RunFolder
+
+    run = RunFolder(values.output_dir)
+    with run.held() if devices.cluster.is_chief else contextlib.nullcontext():
+        yield run
 
 
 def checkpoint(

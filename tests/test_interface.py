@@ -1,6 +1,5 @@
 """The public interface is what the docs list, and what was released is still there."""
 
-import collections
 import importlib
 import inspect
 import re
@@ -8,10 +7,11 @@ import re
 from absl import flags
 
 import bert_tf
+from bert_tf.api.predictor import Predictor
 from bert_tf.device_options import DeviceOptions
-from bert_tf.prediction.predictor import Predictor
 from bert_tf.tasks.registry import all_options, trainable
 from bert_tf.training.options import TrainingOptions
+from data_prep.tables.options import TableOptions
 from run_scripts.cli import COMMANDS
 from tests.conftest import ROOT
 
@@ -41,14 +41,25 @@ def all_flags():
         yield from ((name, values[flag]) for flag in values)
 
 
+def promises(line):
+    """What a line of the fixture promises. A later line may give the same call or flag again, with more."""
+    if call := re.fullmatch(r"([\w.]+)\((.*)\)", line):
+        by_place, _, by_name = call[2].partition("*, ")
+        arguments = [*enumerate(filter(None, by_place.split(", "))), *((None, one) for one in by_name.split(", "))]
+        return {(call[1], place, argument) for place, argument in arguments if argument}
+    described, commands = line.rsplit(": ", 1)
+    flag, *choices = described.split(" <")
+    return {(flag, command, choice) for command in commands.split() for choice in (None, *choices)}
+
+
 def test_what_was_released_is_still_there():
-    """A new flag or argument goes into the fixture too. Nothing in it may be taken out or get another default."""
-    commands = collections.defaultdict(list)
+    """What is new goes at the fixture's end. Nothing in it may be taken out or get another default."""
+    now = list(calls())
     for command, flag in all_flags():
         choices = "".join(f" <{choice}>" for choice in getattr(flag.parser, "enum_values", ()))
-        commands[f"--{flag.name}={flag.default_unparsed}{choices}"].append(command)
-    now = {*calls(), *(f"{flag}: {' '.join(names)}" for flag, names in commands.items())}
-    assert now == set((ROOT / "tests/fixtures/interface.txt").read_text().splitlines())
+        now.append(f"--{flag.name}={flag.default_unparsed}{choices}: {command}")
+    listed = (ROOT / "tests/fixtures/interface.txt").read_text().splitlines()
+    assert set().union(*map(promises, now)) == set().union(*map(promises, listed))
 
 
 def test_the_docs_list_each_public_call():
@@ -57,7 +68,8 @@ def test_the_docs_list_each_public_call():
 
 
 def test_the_docs_list_each_option_of_fine_tune():
-    options = set().union(TrainingOptions.options(), DeviceOptions.options(), *map(all_options, trainable().values()))
+    shared = (kind.options() for kind in (TrainingOptions, DeviceOptions, TableOptions))
+    options = set().union(*shared, *map(all_options, trainable().values()))
     options -= inspect.signature(bert_tf.fine_tune).parameters.keys()  # which the call itself shows
     section = PYTHON_PAGE.partition("## Fine-tuning")[2].partition("\n## ")[0]
     last_cells = re.findall(r"^\| (?!`task`).*\|([^|]*)\|$", section, re.MULTILINE)

@@ -16,7 +16,14 @@ from packaging.utils import canonicalize_name
 from run_scripts.cli import COMMANDS
 from tests.conftest import ROOT
 
-BASE = {"bert_tf.errors", "bert_tf.progress", "bert_tf.files", "bert_tf.options", "bert_tf.pictures"}
+BASE = {
+    "bert_tf.errors",
+    "bert_tf.interrupts",
+    "bert_tf.progress",
+    "bert_tf.files",
+    "bert_tf.options",
+    "bert_tf.pictures",
+}
 # From low to high. A part imports from lower rows, and from its own only where that is allowed below.
 LAYERS = [
     BASE,
@@ -28,8 +35,8 @@ LAYERS = [
     {"bert_tf.model"},
     {"bert_tf.training", "bert_tf.prediction"},
     {"bert_tf.export"},
-    {"bert_tf.api"},
     {"data_prep"},
+    {"bert_tf.api"},
     {"run_scripts"},
     {"benchmarks", "tools"},
     {"tests"},

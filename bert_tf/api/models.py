@@ -2,20 +2,19 @@
 
 import contextlib
 import logging
-import os
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 from bert_tf import InputError, devices, files, log
+from bert_tf.api.inputs import Data, labelled
+from bert_tf.api.predictor import Predictor
 from bert_tf.checkpoints import resolving
 from bert_tf.cluster import Cluster
 from bert_tf.device_options import DeviceOptions
+from bert_tf.interrupts import stopping_on_sigterm
 from bert_tf.model import Model
 from bert_tf.options import Option, take
-from bert_tf.prediction.predictor import Predictor
-from bert_tf.prediction.rows import as_rows
 from bert_tf.progress import showing
 from bert_tf.tasks.base import Task
 from bert_tf.tasks.examples import Splits
@@ -25,6 +24,8 @@ from bert_tf.text.knowledge import Knowledge
 from bert_tf.training import fine_tuning
 from bert_tf.training.options import TrainingOptions
 from bert_tf.training.run_folder import RunFolder
+from data_prep.datasets.readers import reader_for
+from data_prep.tables.options import TableOptions
 
 _LOAD_OPTIONS = {
     "max_seq_length": Task.options()["max_seq_length"],
@@ -48,11 +49,11 @@ def load(
 
 
 def fine_tune(
-    name: files.PathLike,
+    name: files.PathLike | Predictor,
     task: str = "classification",
     *,
-    train: Iterable[Mapping[str, Any]],
-    dev: Iterable[Mapping[str, Any]] | None = None,
+    train: Data | str,
+    dev: Data | str | None = None,
     output_dir: files.PathLike | None = None,
     overwrite: bool = False,
     eval_batch_size: int = 32,
@@ -63,6 +64,8 @@ def fine_tune(
     """Fine-tunes a pretrained model on rows such as {"text": ..., "label": ...}, and returns it.
 
     Args:
+        name: What `load` takes, or what it gave.
+        train: Rows, a DataFrame, or the path of any file that the task's command reads. Likewise `dev`.
         task: "classification", "multi_label", "regression", "relation", "question_answering", "tagging" or
             "multiple_choice".
         output_dir: The run folder. Without one, nothing is kept but what `save` writes.
@@ -73,27 +76,30 @@ def fine_tune(
     if task not in (kinds := trainable()):
         raise InputError(f"There is no task {task!r}. Choose one of {', '.join(kinds)}.")
 
-    for argument, given in (("train", train), ("dev", dev)):
-        if isinstance(given, str | os.PathLike):
-            raise InputError(f"{argument} is {given!r}. It must be rows. For a file, use the bert-tf command.")
-
     if Cluster.from_environment().workers > 1:
         raise InputError("TF_CONFIG names several workers, but fine_tune runs on one. Use the bert-tf command.")
 
     options |= {"overwrite": overwrite, "eval_batch_size": eval_batch_size, "num_layers": num_layers}
     training = TrainingOptions(**take(options, TrainingOptions.options()))
     task_options, device_options = take(options, all_options(kinds[task])), take(options, DeviceOptions.options())
+    table_options = TableOptions(**take(options, TableOptions.options()))
     if options:
         raise TypeError(f"fine_tune() has no option {next(iter(options))!r} for {task}.")
     if "knowledge_file" in task_options:
-        task_options["knowledge_file"] = Knowledge.read(task_options["knowledge_file"])
+        task_options["knowledge_file"] = Knowledge.read(task_options["knowledge_file"], table_options.encoding)
 
     with contextlib.ExitStack() as stack:
         if verbose and not log.isEnabledFor(logging.INFO):
             stack.enter_context(showing(sys.stderr))
+        reader = reader_for(task, table_options, [str(label) for label in task_options.get("labels", ())])
+        train_rows = labelled("train", train, task, reader, table_options)
+        task_options |= reader.task_settings()
+        splits = Splits(train_rows, {} if dev is None else {"": labelled("dev", dev, task, reader, table_options)}, {})
+        stack.enter_context(stopping_on_sigterm())
         run = RunFolder(output_dir or stack.enter_context(tempfile.TemporaryDirectory()))
-        chosen, start = devices.choose(**device_options), resolving.complete(resolving.resolve(name))
-        splits = Splits(list(as_rows(train)), {} if dev is None else {"": list(as_rows(dev))}, {})
+        stack.enter_context(run.held())
+        chosen = devices.choose(**device_options)
+        start = name._checkpoint() if isinstance(name, Predictor) else resolving.complete(resolving.resolve(name))
         model = fine_tuning.fine_tune(kinds[task], task_options, start, splits, training, chosen, run).model
         # Loaded again, as anyone else would get it: in float32, and free of the training devices.
         return Predictor(Model.trained(resolving.resolve(run.model_path), devices.for_serving(), model.task))

@@ -11,8 +11,8 @@ class Tokenizer(WordPieceTokenizer):
 
     @classmethod
     def from_pretrained(cls, name: files.PathLike) -> BaseTokenizer:
-        """The tokenizer of a hub model, a model folder, a run folder or a Google checkpoint."""
-        own = resolving.resolve(name).require_tokenizer()
+        """The tokenizer of a hub model, a model folder, a run folder, a Google checkpoint or an export."""
+        own = resolving.tokenizer_of(name)
         if not isinstance(own, WordPieceTokenizer):  # RoBERTa's or ALBERT's
             return own
         return cls(own.vocabulary, own.do_lower_case, strip_accents=own.strip_accents, split_chinese=own.split_chinese)

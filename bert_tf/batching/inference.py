@@ -93,6 +93,6 @@ def explained_errors(source: BatchSource | None = None) -> Iterator[None]:
             "or try --dtype=bfloat16 or --recompute. Otherwise lower --eval_batch_size or --predict_batch_size."
         ) from error
     except (tf.errors.DataLossError, tf.errors.InvalidArgumentError) as error:
-        if source and (fault := source.find_fault()):
+        if source and (fault := source.find_fault(error)):
             raise InputError(fault) from error
         raise

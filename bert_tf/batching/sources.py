@@ -33,8 +33,8 @@ class BatchSource(abc.ABC):
     def fingerprint(self) -> str:
         """Changes when the data does, so that a run is not resumed on other data."""
 
-    def find_fault(self) -> str | None:
-        """After a pipeline has failed: what is wrong with the data and where, which TensorFlow's error does not say."""
+    def find_fault(self, failure: tf.errors.OpError) -> str | None:
+        """If the data caused the failure: what is wrong with it and where, which TensorFlow's error does not say."""
         return None
 
     def typical_rows(self, batch_size: int) -> int:

@@ -1,11 +1,10 @@
 """A stored model, whatever its format, and how its weights get into a network."""
 
-import contextlib
 import dataclasses
 import functools
 import re
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,8 +37,7 @@ class Checkpoint:
     @property
     def weights(self) -> Weights:
         """Under our names where we have one, and otherwise under the format's."""
-        with explained_faults(self.name):
-            return self.read_weights()
+        return self.read_weights()
 
     def require_config(self) -> BertConfig:
         assert self.config is not None  # `resolving.complete` sees to it
@@ -67,25 +65,21 @@ class Checkpoint:
             read_weights=lambda: {name: value for name, value in self.weights.items() if not name.startswith(dropped)},
         )
 
+    def with_label_order(self, labels: Sequence[str]) -> "Checkpoint":
+        """If its classifier has these labels in another order or case, with its outputs ordered and named so."""
+        own, wanted = ([label.casefold() for label in names] for names in (self.settings.get("labels") or (), labels))
+        if sorted(own) != sorted(set(wanted)) or len(self.weights.get("classifier.bias", ())) != len(wanted):
+            return self
+        order = [own.index(label) for label in wanted]
+        head = {name: value[..., order] for name, value in self.weights.items() if name.startswith("classifier.")}
+        settings = self.settings | {"labels": list(labels)}
+        return dataclasses.replace(self, settings=settings, read_weights=lambda: self.weights | head)
+
     def fingerprint(self) -> str:
         checksum = 0
         for name in sorted(self.weights):
             checksum = zlib.crc32(self.weights[name].tobytes("A"), checksum)
         return f"{checksum:08x}"
-
-
-@contextlib.contextmanager
-def explained_faults(name: str) -> Iterator[None]:
-    """A model's JSON files have too many fields, from too many writers, to check the form of each before its use."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"A file of {name} has a field of the wrong form ({type(error).__name__}: {error}). "
-            "Copy or download the model again, or undo what was edited."
-        ) from error
 
 
 def restore(variables: Mapping[str, Any], checkpoint: Checkpoint, allow_new: bool, with_heads: bool = True) -> None:

@@ -1,11 +1,13 @@
 """Preset folders of keras-hub's BertBackbone. They are JSON and HDF5, so keras-hub itself is not needed."""
 
+import io
 import re
 from typing import Any
 
 import numpy as np
 
 from bert_tf import InputError, files, log
+from bert_tf.checkpoints import forms
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.model_files import in_folder
 from bert_tf.checkpoints.weight_names import NameTable, Weights
@@ -55,7 +57,7 @@ def is_preset(folder: str) -> bool:
 
 def read(folder: str) -> Checkpoint:
     path = files.join(folder, CONFIG)
-    stored = files.read_json(path)
+    stored = forms.read(path, {"config": dict})
     if stored.get("class_name") != "BertBackbone":
         raise InputError(f"{folder} is a keras-hub preset of {stored.get('class_name')}. Name one of BertBackbone.")
     fields = {ours: stored["config"][theirs] for ours, theirs in _FIELDS.items() if theirs in stored.get("config", {})}
@@ -68,7 +70,7 @@ def read(folder: str) -> Checkpoint:
 def _read_tokenizer(folder: str) -> WordPieceTokenizer | None:
     if not all(map(in_folder(folder), (TOKENIZER, _VOCABULARY))):
         return None
-    options = files.read_json(files.join(folder, TOKENIZER)).get("config", {})
+    options = forms.read(files.join(folder, TOKENIZER), {"config": dict}).get("config", {})
     vocabulary = read_vocabulary(files.join(folder, _VOCABULARY))
     if options.get("lowercase") and not options.get("strip_accents") and not any("é" in entry for entry in vocabulary):
         log.warning(
@@ -116,11 +118,14 @@ def write(folder: str, config: BertConfig, weights: Weights, tokenizer: WordPiec
     if tokenizer:
         _write_tokenizer(folder, tokenizer)
     stand_ins = {} if "encoder.pooler.dense.bias" in weights else _new_pooler(config)
-    with files.staged(files.join(folder, WEIGHTS)) as local, h5py.File(local, "w") as stream:
+    image = io.BytesIO()  # HDF5 crashes when it cannot write to a disk
+    with h5py.File(image, "w") as stream:
         for name, value in (weights | stand_ins).items():
             stream[_their_name(name)] = value.reshape(_split_heads(name, value.shape, config.num_attention_heads))
         for name in stand_ins:
             stream[_their_name(name)].attrs[_UNTRAINED] = True
+    with files.writing(files.join(folder, WEIGHTS)) as file:
+        file.write(image.getbuffer())
     fields = {theirs: getattr(config, ours) for ours, theirs in _FIELDS.items()}
     _write_object(files.join(folder, CONFIG), "BertBackbone", fields | {"dropout": config.hidden_dropout_prob})
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bert_tf import InputError, files
+from bert_tf.checkpoints import forms
 
 Locate = Callable[[str], str | None]  # a file's name -> its path, or None if the model has no such file
 
@@ -25,8 +26,8 @@ def in_folder(folder: str) -> Locate:
     return locate
 
 
-def optional_json(locate: Locate, name: str) -> dict[str, Any]:
-    return files.read_json(path) if (path := locate(name)) else {}
+def optional_json(locate: Locate, name: str, form: dict[str, Any] | None = None) -> dict[str, Any]:
+    return forms.read(path, form or {}) if (path := locate(name)) else {}
 
 
 def _own_folders(folder: str) -> list[str]:

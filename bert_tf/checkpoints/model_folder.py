@@ -2,28 +2,47 @@
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
 from bert_tf import InputError, __version__, files, log
-from bert_tf.checkpoints import sentence_transformers, tokenizer_files
+from bert_tf.checkpoints import forms, sentence_transformers, tokenizer_files
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.families import registry
 from bert_tf.checkpoints.families.family import Family, Fields
-from bert_tf.checkpoints.model_files import Locate
+from bert_tf.checkpoints.model_files import Locate, in_folder, optional_json
 from bert_tf.checkpoints.standard_heads import NO_HEAD, StandardHead
 from bert_tf.checkpoints.weight_names import Weights
 from bert_tf.modeling.config import BertConfig
+from bert_tf.text.base import BaseTokenizer
+from bert_tf.text.vocabulary import fits_summary, summary
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, SETTINGS = "config.json", "model.safetensors", "bert_tf.json"
 OWN_HEADS = "heads.safetensors"  # those that transformers has no class for, under our names
 KNOWLEDGE = "knowledge.tsv"  # K-BERT's triples
+NAMES = (CONFIG, WEIGHTS, SETTINGS, OWN_HEADS, KNOWLEDGE, *tokenizer_files.NAMES, *sentence_transformers.NAMES)
+# Readers open these wherever they find them, and the rest only if the model calls for them.
+_SOUGHT = [name for name in NAMES if name not in (KNOWLEDGE, tokenizer_files.PIECES, tokenizer_files.MERGES)]
 _WEIGHT_INDEX = WEIGHTS + ".index.json"
 
+_CONFIG_FORM = {
+    **dict.fromkeys(("hidden_act", "tokenizer_class", "problem_type"), str),
+    **dict.fromkeys(("pad_token_id", "max_position_embeddings"), int),
+    **dict.fromkeys(("auto_map", "sentence_transformers"), dict),
+    "architectures": list[str],
+    "id2label": dict[int, str | float],
+}
+_SETTINGS_FORM = {
+    "task": str,
+    "global_step": int,
+    "labels": list[str],
+    "files": list[str],
+    "vocabulary": {"size": int, "unused": list[list[int]], "sha256": str},
+}
 _ACTIVATION_ALIASES = {"gelu_fast": "gelu_new", "gelu_pytorch_tanh": "gelu_new", "gelu_python": "gelu", "swish": "silu"}
 
 
@@ -32,7 +51,7 @@ def is_model_folder(path: str) -> bool:
 
 
 def read_config(path: str) -> BertConfig:
-    fields = files.read_json(path)
+    fields = forms.read(path, _CONFIG_FORM)
     family = registry.named_in(fields, path)
     for key, usual in family.sole_values(fields).items():
         if fields.get(key) not in (usual, None):
@@ -51,11 +70,12 @@ def read(name: str, locate: Locate) -> Checkpoint:
     if config_path is None:
         raise InputError(f"{name} has no {CONFIG}, so it is not a model.")
     config = read_config(config_path)
-    fields = files.read_json(config_path)
+    fields = forms.read(config_path, _CONFIG_FORM)
     if path := locate(SETTINGS):
         settings = read_settings(path)
     else:
         settings = _foreign_settings(fields) | sentence_transformers.read_settings(whole, config)
+        settings["activation"] = sentence_transformers.read_activation(whole, fields)
     family = registry.named_in(fields, config_path)
     classes = fields.get("tokenizer_class"), family.tokenizer_class
     tokenizer, has_casing = tokenizer_files.read(locate, registry.tokenizer_readers(), *classes)
@@ -66,7 +86,17 @@ def read(name: str, locate: Locate) -> Checkpoint:
 def read_settings(path: str) -> dict[str, Any]:
     settings = files.read_json(path)
     files.check_version(settings, FORMAT_VERSION, path)
-    return settings
+    return forms.checked(settings, _SETTINGS_FORM, path)
+
+
+def check_vocabulary(name: str, settings: dict[str, Any], tokenizer: BaseTokenizer | None) -> None:
+    """Against what a folder of ours recorded."""
+    if tokenizer and (recorded := settings.get("vocabulary")) and not fits_summary(tokenizer.vocabulary, recorded):
+        raise InputError(
+            f"{name} has another vocabulary ({len(tokenizer.vocabulary):,} entries) than the one that it was trained "
+            f"with ({recorded['size']:,}), so its ids would mean other words. Its {tokenizer_files.VOCABULARY} or "
+            f"{tokenizer_files.COMBINED} was cut short or replaced: put the model's own back."
+        )
 
 
 def _foreign_settings(fields: dict[str, Any]) -> dict[str, Any]:
@@ -101,7 +131,7 @@ def write_tensors(path: str, tensors: Mapping[str, np.ndarray]) -> None:
 def _read_weights(name: str, locate: Locate, family: Family, fields: dict[str, Any]) -> Weights:
     shards = [WEIGHTS]
     if not locate(WEIGHTS) and (index := locate(_WEIGHT_INDEX)):
-        shards = sorted(set(files.read_json(index)["weight_map"].values()))
+        shards = sorted(set(forms.read(index, {"weight_map": dict[str, str]})["weight_map"].values()))
     theirs: Weights = {}
     for shard in shards:
         path = None if re.search(r"[/\\]", shard) else locate(shard)
@@ -139,7 +169,7 @@ def _orient(our_name: str, value: np.ndarray) -> np.ndarray:
 
 
 def write(folder: str, model: Checkpoint, head: StandardHead | None, task_files: Mapping[str, str]) -> None:
-    """config.json goes first and comes back last. Every reader needs it, so none can open half a model."""
+    """Replaces the model that we wrote there, if any, and touches no other file."""
     config, head = model.require_config(), head or NO_HEAD
     family = (model.family or registry.for_new_model(config)).saved_as(head, config, model.tokenizer)
     head, names = head if family.runs(head, config) else NO_HEAD, family.names
@@ -149,18 +179,52 @@ def write(folder: str, model: Checkpoint, head: StandardHead | None, task_files:
     fields = {"model_type": family.model_type} | config.fields() | _head_fields(family, head)
     tensors, fields = family.write(tensors, fields, model.tokenizer)
 
-    for name in (CONFIG, OWN_HEADS, KNOWLEDGE, *tokenizer_files.NAMES, *sentence_transformers.NAMES):
-        files.remove(files.join(folder, name))
-    write_tensors(files.join(folder, WEIGHTS), tensors)
-    if own := {name: value for name, value in model.weights.items() if name not in shared}:
-        write_tensors(files.join(folder, OWN_HEADS), own)
-    if model.tokenizer is not None:
-        tokenizer_files.write(folder, model.tokenizer, config.max_position_embeddings)
-    write_settings(folder, model.settings)
-    sentence_transformers.write(folder, model.settings, config)
-    for name, text in task_files.items():
-        files.write_text(files.join(folder, name), text)
-    files.write_json(files.join(folder, CONFIG), fields)
+    with files.scratch_folder(folder) as scratch:
+        write_tensors(files.join(scratch, WEIGHTS), tensors)
+        if own := {name: value for name, value in model.weights.items() if name not in shared}:
+            write_tensors(files.join(scratch, OWN_HEADS), own)
+        if model.tokenizer is not None:
+            tokenizer_files.write(scratch, model.tokenizer, config.max_position_embeddings)
+        sentence_transformers.write(scratch, model.settings, config)
+        for name, text in task_files.items():
+            files.write_text(files.join(scratch, name), text)
+        new = [*files.names_in(scratch), SETTINGS, CONFIG]  # every reader needs the last, so none opens half a model
+        write_settings(scratch, model.settings | {"files": new}, model.tokenizer)
+        files.write_json(files.join(scratch, CONFIG), fields)
+        old = own_files(folder)
+        _check_free(folder, scratch, new, old)
+        files.publish(scratch, folder, new, old)
+
+
+def own_files(folder: str) -> list[str]:
+    """Those that we wrote there, config.json last."""
+    if not files.exists(path := files.join(folder, SETTINGS)):
+        return []
+    settings = read_settings(path)
+    return files.present(folder, settings.get("files") or [*_unlisted_files(folder, settings), SETTINGS, CONFIG])
+
+
+def _unlisted_files(folder: str, settings: dict[str, Any]) -> Iterator[str]:
+    """Release 0.1.0 kept no list."""
+    yield from (WEIGHTS, OWN_HEADS)
+    kind = optional_json(in_folder(folder), tokenizer_files.OPTIONS).get("tokenizer_class")
+    if kind:
+        yield from (
+            (tokenizer_files.VOCABULARY, tokenizer_files.OPTIONS) if kind == "BertTokenizer" else tokenizer_files.NAMES
+        )
+    if settings.get("knowledge"):
+        yield KNOWLEDGE
+    if "pooling" in settings and files.exists(files.join(folder, sentence_transformers.POOLING)):
+        yield from sentence_transformers.NAMES
+
+
+def _check_free(folder: str, scratch: str, new: list[str], old: list[str]) -> None:
+    """Of files that the model would replace, or that a reader would take for the model's."""
+    for name in files.present(folder, dict.fromkeys([*new, *_SOUGHT])):
+        path, ours = files.join(folder, name), files.join(scratch, name)
+        if name not in old and not (name in new and files.read_bytes(path) == files.read_bytes(ours)):
+            fate = "replace it" if name in new else "make it pass for the model's own"
+            raise InputError(f"bert-tf did not write {path}, and saving would {fate}. Move it, or use another folder.")
 
 
 def _head_fields(family: Family, head: StandardHead) -> Fields:
@@ -169,10 +233,13 @@ def _head_fields(family: Family, head: StandardHead) -> Fields:
         "problem_type": head.problem_type,
         "id2label": dict(enumerate(head.labels)),
         "label2id": {label: index for index, label in enumerate(head.labels)},
+        "sentence_transformers": head.activation
+        and {"activation_fn": sentence_transformers.ACTIVATIONS[head.activation]},
     }
     return {name: value for name, value in fields.items() if value}
 
 
-def write_settings(folder: str, settings: dict[str, Any]) -> None:
+def write_settings(folder: str, settings: dict[str, Any], tokenizer: BaseTokenizer | None) -> None:
     stamp = {"format_version": FORMAT_VERSION, "bert_tf_version": __version__}
-    files.write_json(files.join(folder, SETTINGS), stamp | settings)
+    vocabulary = {"vocabulary": summary(tokenizer.vocabulary)} if tokenizer else {}
+    files.write_json(files.join(folder, SETTINGS), stamp | settings | vocabulary)

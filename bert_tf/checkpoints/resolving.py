@@ -5,20 +5,47 @@ import os
 import re
 
 from bert_tf import InputError, files, log
-from bert_tf.checkpoints import google, growing, hub, keras_hub, model_folder
-from bert_tf.checkpoints.checkpoint import Checkpoint, explained_faults
+from bert_tf.checkpoints import google, growing, hub, keras_hub, model_folder, tokenizer_files
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.families import registry
 from bert_tf.checkpoints.model_files import in_folder
 from bert_tf.modeling.config import BertConfig
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece
 
-RUN_FILE, RUN_MODEL, RUN_CHECKPOINTS = "run.json", "model", "checkpoints"
+RUN_FILE, RUN_MODEL, RUN_CHECKPOINTS, RUN_METRICS = "run.json", "model", "checkpoints", "metrics.jsonl"
+_MARKS_OF_A_MODEL = (model_folder.WEIGHTS, model_folder.SETTINGS, keras_hub.WEIGHTS, RUN_FILE, "pytorch_model.bin")
 
 
 def resolve(name: files.PathLike) -> Checkpoint:
     """A model folder, a run folder, a Google checkpoint, a keras-hub preset's folder or a hub name."""
-    with explained_faults(os.fspath(name)):
-        return _resolve(os.path.expanduser(name))
+    checkpoint = _resolve(os.path.expanduser(name))
+    model_folder.check_vocabulary(checkpoint.name, checkpoint.settings, checkpoint.tokenizer)
+    return checkpoint
+
+
+def tokenizer_of(name: files.PathLike) -> BaseTokenizer:
+    """Of a model, or of an export: a graph's folder, or the newest of the numbered ones in a folder."""
+    path = os.path.expanduser(name)
+    versions = [own for own in files.list_folder(path) if own.isdecimal()]
+    for export in [path, *(files.join(path, own) for own in sorted(versions, key=int, reverse=True))]:
+        for locate in map(in_folder, (export, files.join(export, "assets.extra"))):
+            if (settings := locate(model_folder.SETTINGS)) and not locate(model_folder.CONFIG):
+                tokenizer, _ = tokenizer_files.read(locate, registry.tokenizer_readers())
+                model_folder.check_vocabulary(export, model_folder.read_settings(settings), tokenizer)
+                return Checkpoint(export, tokenizer=tokenizer).require_tokenizer()
+    checkpoint = resolve(path)
+    _warn_if_short(checkpoint)
+    return checkpoint.require_tokenizer()
+
+
+def is_part_of_model(path: str) -> bool:
+    """Whether it is a file that the model, run or export beside it needs."""
+    folder, name = os.path.split(files.real(path))
+    needed = (*model_folder.NAMES, *_MARKS_OF_A_MODEL, google.CONFIG, RUN_METRICS)
+    if not files.exists(path) or not (name in needed or ".ckpt" in name):
+        return False
+    return any(own in _MARKS_OF_A_MODEL or re.search(r"\.ckpt.*\.index$", own) for own in files.list_folder(folder))
 
 
 def _resolve(path: str) -> Checkpoint:
@@ -95,12 +122,27 @@ def complete(
         raise InputError(f"{checkpoint.name} has no bert_config.json beside it. Give one with --bert_config_file.")
 
     tokenizer = _tokenizer(checkpoint, vocabulary, do_lower_case)
+    if checkpoint.tokenizer is None:  # its own is gone, and the user gives one
+        model_folder.check_vocabulary(checkpoint.name, checkpoint.settings, tokenizer)
     if tokenizer and len(tokenizer.vocabulary) > config.vocab_size:
         raise InputError(
             f"The vocabulary has {len(tokenizer.vocabulary)} entries, but the config's vocab_size is "
             f"{config.vocab_size}. Use the vocabulary and config that belong together."
         )
-    return dataclasses.replace(checkpoint, config=config, tokenizer=tokenizer)
+    checkpoint = dataclasses.replace(checkpoint, config=config, tokenizer=tokenizer)
+    _warn_if_short(checkpoint)
+    return checkpoint
+
+
+def _warn_if_short(checkpoint: Checkpoint) -> None:
+    """For a model that records no vocabulary. A word table may be padded to a round size."""
+    if checkpoint.tokenizer and checkpoint.config and "vocabulary" not in checkpoint.settings:
+        entries, rows = len(checkpoint.tokenizer.vocabulary), checkpoint.config.vocab_size
+        if rows - entries > min(rows // 10, 256):
+            log.warning(
+                f"{checkpoint.name} has a word table of {rows:,} rows, but its vocabulary has only {entries:,} "
+                "entries. If that file is cut short or another model's, the answers will be wrong: copy it again."
+            )
 
 
 def _compare(given: BertConfig, own: BertConfig, name: str) -> None:

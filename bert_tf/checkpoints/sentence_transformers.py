@@ -15,6 +15,12 @@ from bert_tf.modeling.config import BertConfig
 
 NAMES = MODULES, OPTIONS, POOLING = "modules.json", "sentence_bert_config.json", "1_Pooling/config.json"
 _MODEL_OPTIONS = "config_sentence_transformers.json"
+_MODEL_FORM = {"prompts": dict, "default_prompt_name": str, "activation_fn": str}
+ACTIVATIONS = {  # that a cross-encoder may put on its score, by our name
+    "identity": "torch.nn.modules.linear.Identity",
+    "sigmoid": "torch.nn.modules.activation.Sigmoid",
+    "tanh": "torch.nn.modules.activation.Tanh",
+}
 _POOLING_FLAGS = {  # in the order in which several are concatenated
     "cls": "pooling_mode_cls_token",
     "max": "pooling_mode_max_tokens",
@@ -49,13 +55,23 @@ def read_settings(locate: Locate, config: BertConfig) -> dict[str, Any]:
         "max_seq_length": int(min(length or config.max_position_embeddings, config.max_position_embeddings)),
         "lower_case": bool(options.get("do_lower_case")),
     }
-    faults = [*_module_faults(modules), *_option_faults(options, optional_json(locate, _MODEL_OPTIONS))]
+    faults = [*_module_faults(modules), *_option_faults(options, optional_json(locate, _MODEL_OPTIONS, _MODEL_FORM))]
     if "Pooling" in kinds:
         modes = _modes(optional_json(modules[kinds.index("Pooling")][1], "config.json"))
         unknown = [f"the pooling mode {mode!r}" for mode in modes if mode not in _POOLING_FLAGS]
         settings["pooling"] = "mean" if unknown else "+".join(modes)
         faults += unknown
     return settings | {"normalize": "Normalize" in kinds and not faults, "unsupported": " and ".join(faults)}
+
+
+def read_activation(locate: Locate, fields: dict[str, Any]) -> str:
+    """A cross-encoder's, by the name of its class; empty if it names none. Each release kept it in another place."""
+    path = (
+        optional_json(locate, _MODEL_OPTIONS, _MODEL_FORM).get("activation_fn")
+        or fields.get("sentence_transformers", {}).get("activation_fn")
+        or fields.get("sbert_ce_default_activation_function", "")
+    )
+    return str(path).rpartition(".")[2].lower()
 
 
 def _modules(locate: Locate) -> list[tuple[str, Locate]]:

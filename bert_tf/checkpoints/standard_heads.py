@@ -13,6 +13,7 @@ class StandardHead(NamedTuple):
     kind: str  # how the classes' names end, as in "ForMaskedLM"
     labels: tuple[str, ...] = ()
     problem_type: str | None = None
+    activation: str = ""  # that sentence-transformers puts on a cross-encoder's score
 
 
 NO_HEAD = StandardHead("Model")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from bert_tf import InputError, files, log
+from bert_tf.checkpoints import forms
 from bert_tf.checkpoints.model_files import Locate, optional_json
 from bert_tf.files import limits
 from bert_tf.text.base import BaseTokenizer
@@ -19,6 +20,20 @@ NAMES = (VOCABULARY, OPTIONS, COMBINED, ADDED, PIECES, MERGES)
 _MOST_GAPS = 100_000  # ids without an entry
 _ROLES = ("cls_token", "sep_token", "unk_token", "pad_token", "mask_token")  # in the order of a tokenizer's SPECIAL
 _WORDPIECE_CLASSES = {"Bert", "DistilBert", "Electra", "MobileBert", "PreTrainedTokenizerFast", "TokenizersBackend"}
+
+_TOKEN = {"content": str, "id": int}
+_NORMALIZER = {"precompiled_charsmap": str}
+_OPTIONS_FORM = {
+    "tokenizer_class": str,
+    "added_tokens_decoder": forms.by_number(_TOKEN),
+    **dict.fromkeys(_ROLES, (str, _TOKEN)),
+}
+_COMBINED_FORM = {
+    "model": {"vocab": dict[str, int] | list[list[str | float]], "merges": list[str | list[str]]},
+    "normalizer": _NORMALIZER | {"normalizers": forms.list_of(_NORMALIZER)},
+    "pre_tokenizer": dict,
+    "added_tokens": forms.list_of(_TOKEN),
+}
 
 
 class TokenizerFiles(NamedTuple):
@@ -38,8 +53,9 @@ def read(
     locate: Locate, readers: Mapping[str, Reader], named_class: str | None = None, usual_class: str = "BertTokenizer"
 ) -> tuple[BaseTokenizer | None, bool]:
     """The tokenizer, if any, and whether its casing was recorded. config.json may name a class; a family has one."""
-    options, combined = optional_json(locate, OPTIONS), optional_json(locate, COMBINED)
-    found = TokenizerFiles(locate, options, combined, _added_entries(options, combined, optional_json(locate, ADDED)))
+    options, combined = optional_json(locate, OPTIONS, _OPTIONS_FORM), optional_json(locate, COMBINED, _COMBINED_FORM)
+    added = forms.checked(optional_json(locate, ADDED), dict[str, int], ADDED)
+    found = TokenizerFiles(locate, options, combined, _added_entries(options, combined, added))
     # Chinese ALBERTs have a vocab.txt, and often do not name the class that reads it.
     kind = options.get("tokenizer_class") or named_class or ("BertTokenizer" if locate(VOCABULARY) else usual_class)
     family = kind.partition("Tokenizer")[0]
@@ -72,7 +88,8 @@ def _read_wordpiece(
     if path := locate(VOCABULARY):
         vocabulary = read_vocabulary(path)
     elif combined:
-        vocabulary = _in_order({index: token for token, index in combined["model"]["vocab"].items()}, 0)
+        entries = forms.checked(combined["model"]["vocab"], dict, COMBINED, "vocab")
+        vocabulary = _in_order({index: token for token, index in entries.items()}, 0)
     else:
         return None, False
     _refuse_own_tokens(_renamed(options, (CLS, SEP, UNK)))
@@ -97,7 +114,12 @@ def _read_relative(own_class: str, reader: Reader, found: TokenizerFiles) -> Bas
     stored = {name: files.read_text(path) for name in NAMES if (path := found.locate(name))}
     if not stored and not found.locate("spiece.model"):
         return None
-    tokenizer = reader(found)
+    try:
+        tokenizer = reader(found)
+    except InputError:
+        raise
+    except ValueError as error:  # from the tokenizers library, or a pair that is none
+        raise InputError(f"The model's tokenizer files do not fit together ({error}). Copy them again.") from error
     added = [token for token in found.added.values() if token not in tokenizer.SPECIAL]
     _refuse_own_tokens(_renamed(found.options, tokenizer.SPECIAL) + added)
     tokenizer.stored_files = stored | {OPTIONS: json.dumps(found.options | {"tokenizer_class": own_class})}

@@ -1,7 +1,12 @@
 """Exports a model, but only after the copy has given the model's own answers."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+import errno
+import os
+from collections.abc import Callable, Iterator
+
+import tensorflow as tf
 
 from bert_tf import InputError, files, log
 from bert_tf.checkpoints import google, keras_hub
@@ -67,7 +72,7 @@ def export(
     model = kind.adapt(model)
     with_text = format_name == "saved_model" and gets_text_signature(model, text_signature)
 
-    with files.scratch_folder(folder) as scratch:
+    with files.scratch_folder(folder) as scratch, _write_errors(folder):
         kind.write(model, scratch, **({"text_signature": True} if with_text else {}))
         verdict = _check(model, kind, scratch, with_text=with_text)
         if int8:  # after the float file, since a fault in the graph could hide within int8's wide tolerance
@@ -75,6 +80,18 @@ def export(
             verdict = _check(model, kind, scratch, int8=True)
         export_folder.publish(scratch, folder, kind.marker)
     log.info(f"Wrote {folder}. {verdict}")
+
+
+@contextlib.contextmanager
+def _write_errors(folder: str) -> Iterator[None]:
+    """TensorFlow writes some files itself, and has a class of its own for each of the system's errors."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        causes = map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.EIO))
+        if cause := next((cause for cause in causes if cause in error.message), None):
+            raise OSError(f"{folder} could not be written: {cause}") from error
+        raise
 
 
 def _encoder(source: Checkpoint) -> Task:

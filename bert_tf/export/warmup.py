@@ -15,7 +15,7 @@ NAME = "tf_serving_warmup_requests"
 
 def write(folder: str, requests: Mapping[str, Mapping[str, object]]) -> None:
     """`requests` has the inputs for each signature."""
-    with files.staged(files.join(folder, NAME)) as path, tf.io.TFRecordWriter(path) as writer:
+    with tf.io.TFRecordWriter(files.join(folder, NAME)) as writer:
         for signature, inputs in requests.items():
             request = _field(1, _field(3, signature.encode()))  # PredictRequest.model_spec.signature_name
             for name, value in inputs.items():  # PredictRequest.inputs, a map

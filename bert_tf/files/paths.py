@@ -4,8 +4,9 @@ import contextlib
 import glob
 import os
 import posixpath
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from bert_tf import InputError
@@ -52,6 +53,20 @@ def is_special(path: PathLike) -> bool:
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
+def is_descriptor(path: PathLike) -> bool:
+    """Whether it names what the shell has opened for us, as /dev/stdout does. That may be a file to append to."""
+    if re.fullmatch(r"/dev/(std\w+|fd/\d+)|/proc/\w+/fd/\d+", os.path.abspath(path)):
+        return True
+    return (
+        os.path.islink(path) and os.path.exists(path) and is_descriptor(join(os.path.dirname(path), os.readlink(path)))
+    )
+
+
+def real(path: PathLike) -> str:
+    """With no links in it."""
+    return os.fspath(path).rstrip("/") if is_remote(path) else os.path.realpath(path)
+
+
 def size(path: PathLike) -> int:
     return int(call_gfile("stat", path).length) if is_remote(path) else os.path.getsize(path)
 
@@ -83,9 +98,38 @@ def remove(path: PathLike) -> None:
         os.remove(path)
 
 
+def remove_files(folder: str, names: Sequence[str]) -> None:
+    """Those of these names that are files in the folder, and the subfolders that this leaves empty."""
+    for name in present(folder, names):
+        remove(join(folder, name))
+    for name in names:
+        while (name := posixpath.dirname(name)) and is_within(join(folder, name), folder):
+            remove_if_empty(join(folder, name))
+
+
+def remove_if_empty(folder: str) -> None:
+    if is_folder(folder) and not list_folder(folder) and not os.path.islink(folder):
+        remove(folder)
+
+
+def present(folder: str, names: Iterable[str]) -> list[str]:
+    """Those that are files in the folder. The names may be a stranger's, and so lead out of it."""
+    paths = {name: join(folder, name) for name in names}
+    inside = (name for name, path in paths.items() if is_within(os.path.dirname(path), folder))
+    return [name for name in inside if exists(paths[name]) and not is_folder(paths[name])]
+
+
+def move(source: str, target: str) -> None:
+    """Within one file system, or from the local disk to a remote one."""
+    if is_remote(target):
+        call_gfile("rename" if is_remote(source) else "copy", source, target, True)
+    else:
+        os.replace(source, target)
+
+
 def is_within(path: PathLike, folder: PathLike) -> bool:
     """Whether `path` is `folder` itself or lies under it."""
-    inner, outer = (os.fspath(p).rstrip("/") if is_remote(p) else os.path.realpath(p) for p in (path, folder))
+    inner, outer = real(path), real(folder)
     return inner == outer or inner.startswith(join(outer, ""))
 
 

@@ -1,46 +1,66 @@
-"""Whatever is written appears whole or not at all."""
+"""A file appears whole or not at all, and the one that it replaces survives a failure."""
 
 import contextlib
+import errno
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from typing import IO, Any
 
 from bert_tf import InputError
 from bert_tf.files import paths
+from bert_tf.files.locks import locked_file
 from bert_tf.files.paths import PathLike
+from bert_tf.interrupts import stopping_on_sigterm
 
 
-@contextlib.contextmanager
-def staged(path: PathLike) -> Iterator[str]:
-    """A local name to write to. The file moves to `path` only if the block ends well."""
-    folder, name = os.path.split(os.fspath(path))
-    if paths.is_folder(path):
-        raise InputError(f"{path} is a folder. Name a file to write.")
-    paths.make_folder(folder)
-    if paths.is_remote(path):  # an upload is all or nothing already
-        with tempfile.TemporaryDirectory() as scratch:
-            yield paths.join(scratch, name)
-            paths.call_gfile("copy", paths.join(scratch, name), path, True)
-    elif paths.is_special(path):  # which a rename would destroy
-        yield os.fspath(path)
-    else:
-        target = os.path.realpath(path)
-        partial = target + paths.PARTIAL_SUFFIX
-        try:
-            yield partial
-            with open(partial, "rb+") as written:  # or a power cut could leave the name without the data
-                os.fsync(written.fileno())
-            os.replace(partial, target)
-        finally:
-            paths.remove(partial)
+def beside(path: str, suffix: str = paths.PARTIAL_SUFFIX) -> str:
+    """A hidden name for work on `path`. It is fixed, so that the next command clears what a killed one left."""
+    folder, name = os.path.split(path)
+    return paths.join(folder, f".{name}{suffix}")
 
 
 @contextlib.contextmanager
 def writing(path: PathLike) -> Iterator[IO[bytes]]:
-    with staged(path) as local, open(local, "wb") as stream:
-        yield stream
+    """What is written moves to `path` only if the block ends well."""
+    if paths.is_folder(path):
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    if paths.is_special(path) or paths.is_descriptor(path):  # which a rename would destroy
+        with open(path, "ab") as stream:
+            yield stream
+        return
+    target = paths.real(path)
+    paths.make_folder(os.path.dirname(target))
+    with stopping_on_sigterm(), naming_full_disk(path), contextlib.ExitStack() as stack:
+        if paths.is_remote(path):  # an upload is all or nothing already
+            partial = paths.join(stack.enter_context(tempfile.TemporaryDirectory()), "upload")
+        else:
+            partial = beside(target)
+            stack.enter_context(locked_file(partial, f"Another command is writing {path}."))
+        try:
+            with open(partial, "wb") as stream:
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())  # or a power cut could leave the name without the data
+            if os.path.exists(target):
+                shutil.copymode(target, partial)
+            paths.move(partial, target)
+        except BaseException:
+            paths.remove(partial)
+            raise
+
+
+@contextlib.contextmanager
+def naming_full_disk(path: PathLike) -> Iterator[None]:
+    """A failed write does not say which file it was for."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            error.filename = os.fspath(path)
+        raise
 
 
 def write_text(path: PathLike, text: str) -> None:
@@ -66,47 +86,3 @@ def write_json(path: PathLike, content: Any) -> None:
 def encode(text: str) -> bytes:
     # JSON input can hold half of a surrogate pair, which UTF-8 cannot. This writes the same \uXXXX escape back.
     return text.encode(errors="backslashreplace")
-
-
-@contextlib.contextmanager
-def scratch_folder(path: PathLike) -> Iterator[str]:
-    """An empty local folder for the work that leads to `path`, removed afterwards.
-
-    It lies beside a local `path`, where there is room: the temporary folder is often small, or in memory.
-    Its name is fixed, so that the next run clears what a killed one left.
-    """
-    if paths.is_remote(path):
-        with tempfile.TemporaryDirectory() as scratch:
-            yield scratch
-        return
-    folder, name = os.path.split(os.path.abspath(path))
-    scratch = paths.join(folder, f".{name}.scratch")
-    paths.remove(scratch)
-    paths.make_folder(scratch)
-    try:
-        yield scratch
-    finally:
-        paths.remove(scratch)
-
-
-@contextlib.contextmanager
-def locked(folder: PathLike) -> Iterator[None]:
-    """Keeps other commands out of a local folder, until the block or the process ends.
-
-    Object stores, Windows and some network file systems have no such lock, and there it does nothing.
-    """
-    with contextlib.ExitStack() as stack:
-        if not paths.is_remote(folder) and os.name == "posix":
-            import fcntl
-
-            paths.make_folder(folder)
-            stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
-            try:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError as error:
-                raise InputError(
-                    f"Another command is at work in {folder}. Wait for it, stop it, or write somewhere else."
-                ) from error
-            except OSError:
-                pass
-        yield

@@ -4,22 +4,17 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from bert_tf import InputError
 from bert_tf.model import Model
 from bert_tf.tasks.examples import Arrays, Examples, Row
 
 Rows = Iterable[str | Mapping[str, Any]]
 
 ROWS_AT_ONCE = 4096  # enough to pack well, and few enough to stream a file of any size
+_NUMBERS_AT_ONCE = 1 << 20  # in answers, where each takes some 100 bytes
 
 
 def as_rows(rows: Rows) -> Iterator[Row]:
-    if hasattr(rows, "columns") and hasattr(rows, "to_dict"):  # a DataFrame, which iterates over its column names
-        rows = rows.to_dict("records")
-    for number, row in enumerate([rows] if isinstance(rows, str | Mapping) else rows, 1):
-        if not isinstance(row, str | Mapping):
-            raise InputError(f"Row {number} is {row!r}. A row must be a string or a dictionary.")
-        yield {"text": row} if isinstance(row, str) else dict(row)
+    return ({"text": row} if isinstance(row, str) else dict(row) for row in rows)
 
 
 def chunks(rows: Rows, size: int = ROWS_AT_ONCE) -> Iterator[tuple[int, list[Row]]]:
@@ -42,5 +37,6 @@ def run_in_chunks(
 
 def predictions(model: Model, rows: Rows, batch_size: int) -> Iterator[Row]:
     """Streams an answer for each row."""
-    for chunk, examples, readout in run_in_chunks(model, rows, batch_size):
+    at_once = min(ROWS_AT_ONCE, max(batch_size, _NUMBERS_AT_ONCE // model.task.answer_size))
+    for chunk, examples, readout in run_in_chunks(model, rows, batch_size, at_once):
         yield from model.answers(chunk, examples, readout)

@@ -4,12 +4,15 @@ import abc
 import dataclasses
 import operator
 import pkgutil
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from bert_tf import InputError
+from bert_tf.checkpoints import forms
+from bert_tf.checkpoints.model_folder import SETTINGS
 from bert_tf.checkpoints.standard_heads import StandardHead, classifier_of, names_labels
 from bert_tf.modeling.config import BertConfig, Layer, parse_layers
 from bert_tf.options import Options, option
@@ -64,6 +67,11 @@ class Task(Options, abc.ABC):
         """An answer for each of the rows that `examples` came from. `readout` is the network's, [N, ...]."""
 
     @property
+    def answer_size(self) -> int:
+        """How many numbers an answer has, if that is the same for every row."""
+        return 1
+
+    @property
     def main_metric(self) -> str:
         """The metric, as evaluation reports it, that picks the best model unless the user names another."""
         return "eval_loss"
@@ -85,7 +93,8 @@ class Task(Options, abc.ABC):
 
     @classmethod
     def from_settings(cls, stored: Settings) -> Self:
-        own = {field.name: stored[field.name] for field in dataclasses.fields(cls) if field.name in stored}
+        form = {field.name: field.type for field in dataclasses.fields(cls)}
+        own = forms.checked({name: stored[name] for name in form if name in stored}, form, SETTINGS)
         fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in own.items()}
         return cls(**fields)
 
@@ -112,7 +121,7 @@ class Task(Options, abc.ABC):
         head = classifier_of(stored, weights)
         if head is None or (head.kind, head.problem_type) != (cls.head_kind, cls.problem_type):
             return None
-        return cls.from_settings({"labels": head.labels, "max_seq_length": max_length})
+        return cls.from_settings({**stored, "labels": head.labels, "max_seq_length": max_length})
 
     def keeps_heads(self, stored: Settings, weights: Arrays) -> bool:
         """False if a stored model's heads were trained to answer another question, and so must start afresh."""
@@ -155,6 +164,10 @@ class SupervisedTask(Task):
     def describe(self, examples: Examples) -> str:
         """How long the examples are, for the log."""
         return f"{examples.lengths.mean():.0f} tokens on average, of {self.max_seq_length} allowed"
+
+    def count_labels(self, rows: Sequence[Row]) -> Counter[str]:
+        """For the log."""
+        return Counter()
 
     def in_training_order(self, rows: Sequence[Row], examples: Examples) -> Examples:
         """The order that each epoch shuffles."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from bert_tf import InputError, log
-from bert_tf.checkpoints.checkpoint import Checkpoint, explained_faults
+from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.options import Option
 from bert_tf.tasks import facts
 from bert_tf.tasks.base import Settings, SupervisedTask, Task
@@ -30,11 +30,10 @@ def trainable() -> dict[str, type[SupervisedTask]]:
 def task_of(checkpoint: Checkpoint, **given: Any) -> Task:
     """With the options that a user gives for prediction. None stands for the model's own."""
     given = {name: value for name, value in given.items() if value is not None}
-    with explained_faults(checkpoint.name):
-        task = stored_task(checkpoint.settings, checkpoint.weights, checkpoint.require_config().max_position_embeddings)
-        for wrapper in task.wrappers:
-            if checkpoint.settings.get(wrapper.setting) is not None:
-                task = wrapper.restored(task, checkpoint)
+    task = stored_task(checkpoint.settings, checkpoint.weights, checkpoint.require_config().max_position_embeddings)
+    for wrapper in task.wrappers:
+        if checkpoint.settings.get(wrapper.setting) is not None:
+            task = wrapper.restored(task, checkpoint)
     return task.replace(**task.prediction_settings(given))
 
 

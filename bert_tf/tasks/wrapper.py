@@ -4,7 +4,9 @@ import abc
 import dataclasses
 from typing import Any, ClassVar, Self, cast
 
+from bert_tf.checkpoints import forms
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.model_folder import SETTINGS
 from bert_tf.modeling.config import BertConfig
 from bert_tf.options import Options
 from bert_tf.tasks.base import Settings, SupervisedTask
@@ -24,7 +26,8 @@ class Wrapper(Options, abc.ABC):
     @classmethod
     def restored(cls, task: Any, checkpoint: Checkpoint) -> SupervisedTask:
         """For a stored model whose `setting` is not None."""
-        return cls(task=task, **{cls.setting: checkpoint.settings[cls.setting]}).as_task()
+        value = forms.checked(checkpoint.settings[cls.setting], cls.options()[cls.setting].kind, SETTINGS, cls.setting)
+        return cls(task=task, **{cls.setting: value}).as_task()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.task, name)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from bert_tf import InputError, files, log
 from bert_tf.files import limits
@@ -57,3 +58,21 @@ def looks_cased(tokens: Sequence[str]) -> bool:
 def fingerprint(tokens: Sequence[str]) -> str:
     """Equal for two vocabularies just when each id has the same entry, however their files were saved."""
     return hashlib.sha256(json.dumps(list(tokens)).encode()).hexdigest()
+
+
+def summary(tokens: Sequence[str]) -> dict[str, Any]:
+    """What a model folder records of its vocabulary. `unused` has the first and last id of each run of [unused7]s."""
+    unused = {index for index, token in enumerate(tokens) if re.fullmatch(r"\[unused\d+]", token)}
+    firsts, lasts = (sorted(index for index in unused if index + step not in unused) for step in (-1, 1))
+    runs = [[first, last] for first, last in zip(firsts, lasts, strict=True)]
+    return {"size": len(tokens), "unused": runs, "sha256": _fingerprint_without(tokens, runs)}
+
+
+def fits_summary(tokens: Sequence[str], recorded: dict[str, Any]) -> bool:
+    """New words may stand in place of [unused7] and the like, or after the last entry."""
+    return _fingerprint_without(tokens[: recorded["size"]], recorded["unused"]) == recorded["sha256"]
+
+
+def _fingerprint_without(tokens: Sequence[str], runs: list[list[int]]) -> str:
+    skipped = {index for run in runs if run for index in range(max(0, run[0]), min(run[-1] + 1, len(tokens)))}
+    return fingerprint(["" if index in skipped else token.strip() for index, token in enumerate(tokens)])

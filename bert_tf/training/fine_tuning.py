@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
-from bert_tf import InputError, log, pictures
+from bert_tf import log, pictures
 from bert_tf.batching.inference import Results
 from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints.checkpoint import Checkpoint
@@ -14,11 +14,10 @@ from bert_tf.model import Model
 from bert_tf.tasks import registry
 from bert_tf.tasks.base import Settings, SupervisedTask
 from bert_tf.tasks.examples import Examples, Row, Splits
-from bert_tf.text.base import BaseTokenizer
-from bert_tf.text.tokenizer import warn_of_unknowns
 from bert_tf.training.loop import HeldOut, train
 from bert_tf.training.options import TrainingOptions
 from bert_tf.training.run_folder import RunFolder
+from bert_tf.training.summary import describe, describe_problem
 
 
 class Outcome(NamedTuple):
@@ -107,6 +106,7 @@ def _train(
     tokenizer = start.require_tokenizer()
     examples = task.featurize_labelled(rows, tokenizer, training=True)
     describe("train", rows, examples, task, tokenizer)
+    describe_problem(task, rows)
     examples.check_segments(start.require_config().type_vocab_size)
     # A run that took its rows as they came, as `bert_tf.fine_tune` did in 0.1.0, must go on in that order.
     if options.overwrite or not run.was_trained_on(examples.fingerprint()):
@@ -143,20 +143,6 @@ def _write_results(model: Model, devs: Mapping[str, TokenizedSet], run: RunFolde
         for name, report in _task(model).reports(dev.rows, dev.examples, dev.results(model).readout).items():
             run.write_result(name.replace(".", f"{suffix}.", 1), report)
     run.write_eval_results(results | {"loss": results["eval_loss"]})  # the original writes it under both names
-
-
-def describe(name: str, rows: list[Row], examples: Examples, task: SupervisedTask, tokenizer: BaseTokenizer) -> None:
-    """Logs a set's size, and what of it the model will not see."""
-    if not len(examples):
-        raise InputError(f"The {name} data has no usable rows. Check the file.")
-    windows = f" in {len(examples):,} windows" if len(examples) != len(rows) else ""
-    lengths = task.describe(examples)
-    log.info(f"{name}: {len(rows):,} rows{windows}, {lengths}; {examples.num_truncated:,} cut to length.")
-    ids = examples.tokens["input_ids"]
-    # A tagger's test rows may have a text in place of their words.
-    cells = (row.get(field, row.get("text")) for row in rows for field in task.row_format.fields)
-    texts = (cell if isinstance(cell, str) else " ".join(cell) for cell in cells if cell is not None)
-    warn_of_unknowns(int((ids == tokenizer.unk_id).sum()), len(ids), lambda: tokenizer.unknown_words(texts))
 
 
 def _task(model: Model) -> SupervisedTask:

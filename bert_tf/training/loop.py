@@ -15,13 +15,14 @@ from bert_tf.batching.sources import BatchSource
 from bert_tf.checkpoints import resolving
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.devices import Devices
+from bert_tf.interrupts import Stopped
 from bert_tf.model import Model
 from bert_tf.progress import Progress, format_duration
 from bert_tf.tasks.base import Task
 from bert_tf.text.vocabulary import fingerprint
 from bert_tf.training.options import TrainingOptions
 from bert_tf.training.run_folder import TRAINING_DATA, RunFolder
-from bert_tf.training.signals import Signals, Stopped
+from bert_tf.training.signals import Signals
 from bert_tf.training.step import Step
 
 _SECONDS_PER_CALL = 1.0  # how long the compiled loop keeps control from the progress line and from Ctrl-C
@@ -66,7 +67,8 @@ def train(
         fixed["do_lower_case"] = start.tokenizer.do_lower_case
         data["the vocabulary"] = fingerprint(start.tokenizer.vocabulary)
     if start.weights:  # before the folder is touched, so that a wrong checkpoint costs nothing
-        model.restore(start, allow_new=True, with_heads=task.keeps_heads(start.settings, start.weights))
+        ordered = start.with_label_order(task.settings().get("labels", ()))
+        model.restore(ordered, allow_new=True, with_heads=task.keeps_heads(ordered.settings, ordered.weights))
     model.step = 0
     if held_out and options.best_metric:
         data["the evaluation data"] = held_out.source.fingerprint()  # scores on two sets cannot be compared

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -13,12 +13,13 @@ import tensorflow as tf
 
 from bert_tf import InputError, __version__, files, log
 from bert_tf.checkpoints import google, model_folder
-from bert_tf.checkpoints.resolving import RUN_CHECKPOINTS, RUN_FILE, RUN_MODEL, resolve, saved_steps
+from bert_tf.checkpoints.resolving import RUN_CHECKPOINTS, RUN_FILE, RUN_METRICS, RUN_MODEL, resolve, saved_steps
 from bert_tf.model import Model
 from bert_tf.training.optimizer import Optimizer
 
 FORMAT_VERSION = 1
-METRICS, _OPTIMIZER = "metrics.jsonl", "optimizer.safetensors"
+_OPTIMIZER = "optimizer.safetensors"
+_EVENTS_SUFFIX = ".bert_tf"  # tells our TensorBoard files from others'
 TRAINING_DATA = "the training data"  # among the fingerprints in run.json
 _KEPT_CHECKPOINTS = 2  # so that a damaged newest one is not the end of the run
 
@@ -30,6 +31,7 @@ class RunFolder:
             raise InputError(f"--output_dir={path} is a file. Name a folder.")
         self.model_path = self.file(RUN_MODEL)
         self._events: Any = None
+        self._is_held = False
         self._unreadable: set[int] = set()  # the steps of checkpoints that `resume` passed over
         self._read()
 
@@ -39,8 +41,8 @@ class RunFolder:
         if files.exists(self.file(RUN_FILE)):
             self.record = files.read_json(self.file(RUN_FILE))
             files.check_version(self.record, FORMAT_VERSION, self.file(RUN_FILE))
-        if self.record and files.exists(self.file(METRICS)):
-            for line in files.read_bytes(self.file(METRICS)).splitlines():
+        if self.record and files.exists(self.file(RUN_METRICS)):
+            for line in files.read_bytes(self.file(RUN_METRICS)).splitlines():
                 with contextlib.suppress(ValueError):  # a killed run may leave half a line
                     self.history.append(json.loads(line))
 
@@ -65,10 +67,20 @@ class RunFolder:
         return bool(finished) and model_folder.is_model_folder(self.model_path)
 
     @contextlib.contextmanager
-    def claimed(self, settings: dict[str, Any], data: dict[str, str], overwrite: bool) -> Iterator[None]:
-        """The folder is this run's alone for the length of the block."""
-        with files.locked(self.path):
+    def held(self) -> Iterator[None]:
+        """Keeps other commands out, whether this one trains or only writes results."""
+        with contextlib.ExitStack() as stack:
+            if not self._is_held:
+                stack.enter_context(files.locked(self.path))
+                stack.callback(setattr, self, "_is_held", False)
+                self._is_held = True
             self._read()  # again, since another run may have ended in the meantime
+            yield
+
+    @contextlib.contextmanager
+    def claimed(self, settings: dict[str, Any], data: dict[str, str], overwrite: bool) -> Iterator[None]:
+        """The folder is this training's for the length of the block."""
+        with self.held():
             self._claim(settings, data, overwrite)
             try:
                 yield
@@ -89,7 +101,7 @@ class RunFolder:
         if not self.record:
             taken = [
                 name
-                for name in (RUN_MODEL, RUN_CHECKPOINTS, METRICS, model_folder.WEIGHTS)
+                for name in (RUN_MODEL, RUN_CHECKPOINTS, RUN_METRICS, model_folder.WEIGHTS)
                 if files.exists(self.file(name))
             ]
             if taken or google.find_prefix(self.path):  # even with --overwrite: what is not ours, we never delete
@@ -114,18 +126,22 @@ class RunFolder:
                     f"{self.path} holds another run: {'; '.join(differences)}.\nChoose a new --output_dir (with "
                     f"--init_checkpoint={self.path} to start from this run's weights), or add --overwrite."
                 )
-        self.record = {"format_version": FORMAT_VERSION} | self.record | {"settings": settings, "data": data}
+        self.record = self.record or {"format_version": FORMAT_VERSION, "events_suffix": _EVENTS_SUFFIX}
+        self.record |= {"settings": settings, "data": data}
 
     def _clear(self) -> None:
+        """Removes what the run wrote, and nothing else."""
+        suffix = self.record.get("events_suffix", "")
         events = [name for name in files.list_folder(self.path) if name.startswith("events.out.tfevents")]
-        for name in (RUN_MODEL, RUN_CHECKPOINTS, METRICS, *events):
-            files.remove(self.file(name))
+        files.remove_files(self.path, [RUN_METRICS, *(name for name in events if name.endswith(suffix))])
+        _remove_model(self.model_path)
+        self._remove_checkpoints(kept=())
+        files.remove_if_empty(self.file(RUN_CHECKPOINTS))
         self._remove_results()
         self.record, self.history = {}, []
 
     def _remove_results(self) -> None:
-        for name in {*self.record.pop("results", [])} & {*files.list_folder(self.path)}:
-            files.remove(self.file(name))
+        files.remove_files(self.path, self.record.pop("results", []))
 
     def begin(self, step: int, total_steps: int) -> None:
         """Marks the run as under way, and forgets metrics from after `step`: those steps will run again."""
@@ -133,21 +149,22 @@ class RunFolder:
         self._remove_results()  # they are an earlier model's
         self.update(total_steps=total_steps, complete=False, tuned=False, versions=versions, owner=uuid.uuid4().hex)
         self.history = [row for row in self.history if row["step"] <= step] if step else []
-        files.write_text(self.file(METRICS), "".join(json.dumps(row) + "\n" for row in self.history))
+        files.write_text(self.file(RUN_METRICS), "".join(json.dumps(row) + "\n" for row in self.history))
         with files.os_errors():
-            self._events = tf.summary.create_file_writer(self.path)
+            self._events = tf.summary.create_file_writer(self.path, filename_suffix=_EVENTS_SUFFIX)
 
     def save_final_model(self, model: Model) -> None:
         self._check_owner()
         model.save(self.model_path)
         self.update(complete=True)
 
-    def _check_owner(self) -> None:
-        """Where a folder cannot be locked, the run that began last keeps it."""
-        if files.read_json(self.file(RUN_FILE)).get("owner") != self.record["owner"]:
+    def _check_owner(self) -> dict[str, Any]:
+        """Where a folder cannot be locked, the run that began last keeps it. Returns run.json as it is now."""
+        if (now := files.read_json(self.file(RUN_FILE))).get("owner") != self.record.get("owner"):
             raise InputError(
                 f"Another run has begun in {self.path}, so this one stops. Give each its own --output_dir."
             )
+        return now
 
     def update(self, **changes: Any) -> None:
         self.record |= changes
@@ -156,16 +173,17 @@ class RunFolder:
     def add_metrics(self, step: int, split: str, metrics: Mapping[str, float]) -> None:
         self._check_owner()
         self.history.append({"step": step, "split": split, **metrics})
-        files.append_text(self.file(METRICS), json.dumps(self.history[-1]) + "\n")
+        files.append_text(self.file(RUN_METRICS), json.dumps(self.history[-1]) + "\n")
         with files.os_errors(), self._events.as_default(step=step):
             for name, value in metrics.items():
                 tf.summary.scalar(f"{split}/{name}", value)
 
-    def result_file(self, *names: str) -> str:
+    def result_file(self, name: str) -> str:
         """A path for a result. The run lists it, so that further training leaves nothing stale behind."""
-        if self.record and names[0] not in self.record.get("results", []):
-            self.update(results=[*self.record.get("results", []), names[0]])
-        return self.file(*names)
+        if self.record and name not in self.record.get("results", []):
+            self.record = self._check_owner()
+            self.update(results=[*self.record.get("results", []), name])
+        return self.file(name)
 
     def write_result(self, name: str, content: str | bytes) -> None:
         with files.writing(self.result_file(name)) as stream:
@@ -179,24 +197,21 @@ class RunFolder:
     def save_checkpoint(self, model: Model, optimizer: Optimizer, also_keep: int | None) -> None:
         self._check_owner()
         folder = self._checkpoint(model.step)
-        self._remove_checkpoint(folder)
+        _remove_model(folder)
         state = {name: variable.numpy() for name, variable in optimizer.state.items()}
         model_folder.write_tensors(files.join(folder, _OPTIMIZER), state)
         model.save(folder)  # last, since its config.json marks the checkpoint as whole
         self._unreadable.discard(model.step)
         newest = [step for step in saved_steps(self.path) if step not in self._unreadable][-_KEPT_CHECKPOINTS:]
-        kept = {f"step-{step}" for step in (*newest, also_keep)}
+        self._remove_checkpoints(kept=(*newest, also_keep))
+
+    def _remove_checkpoints(self, kept: Sequence[int | None]) -> None:
         for name in files.list_folder(self.file(RUN_CHECKPOINTS)):  # with any that a killed run began
-            if re.fullmatch(r"step-\d+", name) and name not in kept:
-                self._remove_checkpoint(self.file(RUN_CHECKPOINTS, name))
+            if (step := re.fullmatch(r"step-(\d+)", name)) and int(step[1]) not in kept:
+                _remove_model(self.file(RUN_CHECKPOINTS, name))
 
     def _checkpoint(self, step: int) -> str:
         return self.file(RUN_CHECKPOINTS, f"step-{step}")
-
-    @staticmethod
-    def _remove_checkpoint(folder: str) -> None:
-        files.remove(files.join(folder, model_folder.CONFIG))  # first, so that it never passes for whole
-        files.remove(folder)
 
     def resume(self, model: Model, optimizer: Optimizer) -> None:
         """Loads the newest checkpoint that can be read, if the run has any."""
@@ -223,3 +238,16 @@ class RunFolder:
         for name, variable in optimizer.state.items() if optimizer else ():
             if name in state:  # the loss scale comes and goes with --dtype
                 variable.assign(state[name].reshape(variable.shape))
+
+
+def _remove_model(folder: str) -> None:
+    """The run's model or a checkpoint, whole or not. What a user has put there stays."""
+    try:
+        own = model_folder.own_files(folder)[::-1]  # config.json first, so that it never passes for whole
+    except InputError:
+        own = []
+    for name in files.list_folder(folder):
+        if name.endswith(files.PARTIAL_SUFFIX):
+            files.remove(files.join(folder, name))
+    files.remove_files(folder, [*(own or model_folder.NAMES), _OPTIMIZER])  # a damaged one has lost its list
+    files.remove_if_empty(folder)

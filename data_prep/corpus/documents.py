@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 from bert_tf import files
+from bert_tf.files import limits
 from data_prep.corpus import formats
 from data_prep.corpus.sentences import split_sentences
+from data_prep.tables import tables
+from data_prep.tables.columns import Columns
 
 INPUT_FORMATS = {
     "sentences": "a sentence a line, a blank line between documents",
@@ -15,6 +18,8 @@ INPUT_FORMATS = {
     "wrapped": "hard-wrapped prose, a document a chapter",
     "wikiextractor": "articles between <doc> tags",
     "jsonl": "JSON Lines, a document a line",
+    "table": "CSV, TSV, a JSON array, xlsx or Parquet, a document a row",
+    "wikitext": "WikiText's articles, under ` = Title = `",
 }
 # All in characters.
 CHUNK_SIZE = 100_000
@@ -31,21 +36,34 @@ class Chunk(NamedTuple):
 
 
 def read_documents(
-    path: str, input_format: str | None = None, encoding: str | None = None, text_field: str = "text"
+    path: str,
+    input_format: str | None = None,
+    encoding: str | None = None,
+    text_field: str = "text",
+    delimiter: str | None = None,
 ) -> Iterator[list[str]]:
     """The sentences of each document. One of more than `CHUNK_SIZE` characters comes as several."""
-    _, chunks = read_chunks(path, input_format, encoding, text_field)
+    _, chunks = read_chunks(path, input_format, encoding, text_field, delimiter)
     return (chunk.sentences for chunk in chunks)
 
 
 def read_chunks(
-    path: str, input_format: str | None = None, encoding: str | None = None, text_field: str = "text"
+    path: str,
+    input_format: str | None = None,
+    encoding: str | None = None,
+    text_field: str = "text",
+    delimiter: str | None = None,
 ) -> tuple[str, Iterator[Chunk]]:
     """The file's format, detected if it is not given, and its chunks."""
+    columns = Columns(text_field, "")
+    if input_format == "table" or (input_format is None and (delimiter or tables.is_binary(path))):
+        return "table", into_chunks(
+            formats.read_table(tables.InputFile(path, encoding, delimiter).table(columns), text_field)
+        )
     lines = _read_lines(path, encoding)
     if input_format is None:
         sample = next(batches(lines, _SAMPLE_SIZE, len), [])
-        input_format, lines = formats.detect(sample, path), itertools.chain(sample, lines)
+        input_format, lines = formats.detect(sample, path, text_field), itertools.chain(sample, lines)
     readers: dict[str, Callable[[Iterable[str]], formats.Passages]] = {
         "sentences": formats.read_blocks,
         "paragraphs": formats.read_blocks,
@@ -53,6 +71,10 @@ def read_chunks(
         "wrapped": formats.read_wrapped,
         "wikiextractor": formats.read_wikiextractor,
         "jsonl": lambda lines: formats.read_jsonl(lines, path, text_field),
+        "table": lambda lines: formats.read_table(
+            tables.parse_table(path, _whole(lines, path), columns=columns), text_field
+        ),
+        "wikitext": lambda lines: formats.read_wikitext(lines, path),
     }
     return input_format, into_chunks(readers[input_format](lines), already_split=input_format == "sentences")
 
@@ -75,6 +97,11 @@ def batches(items: Iterable[T], enough: int, size_of: Callable[[T], int]) -> Ite
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def _whole(pieces: Iterable[str], path: str) -> Iterator[str]:
+    for number, own in itertools.groupby(formats.read_document_lines(pieces), key=lambda passage: passage[0]):
+        yield limits.joined((piece for _, piece in own), limits.DOCUMENT, f"{path}, line {number + 1}", "Split it.")
 
 
 def _read_lines(path: str, encoding: str | None) -> Iterator[str]:

@@ -11,8 +11,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from bert_tf import InputError, files
+from bert_tf import InputError, files, log
 from data_prep.corpus.sentences import WINDOW, segment
+from data_prep.tables import tables
+from data_prep.tables.cells import text_cell
+from data_prep.tables.columns import TEXT_NAMES, Columns, key
 
 Passages = Iterator[tuple[int, str]]
 
@@ -26,21 +29,38 @@ _SENTENCE_END = re.compile(r"""[.!?。！？…]["'”’」』)）]*\s*$""")
 CHINESE = re.compile("[\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")  # with its punctuation
 _DOC_TAG = re.compile(r'\s*(?:</doc>|<doc(?: .*?(?:title="(?P<title>.*)")?)?>)\s*$')
 _ENTITY = re.compile("&(?:amp|lt|gt|quot);")
+# What wikiextractor leaves, with --links or --html or by mistake. `x < 3` and `vector<int>` are text.
+_MARKUP = re.compile(
+    r"</?(?:a|abbr|b|big|blockquote|br|center|cite|code|d[dlt]|div|em|font|h[1-6]|hr|i|includeonly|li|noinclude|nowiki|ol"
+    r"|onlyinclude|p|poem|ref|references|s|section|small|span|strong|su[bp]|templatestyles|tt|u|ul)"
+    r"""(?:\s+[\w-]+=(?:"[^"<>]*"|[^\s"<>]+))*\s*/?>"""
+)
+_WIKIEXTRACTOR_FIELDS = {"id", "url", "title", "text"}
+_WIKITEXT_HEADING = re.compile(r" ?(?:= )+[^=\s].*?(?: =)+ ?$")
+
 MAX_JSON_LINE = 50_000_000  # characters, some ten times the Bible. Only such a line has to be held whole.
 _PARAGRAPH = re.compile("[^\n\r\v\f\x1c-\x1e\x85\u2028\u2029]+")  # between the breaks that `splitlines` knows
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def detect(lines: list[str], path: str) -> str:
+def detect(lines: list[str], path: str, text_field: str = "text") -> str:
     """The format of a file that starts with these lines."""
     filled = [line.strip() for line in lines if not line.isspace()]
     start = "\n".join(filled[:3])  # not the first line alone, or a stray comment would turn markup into prose
-    if re.match(r'\[\s*(\{\s*"|")', start):
+    if re.match(r'\[\s*\{\s*"', start):
+        return "table"
+    if re.match(r'\[\s*"', start):
         raise InputError(f"{path} looks like a JSON array. Write it as JSON Lines, or give --input_format.")
     if re.search(r"(?m)^<doc[ >]", start):
         return "wikiextractor"
     if re.search(r'(?m)^\{\s*"', start):
         return "jsonl"
+    header = re.split("[\t,;]", filled[0]) if filled else []
+    is_header = len(header) > 1 and key(text_field) in map(key, header) and ", " not in filled[0]
+    if is_header or (filled and tables.suffix(path) in (".csv", ".tsv")):
+        return "table"
+    if filled and re.fullmatch(r"= [^=].* =", filled[0]):
+        return "wikitext"
     if re.match(r"(?i)<(mediawiki|\?xml|!doctype|html)", start):
         raise InputError(
             f"{path} looks like XML or HTML. Extract its text first (from a Wikipedia dump, with wikiextractor), "
@@ -89,13 +109,47 @@ def read_wikiextractor(lines: Iterable[str]) -> Passages:
         if tag := _DOC_TAG.match(line):
             document, title = document + 1, _unescape(tag["title"] or "").strip()
         elif not line.isspace():
-            if (text := _unescape(line)).strip() != title:
+            if (text := _without_markup(line)).strip() != title:
                 yield document, text
             title = ""
 
 
 def _unescape(text: str) -> str:
     return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+
+
+def _without_markup(text: str) -> str:
+    return _MARKUP.sub(lambda tag: " " * tag[0].startswith("<br"), _unescape(text))
+
+
+def read_wikitext(lines: Iterable[str], path: str) -> Passages:
+    """` = Title = ` starts an article. Headings are left out, and so is `<unk>`, which stands for a rare word."""
+    document = unknown = 0
+    for line in lines:
+        if _WIKITEXT_HEADING.match(line):
+            document += not line.lstrip().startswith("= =")
+        elif not line.isspace():
+            unknown += line.count("<unk>")
+            yield document, re.sub(r" @([-,.])@ ", r"\1", re.sub(" ?<unk>", "", line))
+    if unknown:
+        log.warning(f"{path}: left out <unk> {unknown:,} times. WikiText's raw edition has the words themselves.")
+
+
+def read_table(table: tables.Table, text_field: str) -> Passages:
+    """A row is a document."""
+    columns = Columns(text_field, "")
+    chooser = table.chooser(columns)
+    if not (name := chooser.find(text_field) or (text_field == "text" and chooser.known(TEXT_NAMES))):
+        raise InputError(
+            f"{table.path} is read as a table, but has no column {text_field!r} among {table.columns!r:.200}. Name one "
+            "with --text_field, or give its number if there is no header. For plain text, give --input_format."
+        )
+    for index, (number, row) in enumerate(table):
+        if row.get(name) is not None:
+            text = text_cell(row, name, table.where(number))
+            yield from (
+                (index, paragraph) for paragraph in paragraphs_of({**row, name: text}, name, table.where(number))
+            )
 
 
 def read_jsonl(lines: Iterable[str], path: str, text_field: str) -> Passages:
@@ -125,7 +179,11 @@ def paragraphs_of(row: dict[str, Any], text_field: str, where: str) -> Iterator[
     if not isinstance(row[text_field], str):
         raise InputError(f'{where}: "{text_field}" is {json.dumps(row[text_field]):.40}. It must be a string.')
     # JSON can hold half of a surrogate pair, which no library takes. The tokenizer drops U+FFFD.
-    return (_SURROGATE.sub("\ufffd", found[0]) + "\n" for found in _PARAGRAPH.finditer(row[text_field]))
+    paragraphs = (_SURROGATE.sub("\ufffd", found[0]) + "\n" for found in _PARAGRAPH.finditer(row[text_field]))
+    if not row.keys() >= _WIKIEXTRACTOR_FIELDS:
+        return paragraphs
+    title = _unescape(str(row["title"])).strip()  # as in `read_wikiextractor`, for its --json
+    return (text for n, text in enumerate(map(_without_markup, paragraphs)) if n or text.strip() != title)
 
 
 def read_wrapped(lines: Iterable[str]) -> Passages:

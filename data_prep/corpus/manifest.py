@@ -42,10 +42,6 @@ def is_sidecar(path: files.PathLike) -> bool:
     return os.fspath(path).endswith((MANIFEST_SUFFIX, VOCABULARY_SUFFIX))
 
 
-def write_manifest(records_path: files.PathLike, manifest: Manifest) -> None:
-    files.write_json(manifest_path(records_path), dataclasses.asdict(manifest))
-
-
 def read_manifest(records_path: files.PathLike) -> Manifest | None:
     """None for records that have no manifest, such as the original's."""
     path = manifest_path(records_path)

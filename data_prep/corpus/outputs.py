@@ -1,6 +1,5 @@
 """Puts records under the names that the user gave, all or none, with their vocabulary and manifests."""
 
-import contextlib
 import dataclasses
 import itertools
 import os
@@ -11,6 +10,7 @@ from bert_tf import InputError, files
 from bert_tf.progress import Progress
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from bert_tf.text.vocabulary import fingerprint, write_vocabulary
+from data_prep import command
 from data_prep.corpus import manifest
 from data_prep.corpus.instances import RecordSettings
 from data_prep.corpus.words import segmenter_version
@@ -26,15 +26,16 @@ def parse_outputs(output_file: str, inputs: list[str]) -> list[str]:
             raise InputError(f"--output_file: {path} is a folder. Name a file, as in {files.join(path, 'a.tfrecord')}.")
         if files.is_special(path):
             raise InputError(f"--output_file: {path} is a pipe or a device, which can have no manifest. Name a file.")
+        command.check_output(path)
         if manifest.is_sidecar(path) or path.endswith(files.PARTIAL_SUFFIX):
             raise InputError(f"--output_file: training would not take {path} for records. End the name in .tfrecord.")
-    read, written = set(map(_identity, inputs)), set()
+    read, written = set(map(files.real, inputs)), set()
     for path in [*paths, *map(manifest.manifest_path, paths), *_vocabulary_copies(paths).values()]:
-        if _identity(path) in read:
+        if files.real(path) in read:
             raise InputError(f"--output_file would overwrite {path}, which is an input. Write to another folder.")
-        if _identity(path) in written:
+        if files.real(path) in written:
             raise InputError(f"--output_file names {path} twice. Give each file its own name.")
-        written.add(_identity(path))
+        written.add(files.real(path))
     return paths
 
 
@@ -49,11 +50,11 @@ def write_outputs(
     total, copies, manifests = counts["records"], _vocabulary_copies(paths), {}
     progress, done, vocab_sha256 = Progress("Writing", total), 0, fingerprint(tokenizer.vocabulary)
     made_with = dataclasses.asdict(settings) | {"segmenter_version": segmenter_version(settings.segmenter)}
-    with contextlib.ExitStack() as staging:
+    with files.replacing() as stage:
         for index, path in enumerate(paths):
             num_records, num_bytes = len(range(index, total, len(paths))), 0
             share, blocks = itertools.islice(records, num_records), []
-            with staging.enter_context(files.writing(path)) as stream:  # closed now, and renamed with the rest
+            with files.writing(stage(files.real(path))) as stream:
                 while batch := list(itertools.islice(share, manifest.BLOCK_RECORDS)):
                     blocks.append([num_bytes, len(batch)])
                     num_bytes += stream.write(b"".join(batch))
@@ -72,18 +73,12 @@ def write_outputs(
                 settings={name: value for name, value in made_with.items() if value is not None},
                 counts=dict(sorted(counts.items())),
             )
-        for path in paths:  # an old manifest must never vouch for new records
-            files.remove(manifest.manifest_path(path))
-    for copy in copies.values():
-        write_vocabulary(copy, tokenizer.vocabulary)
-    for path in paths:
-        manifest.write_manifest(path, manifests[path])
+        for copy in copies.values():
+            write_vocabulary(stage(copy), tokenizer.vocabulary)
+        for path in paths:
+            files.write_json(stage(manifest.manifest_path(path)), dataclasses.asdict(manifests[path]))
 
 
 def _vocabulary_copies(paths: list[str]) -> dict[str, str]:
     """For each folder, the copy named after its first output."""
     return {os.path.dirname(path): path + manifest.VOCABULARY_SUFFIX for path in reversed(paths)}
-
-
-def _identity(path: str) -> str:
-    return path if files.is_remote(path) else os.path.realpath(path)

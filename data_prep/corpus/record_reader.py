@@ -20,6 +20,7 @@ from data_prep.corpus import record_blocks
 from data_prep.corpus.instances import RecordSettings
 from data_prep.corpus.manifest import Blocks, is_sidecar, read_manifest, read_manifest_vocabulary
 
+_PARSING_FAULTS = "ParseExample|beyond the limit of"  # as `_parse` fails
 _PER_TOKEN = ("input_ids", "input_mask", "segment_ids")
 _PER_MASK = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 
@@ -154,7 +155,9 @@ class Records(BatchSource):
         batches = tf.data.TFRecordDataset(self._paths).take(self._limit or -1).enumerate().batch(batch_size)
         return batches.map(lambda numbers, records: self._batch(numbers, records, tf.stack([numbers[0]] * 2)))
 
-    def find_fault(self) -> str | None:
+    def find_fault(self, failure: tf.errors.OpError) -> str | None:
+        if not isinstance(failure, tf.errors.DataLossError) and not re.search(_PARSING_FAULTS, failure.message):
+            return None  # and a corpus takes hours to read
         progress = Progress("looking for the faulty record file", len(self._paths))
         for number, path in enumerate(self._paths):
             progress.update(number)

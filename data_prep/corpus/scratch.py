@@ -10,13 +10,12 @@ import json
 import os
 import signal
 import sys
-import threading
 from collections.abc import Iterator
 from typing import Any
 
 import bert_tf
 from bert_tf import InputError, files, log
-from bert_tf.training.signals import Stopped
+from bert_tf.interrupts import Stopped, stopping_on_sigterm
 
 NOTE_SUFFIX = ".note"
 
@@ -30,7 +29,7 @@ def scratch_for(output: str) -> Iterator[str]:
     """A locked folder beside `output`, which other machines can reach if they can reach that. Success removes it."""
     parent, name = os.path.split(output if files.is_remote(output) else os.path.abspath(output))
     folder = files.join(parent, f".{name}.scratch")
-    with files.locked(folder), _stopping_on_sigterm():
+    with files.locked(folder), stopping_on_sigterm():
         try:
             yield folder
         except BaseException as error:
@@ -49,17 +48,6 @@ def scratch_for(output: str) -> Iterator[str]:
                 raise InputError(f"{error} {advice}") from error
             raise
         files.remove(folder)
-
-
-@contextlib.contextmanager
-def _stopping_on_sigterm() -> Iterator[None]:
-    def stop(number: int, _: object) -> None:
-        raise Stopped("Interrupted.", number)
-
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, stop))
-        yield
 
 
 def stage_folder(scratch: str, stage: str, identity: Any) -> str:

@@ -30,6 +30,7 @@ class FileCorpus:
     input_format: str | None = None
     encoding: str | None = None
     text_field: str = "text"
+    delimiter: str | None = None
 
     def identity(self) -> list | None:
         """All that decides the chunks; None for a pipe, which can be read only once.
@@ -43,7 +44,14 @@ class FileCorpus:
             with files.open_bytes(path) as stream:
                 hashes.append(hashlib.file_digest(stream, "sha256").hexdigest())
             progress.update(len(hashes))
-        return [hashes, self.input_format, self.encoding, self.text_field, importlib.metadata.version("sentencex")]
+        return [
+            hashes,
+            self.input_format,
+            self.encoding,
+            self.text_field,
+            self.delimiter,
+            importlib.metadata.version("sentencex"),
+        ]
 
     def read(self, position: ReadPosition) -> Iterator[Chunk]:
         """The chunks after `position`, with the documents numbered from 0 throughout."""
@@ -51,7 +59,7 @@ class FileCorpus:
         done = sum(sizes[: position.file])
         progress = Progress("Reading", sum(sizes), done)
         for path in self.paths[position.file :]:
-            found_format, chunks = read_chunks(path, self.input_format, self.encoding, self.text_field)
+            found_format, chunks = read_chunks(path, self.input_format, self.encoding, self.text_field, self.delimiter)
             documents = position.first_document
             for count, chunk in enumerate(_renumbered(chunks, position.first_document), 1):
                 documents = chunk.document + 1

@@ -1,7 +1,6 @@
 """Questions with choices, from SWAG's CSV or any other table."""
 
 import itertools
-import os
 import re
 import string
 import unicodedata
@@ -10,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from bert_tf import InputError, files, log
+from bert_tf import InputError, log
 from data_prep.datasets import labels
 from data_prep.datasets.inputs import PAIR_SEPARATOR, filled_lines, must_be_table
 from data_prep.tables import tables
@@ -24,6 +23,8 @@ _LIST_NAMES = ("choices", "options", "endings", "candidates", "选项")
 _LABEL_NAMES = ("label", "answer", "answerkey", "correct", "gold", "target", "答案", "标签")
 _ONE_CHOICE = re.compile(r"(?P<kind>ending|choice|option|answer|sol|选项|(?=[a-z]))(?P<mark>\d+|[a-z])")
 
+_SHAPE = '{"context": "...", "question": "...", "choices": ["...", "..."], "label": 0}'
+
 # How a label may name its choice: (what the log calls it, the label of choice number i with this text).
 LABEL_FORMATS: dict[str, tuple[str, Callable[[int, str], str]]] = {
     "from_0": ("numbers from 0", lambda i, text: str(i)),
@@ -35,6 +36,7 @@ LABEL_FORMATS: dict[str, tuple[str, Callable[[int, str], str]]] = {
 
 @dataclass(frozen=True)
 class _Question:
+    number: int
     where: str
     row: Row
     choices: list[str]  # as written, without the stem
@@ -48,34 +50,36 @@ class ChoiceReader:
     columns: Columns
     label_format: str | None = None
     encoding: str | None = None
+    ignored: tuple[str, ...] = ()  # labels
     _last_format: str | None = None
 
-    def __call__(self, path: files.PathLike, need_labels: bool = True) -> list[Row]:
+    def __call__(self, path: tables.Source, need_labels: bool = True) -> list[Row]:
+        source = tables.InputFile.of(path, self.encoding)
         if need_labels:
-            questions = list(_questions(tables.read_table(path, self.encoding), self.columns, need_labels=True))
-            indices = self._indices(os.fspath(path), questions) if questions else []
-            rows = [question.row | {"label": index} for question, index in zip(questions, indices, strict=True)]
+            questions = list(_questions(source.table(self.columns), self.columns, need_labels=True))
+            questions = labels.without_ignored(source.path, questions, [one.label for one in questions], self.ignored)
+            rows = self._labelled(source, questions) if questions else []
         else:
-            rows = list(read_inputs(path, self.columns, self.encoding))
+            rows = list(read_inputs(source, self.columns))
+        source.bad_rows.report(source.path, len(rows))
         if not rows:
-            raise InputError(f"{path} has a header but no rows. Add a row for each question.")
+            raise InputError(f"{source.path} has a header but no rows. Add a row for each question.")
         return rows
 
-    def _indices(self, path: str, questions: list[_Question]) -> list[int]:
-        """By the one format that fits every label, so that a label is never shifted on a guess."""
+    def _labelled(self, source: tables.InputFile, questions: list[_Question]) -> list[Row]:
+        """By the one format that fits the most labels, so that a label is never shifted on a guess."""
+        path = source.path
         readings = {
             name: [_index(question, name) for question in questions]
             for name in ([self.label_format] if self.label_format else LABEL_FORMATS)
         }
-        fitting = [name for name, indices in readings.items() if -1 not in indices]
-        if not fitting:
-            best = min(readings, key=lambda name: readings[name].count(-1))
-            odd = questions[readings[best].index(-1)]
-            raise InputError(
-                f"{odd.where}: the label {odd.label!r:.40} names none of the {len(odd.choices)} choices, if labels "
-                f"are {LABEL_FORMATS[best][0]}. Mend it, or check --label_column and --label_format."
-            )
+        fewest = min(indices.count(-1) for indices in readings.values())
+        fitting = [name for name, indices in readings.items() if indices.count(-1) == fewest]
         chosen = self._last_format if self._last_format in fitting else fitting[0]
+        rows = []
+        for question, index in zip(questions, readings[chosen], strict=True):
+            with source.bad_rows.noted(question.number):
+                rows.append(question.row | {"label": _checked(question, index, chosen)})
         if chosen != self._last_format and any(readings[name] != readings[chosen] for name in fitting):
             raise InputError(
                 f"{path}: the labels could be {' or '.join(LABEL_FORMATS[name][0] for name in fitting)}. "
@@ -83,7 +87,17 @@ class ChoiceReader:
             )
         log.info(f"{path}: the labels are {LABEL_FORMATS[chosen][0]}.")
         self._last_format = chosen
-        return readings[chosen]
+        return rows
+
+
+def _checked(question: _Question, index: int, label_format: str) -> int:
+    if index < 0:
+        labels.classes([(question.where, question.label)])  # which says so if it is missing
+        raise InputError(
+            f"{question.where}: the label {question.label!r:.40} names none of the {len(question.choices)} choices, "
+            f"if labels are {LABEL_FORMATS[label_format][0]}. Mend it, or check --label_column and --label_format."
+        )
+    return index
 
 
 def _index(question: _Question, label_format: str) -> int:
@@ -92,19 +106,22 @@ def _index(question: _Question, label_format: str) -> int:
     written = "" if question.label is None else str(question.label).strip()
     if label_format == "text" and written in names:  # first, since "none" and "1.0" are sound as choices
         return names.index(written)
-    label = labels.classes([(question.where, question.label)])[0] if written or label_format != "text" else ""
+    try:
+        (label,) = labels.classes([(question.where, question.label)])
+    except InputError:
+        return -1
     label = label if label_format == "text" else unicodedata.normalize("NFKC", label).upper()  # full width too
     return names.index(label) if label in names else -1
 
 
 def read_inputs(
-    path: files.PathLike, columns: Columns, encoding: str | None = None, input_format: str | None = None
+    path: tables.Source, columns: Columns, encoding: str | None = None, input_format: str | None = None
 ) -> Iterator[Row]:
-    source = tables.InputFile(path, encoding)
+    source = tables.InputFile.of(path, encoding)
     is_plain = PAIR_SEPARATOR in source.first and not must_be_table(source, columns)
     if input_format == "lines" or (input_format is None and is_plain):
         return line_rows(source.path, source.lines())
-    return (question.row for question in _questions(source.table(), columns, need_labels=False))
+    return (question.row for question in _questions(source.table(columns), columns, need_labels=False))
 
 
 def line_rows(source: str, lines: Iterator[str]) -> Iterator[Row]:
@@ -116,6 +133,8 @@ def line_rows(source: str, lines: Iterator[str]) -> Iterator[Row]:
 
 
 def _questions(table: tables.Table, columns: Columns, need_labels: bool) -> Iterator[_Question]:
+    if "questions" in map(key, table.columns) and not columns.text:  # as RACE is released
+        raise InputError(f"{table.path} has several questions in a row. Give each a row of its own, as in {_SHAPE}")
     top = find_column(table.columns, columns.text and columns.text.split(",")[0])
     has_header = key(top or "") in (*_CONTEXT_NAMES, *_STEM_NAMES)  # even if the columns are given by number
     chooser = table.chooser(Columns() if has_header else columns)
@@ -133,27 +152,31 @@ def _questions(table: tables.Table, columns: Columns, need_labels: bool) -> Iter
     ):
         if not found:
             names = ", ".join(f"{name!r:.30}" for name in table.columns[:30])
-            hint = "If the file has no header, give every column by number, from 1."
+            hint = f"If the file has no header, give every column by number, from 1. In JSON, a row is like {_SHAPE}"
             raise InputError(f"{table.path}: it is not clear which column is {fault}. Its columns are {names}. {hint}")
     id_column = chooser.id()
+    for name in () if named else choice_columns:
+        chooser.named(name, "--text_pair_column")
     stem_note = f", each after {texts[1]!r}" if texts[1:] else ""
     log.info(
-        f"{table.path}: context from {texts[0]!r}; choices from {', '.join(map(repr, choice_columns))}{stem_note}."
+        f"{table.path}: context from {texts[0]!r}; choices from {', '.join(map(repr, choice_columns))}{stem_note}"
+        f"{f'; label from {label!r}' if label else ''}{chooser.unused()}."
     )
 
-    for number, source in table:
-        where = table.where(number)
+    def parse(where: str, source: Row) -> tuple[str, Row, list[str], Any]:
         context, *stem = (text_cell(source, name, where) for name in texts)
         if need_labels and not "".join([context, *stem]).strip():
             raise InputError(f"{where}: {texts[0]!r} is empty. Give the row a context, or remove it.")
-        # A JSON file's columns are those of its first rows, and a later row may have more choices.
+        # In a pipe, JSON's columns are those of its first rows, and a later row may have more choices.
         has_more = not named and not source.keys() <= set(table.columns)
         own_columns = _lettered({*table.columns, *source} - {label, *texts}) if has_more else choice_columns
         choices = _choices(source, own_columns, where)
         row: Row = {"context": context, "choices": [" ".join([*stem, choice]) for choice in choices]}
         if id_column in source:
             row["id"] = source[id_column]
-        yield _Question(where, row, choices, source.get(label or ""))
+        return where, row, choices, source.get(label or "")
+
+    yield from (_Question(number, *parsed) for number, parsed in table.parsed(parse))
 
 
 def _lettered(names: Iterable[str]) -> list[str]:

@@ -4,13 +4,19 @@ import dataclasses
 import re
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from bert_tf import InputError, files, log
+from bert_tf.tasks.base import Task
+from bert_tf.tasks.classification.classes import sort_labels
 from bert_tf.tasks.examples import Row
 from data_prep.datasets import glue, labelled, relations, tfds
 from data_prep.tables.columns import Columns
+from data_prep.tables.options import TableOptions
+from data_prep.tables.tables import Source, Table
 
 KINDS = ("train", "dev", "test")
+PROBLEMS = ("classification", "regression", "multi_label", "relation")  # tasks' names
 _TFDS_SPLITS = {"train": ("train",), "dev": ("validation", "dev"), "test": ("test",)}
 
 
@@ -26,24 +32,33 @@ class ClassifierData:
     columns: Columns
     problem: str | None
     encoding: str | None
+    options: TableOptions = dataclasses.field(default_factory=TableOptions)
+    labels: tuple[str, ...] = ()  # if the user or the model names them
 
     def __post_init__(self) -> None:
         if self.problem == "relation" and (self.glue_task or self.tfds_name):
             raise InputError("--problem=relation reads files of marked entities. Drop --task_name and --tfds_name.")
         if self.glue_task:
             own = "classification" if self.glue_task.labels else "regression"
-            if self.problem not in (None, own) or self.columns != Columns():
+            if (
+                self.problem not in (None, own)
+                or self.columns != Columns()
+                or self.options != TableOptions(encoding=self.options.encoding)
+            ):
                 raise InputError(
-                    f"{self.glue_task.name} is {own}, with columns of its own. Drop --problem and the column flags, "
-                    "or give its files as tables of your own, without --task_name or --tfds_name."
+                    f"{self.glue_task.name} is {own}, with columns of its own. Drop --problem and the flags for "
+                    "tables, or give its files as tables of your own, without --task_name or --tfds_name."
                 )
             self.problem = own
         if self.data_dir and not files.is_folder(self.data_dir):
             raise InputError(f"--data_dir: {self.data_dir} is not a folder. Check the path.")
         if self.data_dir and not self.glue_task and not self.tfds_name:  # a user's own train.tsv, dev.csv...
             for kind in (kind for kind in KINDS if not self.paths[kind]):
-                pattern = re.compile(kind + r"\.(csv|tsv|jsonl?|xlsx|parquet)(\.(gz|bz2|xz))?", re.IGNORECASE)
+                pattern = re.compile(kind + r"(\.(csv|tsv|jsonl?|xlsx|parquet)(\.(gz|bz2|xz))?)?", re.IGNORECASE)
                 found = list(filter(pattern.fullmatch, files.list_folder(self.data_dir)))
+                found = [name for name in found if "." in name] or [  # or a folder of classes
+                    name for name in found if files.is_folder(files.join(self.data_dir, name))
+                ]
                 if len(found) > 1:
                     raise InputError(f"{self.data_dir} holds {' and '.join(found)}. Name one with --{kind}_file.")
                 self.paths[kind] = files.join(self.data_dir, found[0]) if found else None
@@ -70,24 +85,48 @@ class ClassifierData:
         if path and splits:
             return {"": partial(splits[0].read_file, path, self.encoding)}
         if path:
-            return {"": partial(self._file, kind, path)}
+            return {"": partial(self.read_file, path, kind != "test")}
         if self.glue_task and name:
             return {split.suffix: partial(split.read_tfds, name, folder) for split in splits}
         if self.glue_task and self.data_dir:
             return {split.suffix: partial(split.read, self.data_dir, self.encoding) for split in splits}
         if name and (found := [split for split in tfds.split_names(name, folder) if split in _TFDS_SPLITS[kind]]):
-            return {"": partial(self._table, kind, partial(labelled.read_labelled_tfds, name, found[0], folder))}
+            return {"": partial(self._read_tfds, name, found[0], kind != "test")}
         return {}
 
-    def _file(self, kind: str, path: str) -> list[Row]:
-        if not (self.problem or self.columns.text_pair) and relations.holds_relations(path, self.encoding):
-            log.info(f"{path} marks two entities in each text, so the problem is relation (--problem changes that).")
+    def read_file(self, source: Source, need_labels: bool) -> list[Row]:
+        opened = self.options.open(source, need_labels)
+        if not (self.problem or self.columns.text_pair) and relations.holds_relations(opened):
+            log.info(
+                f"{opened.path} marks two entities in each text, so the problem is relation (--problem changes that)."
+            )
             self.problem = "relation"
         if self.problem == "relation":
-            return relations.read_relations(path, self.columns, self.encoding, need_labels=kind != "test")
-        return self._table(kind, partial(labelled.read_labelled, path, encoding=self.encoding))
+            return relations.read_relations(opened, self.columns, None, need_labels, self.options.ignore_labels)
+        return self._read_table(opened.table(self.columns), need_labels)
 
-    def _table(self, kind: str, read: Callable[..., labelled.Labelled]) -> list[Row]:
-        table = read(columns=self.columns, problem=self.problem, need_labels=kind != "test")
-        self.columns, self.problem = table.columns, self.problem or table.problem
-        return table.rows
+    def _read_tfds(self, name: str, split: str, need_labels: bool) -> list[Row]:
+        table = labelled.tfds_table(name, split, self.tfds_data_dir, self.options.bad_rows(need_labels))
+        return self._read_table(table, need_labels)
+
+    def _read_table(self, table: Table, need_labels: bool) -> list[Row]:
+        ignored = self.options.ignore_labels
+        read = labelled.from_table(table, self.columns, self.problem, need_labels, ignored, self.labels)
+        self.columns, self.problem = read.columns, self.problem or read.problem
+        if self.problem == "multi_label" and need_labels and not self.labels:
+            self.labels = tuple(sort_labels({label for row in read.rows for label in row["label"]}))
+        return read.rows
+
+    def task_settings(self) -> dict[str, Any]:
+        """The names of the training table's text columns, for `predict`. A relation's reader finds its own."""
+        named = () if self.glue_task or self.problem == "relation" else (self.columns.text, self.columns.text_pair)
+        columns = tuple(name for name in named if name and not name.isdecimal())
+        return {"columns": columns} if columns else {}
+
+    def follow(self, task: Task) -> None:
+        """Has the tables read as this trained model needs them."""
+        wanted, self.problem = task.row_format, task.name
+        self.labels = tuple(task.settings().get("labels", ()))
+        is_single = "text_pair" not in wanted.fields and not wanted.may_pair
+        pair = self.columns.text_pair or ("" if is_single else self.columns.text_pair)
+        self.columns = dataclasses.replace(self.columns, text_pair=pair, trained=wanted.columns)

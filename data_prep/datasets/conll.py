@@ -10,6 +10,7 @@ from bert_tf.files import limits
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.tagging import tag_schemes
 from data_prep.tables import tables
+from data_prep.tables.bad_rows import BadRows
 from data_prep.tables.columns import Columns, key
 
 _SUFFIXES = (".conll", ".conllu", ".bio", ".iob", ".iob2", ".bioes", ".bmes")
@@ -33,7 +34,7 @@ def looks_like_conll(path: str, head: Sequence[str]) -> bool:
     """From its name or its first lines. Only on good evidence, since it could be a text a line."""
     if tables.suffix(path) in _SUFFIXES or _is_conllu(head):
         return True
-    rows = [_cells(line) for line in head if line.strip() and not _COMMENT.match(line)]
+    rows = [_cells(line) for line in head if line.strip() and not _COMMENT.match(line) and not line.startswith("# ")]
     tags = [cells[-1] for cells in rows]
     if len(rows) < 2 or min(map(len, rows)) < 2:
         return False
@@ -41,26 +42,30 @@ def looks_like_conll(path: str, head: Sequence[str]) -> bool:
     return is_marked and all(map(tag_schemes.is_entity_tag, tags))
 
 
-def read(path: str, lines: Iterator[str], columns: Columns, need_tags: bool) -> Iterator[Row]:
+def read(
+    path: str, lines: Iterator[str], columns: Columns, need_tags: bool, bad_rows: BadRows | None = None
+) -> Iterator[Row]:
     """Streams rows with `words`, and with `tags`, `id` and `document` where the file has them."""
     lines = _unquoted(path, lines)
     head = list(itertools.islice(lines, _SAMPLE_SENTENCES))
     names = _take_header(path, head)
     if conllu := _is_conllu(head):
         names = _CONLLU_COLUMNS
-    sentences = _sentences(path, itertools.chain(head, lines), conllu)
+    sentences = _without_comments(path, _sentences(path, itertools.chain(head, lines), conllu))
+    sentences = _of_one_width(path, sentences, bad_rows or BadRows())
     if not (sample := list(itertools.islice(sentences, _SAMPLE_SENTENCES))):
         return
-    first_line, width = sample[0].lines[0][0], len(sample[0].lines[0][1])
-    for sentence in sample:
-        _check_width(path, sentence, width, first_line)
     word, tag = _choose(path, sample, columns, names, need_tags)
+    if need_tags and tag is not None:
+        others = ", ".join(str(index + 1) for index in range(len(sample[0].lines[0][1])) if index not in (word, tag))
+        log.info(
+            f"{path}: words from column {word + 1}, tags from column {tag + 1}{f'; unused: {others}' * bool(others)}."
+        )
     weibo = _has_position_digits([cells[word] for sentence in sample for _, cells in sentence.lines])
     if weibo:
         log.info(f"{path}: each token is a character and its place in a word, as in Weibo NER. Dropped the digits.")
 
     for sentence in itertools.chain(sample, sentences):
-        _check_width(path, sentence, width, first_line)
         words = [_character(path, number, cells[word]) if weibo else cells[word] for number, cells in sentence.lines]
         yield sentence.marks | {"words": words} | ({} if tag is None else {"tags": [c[tag] for _, c in sentence.lines]})
 
@@ -132,6 +137,35 @@ def _sentences(path: str, lines: Iterator[str], conllu: bool) -> Iterator[_Sente
             if len(sentence.lines) > limits.SENTENCE:
                 where, fix = f"{path}, line {sentence.lines[0][0]}: the sentence", "Put a blank line after each."
                 raise limits.exceeded(limits.SENTENCE, where, fix, "words")
+
+
+def _without_comments(path: str, sentences: Iterator[_Sentence]) -> Iterator[_Sentence]:
+    """Free text after a # at a sentence's start. The other lines tell it from a word, as in `# O` or `#tbt B-event`."""
+    sample = list(itertools.islice(sentences, _SAMPLE_SENTENCES))
+    plain = [cells for sentence in sample for _, cells in sentence.lines if not cells[0].startswith("#")]
+    widths, tags, skipped = set(map(len, plain)), {cells[-1] for cells in plain} | {"#"}, []
+
+    def is_comment(cells: list[str]) -> bool:
+        has_tag = cells[-1] in tags or tag_schemes.is_entity_tag(cells[-1])
+        is_word = len(cells) in widths and (has_tag or not re.match(r"#+( |$)", cells[0]))
+        return bool(plain) and cells[0].startswith("#") and not is_word
+
+    for sentence in itertools.chain(sample, sentences):
+        while sentence.lines and is_comment(sentence.lines[0][1]):
+            skipped.append(sentence.lines.pop(0)[0])
+        if sentence.lines:
+            yield sentence
+    if skipped:
+        log.info(f"{path}: skipped {len(skipped):,} comments, the first on line {skipped[0]}.")
+
+
+def _of_one_width(path: str, sentences: Iterator[_Sentence], bad_rows: BadRows) -> Iterator[_Sentence]:
+    first_line = width = 0
+    for sentence in sentences:
+        first_line, width = first_line or sentence.lines[0][0], width or len(sentence.lines[0][1])
+        with bad_rows.noted(sentence.lines[0][0]):
+            _check_width(path, sentence, width, first_line)
+            yield sentence
 
 
 def _check_width(path: str, sentence: _Sentence, width: int, first_line: int) -> None:

@@ -1,11 +1,13 @@
 """The rows that `predict` runs on, streamed from text lines, a table or JSON Lines."""
 
+import dataclasses
 import json
 import re
 from collections.abc import Iterator, Sequence
 
-from bert_tf import InputError, files, log
+from bert_tf import InputError, log
 from bert_tf.tasks.base import RowFormat
+from bert_tf.text.base import BaseTokenizer
 from data_prep.tables import tables
 from data_prep.tables.cells import Row, text_cell
 from data_prep.tables.columns import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Chooser, Columns, key
@@ -15,16 +17,13 @@ _PAIR = ("text", "text_pair")
 
 
 def read_inputs(
-    path: files.PathLike, wanted: RowFormat, columns: Columns, encoding: str | None = None, layout: str | None = None
+    path: tables.Source, wanted: RowFormat, columns: Columns, encoding: str | None = None, layout: str | None = None
 ) -> Iterator[Row]:
     """Rows with the one or two wanted fields, and `id` if the file has one. `columns.text` names the first field."""
-    source = tables.InputFile(path, encoding)
+    source = tables.InputFile.of(path, encoding)
     if layout == "table" or (layout is None and is_table(source, columns)):
-        table = source.table()
-        has_them = {*map(key, wanted.columns)} <= {*map(key, table.columns)}
-        if wanted.columns and has_them and not (columns.text or columns.text_pair):
-            columns = Columns(*wanted.columns)
-        return table_rows(table, wanted.fields, columns, wanted.may_pair)
+        columns = dataclasses.replace(columns, trained=wanted.columns)
+        return table_rows(source.table(columns), wanted.fields, columns, wanted.may_pair)
     return line_rows(source.path, source.lines(), wanted)
 
 
@@ -59,16 +58,24 @@ def _is_json(line: str) -> bool:
 
 
 def line_rows(path: str, lines: Iterator[str], wanted: RowFormat) -> Iterator[Row]:
-    for number, line in enumerate(lines, 1):
-        text = line.removesuffix("\n")
-        fields = _PAIR if wanted.may_pair and PAIR_SEPARATOR in text else wanted.fields
-        parts = [text] * len(fields) if len(fields) == 1 or not text.strip() else text.split(PAIR_SEPARATOR)
-        if len(parts) != len(fields):
-            raise InputError(
-                f"{path}, line {number}: this model takes two texts, but the line has {len(parts)}. Write "
-                f"`{PAIR_SEPARATOR.join(fields)}`, or give a table with those columns and --input_format=table."
-            )
-        yield dict(zip(fields, parts, strict=True))
+    return (line_row(f"{path}, line {n}", line.removesuffix("\n"), wanted) for n, line in enumerate(lines, 1))
+
+
+def line_row(where: str, text: str, wanted: RowFormat) -> Row:
+    fields = _PAIR if wanted.may_pair and PAIR_SEPARATOR in text else wanted.fields
+    parts = [text] * len(fields) if len(fields) == 1 or not text.strip() else text.split(PAIR_SEPARATOR)
+    if len(parts) != len(fields):
+        raise InputError(
+            f"{where}: this model takes two texts, but the line has {len(parts)}. Write "
+            f"`{PAIR_SEPARATOR.join(fields)}`, or give a table with those columns and --input_format=table."
+        )
+    return dict(zip(fields, parts, strict=True))
+
+
+def features_row(line: str, tokenizer: BaseTokenizer) -> Row:
+    """As the original's extract_features.py: the last separator counts, and a second text with no tokens is none."""
+    first, separator, second = line.strip().rpartition(PAIR_SEPARATOR)
+    return {"text": first, "text_pair": second if tokenizer.ids(second) else None} if separator else {"text": second}
 
 
 def filled_lines(source: str, lines: Iterator[str]) -> Iterator[tuple[str, str]]:
@@ -88,10 +95,14 @@ def table_rows(table: tables.Table, fields: Sequence[str], columns: Columns, may
     if may_pair and Chooser(table.path, table.columns).texts(columns)[1]:
         fields = _PAIR
     sources = dict(zip(fields, _choose(chooser, fields, columns), strict=True))
-    log.info(f"{table.path}: " + ", ".join(f"{field} from {name!r}" for field, name in sources.items()) + ".")
     id_column = chooser.id()
+    described = ", ".join(f"{field} from {name!r}" for field, name in sources.items())
+    log.info(f"{table.path}: {described}{chooser.unused()}.")
     for number, source in table:
-        row: Row = {field: text_cell(source, name, table.where(number)) for field, name in sources.items()}
+        own = {
+            f: name for f, name in sources.items() if not (may_pair and f == "text_pair" and source.get(name) is None)
+        }
+        row: Row = {field: text_cell(source, name, table.where(number)) for field, name in own.items()}
         if id_column in source:
             row["id"] = source[id_column]
         yield row
@@ -105,7 +116,7 @@ def _choose(chooser: Chooser, fields: Sequence[str], columns: Columns) -> list[s
             chooser.named(columns.text or fields[0], "--text_column"),
             chooser.named(columns.text_pair or fields[1], "--text_pair_column"),
         ]
-    text, pair = chooser.texts(Columns(columns.text, columns.text_pair if len(fields) == 2 else ""))
+    text, pair = chooser.texts(dataclasses.replace(columns, text_pair=columns.text_pair if len(fields) == 2 else ""))
     chooser.known(LABEL_NAMES)  # so that it is not taken for a text
     text = text or chooser.only("text", "--text_column")
     return [text] if len(fields) == 1 else [text, pair or chooser.only("second text", "--text_pair_column")]

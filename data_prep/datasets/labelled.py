@@ -1,14 +1,15 @@
 """A user's own labelled table, or any TFDS text data set, as rows for a classifier."""
 
 import itertools
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from bert_tf import InputError, files, log
+from bert_tf import InputError, log
 from data_prep.datasets import labels, tfds
+from data_prep.tables.bad_rows import BadRows
 from data_prep.tables.cells import Row, text_cell
 from data_prep.tables.columns import LABEL_NAMES, Chooser, Columns
-from data_prep.tables.tables import Table, read_table
+from data_prep.tables.tables import Source, Table, read_table
 
 
 @dataclass(frozen=True)
@@ -19,20 +20,41 @@ class Labelled:
 
 
 def read_labelled(
-    path: files.PathLike, columns: Columns, problem: str | None, encoding: str | None = None, need_labels: bool = True
+    source: Source,
+    columns: Columns,
+    problem: str | None,
+    encoding: str | None = None,
+    need_labels: bool = True,
 ) -> Labelled:
-    """With no `problem`, the labels decide it. Unless labels are needed, rows have them only if all are sound."""
-    return _read(read_table(path, encoding), columns, problem, need_labels)
+    return from_table(read_table(source, encoding, columns), columns, problem, need_labels)
 
 
 def read_labelled_tfds(
     name: str, split: str, data_dir: str | None, columns: Columns, problem: str | None, need_labels: bool = True
 ) -> Labelled:
-    examples = enumerate(tfds.read_split(name, split, data_dir), 1)
-    return _read(Table.of_objects(f"{name} ({split})", examples, "example"), columns, problem, need_labels)
+    return from_table(tfds_table(name, split, data_dir), columns, problem, need_labels)
 
 
-def _read(table: Table, columns: Columns, problem: str | None, need_labels: bool) -> Labelled:
+def tfds_table(name: str, split: str, data_dir: str | None, bad_rows: BadRows | None = None) -> Table:
+    return Table.of_objects(
+        f"{name} ({split})", enumerate(tfds.read_split(name, split, data_dir), 1), "example", bad_rows
+    )
+
+
+def from_table(
+    table: Table,
+    columns: Columns,
+    problem: str | None,
+    need_labels: bool,
+    ignored: Collection[str] = (),
+    names: Sequence[str] = (),
+) -> Labelled:
+    """With no `problem`, the labels decide it. Unless labels are needed, rows have them only if all are sound.
+
+    Rows with an `ignored` label are left out. `names` are the classes, if they are known.
+    """
+    if need_labels and not (columns.text or columns.text_pair or columns.label):
+        columns = table.columns_without_header() or columns
     chooser = table.chooser(columns)
     label_columns = _named_labels(chooser, columns.label, need_labels)
     text, pair = chooser.texts(columns)
@@ -43,27 +65,24 @@ def _read(table: Table, columns: Columns, problem: str | None, need_labels: bool
         label_columns = [chooser.only("label", "--label_column")]
     id_column = chooser.id()
 
-    rows, cells = [], []
-    for number, source in table:
-        where = table.where(number)
-        row: Row = {"text": _text(source, text, where)}
-        if pair:
-            row["text_pair"] = _text(source, pair, where)
-        if id_column in source:
-            row["id"] = source[id_column]
-        rows.append(row)
-        cells.append((where, {name: source.get(name) for name in label_columns}))
-    if not rows:
-        raise InputError(f"{table.path} has a header but no rows. Add a row for each example.")
+    def parse(where: str, source: Row) -> tuple[Row, Row]:
+        row: Row = {field: _text(source, name, where) for field, name in (("text", text), ("text_pair", pair)) if name}
+        row |= {"id": source[id_column]} if id_column in source else {}
+        return row, {name: source.get(name) for name in label_columns}
 
-    chosen = problem or "classification"
-    if label_columns:
+    parsed = [(number, row, cells) for number, (row, cells) in table.parsed(parse)]
+    if need_labels and len(label_columns) == 1:
+        parsed = labels.without_ignored(table.path, parsed, [cells[label_columns[0]] for *_, cells in parsed], ignored)
+    chosen, rows = problem or "classification", [row for _, row, _ in parsed]
+    if label_columns and parsed:
         try:
-            chosen, values = _labels(cells, problem)
-            rows = [row | {"label": value} for row, value in zip(rows, values, strict=True)]
+            chosen, rows = _with_labels(table, parsed, problem, names)
         except InputError:
             if need_labels:  # a test file may hold placeholders
                 raise
+    table.bad_rows.report(table.path, len(rows))
+    if not rows:
+        raise InputError(f"{table.path} has a header but no rows. Add a row for each example.")
     if need_labels and chosen != "regression":
         found = [row["label"] for row in rows]
         every = found if chosen == "classification" else itertools.chain.from_iterable(found)
@@ -78,7 +97,7 @@ def _read(table: Table, columns: Columns, problem: str | None, need_labels: bool
     roles = {"text": text, "pair": pair, "label": ",".join(label_columns) if "label" in rows[0] else None}
     described = ", ".join(f"{role} from {name!r}" for role, name in roles.items() if name)
     hint = "" if problem else " (--problem changes that)"
-    log.info("%s: %s rows, %s; %s%s.", table.path, f"{len(rows):,}", described, chosen, hint)
+    log.info(f"{table.path}: {len(rows):,} rows, {described}; {chosen}{hint}{chooser.unused()}.")
     label = ",".join(map(chooser.as_flag, label_columns)) or None
     return Labelled(rows, chosen, Columns(chooser.as_flag(text), chooser.as_flag(pair or ""), label))
 
@@ -96,14 +115,20 @@ def _text(row: Row, column: str, where: str) -> str:
     return text
 
 
-def _labels(rows: list[tuple[str, Row]], problem: str | None) -> tuple[str, list[Any]]:
-    """The problem, and a label for each row of label cells."""
-    if len(rows[0][1]) > 1:
-        if problem not in (None, "multi_label"):
-            raise InputError(f"--label_column names several columns, but --problem={problem} takes one.")
-        return "multi_label", [labels.from_indicators(where, cells) for where, cells in rows]
-    cells = [(where, value) for where, row in rows for value in row.values()]
-    problem = problem or labels.decide_problem(cells)
-    if problem == "regression":
-        return problem, labels.numbers(cells)
-    return problem, labels.class_lists(cells) if problem == "multi_label" else labels.classes(cells)
+def _with_labels(
+    table: Table, parsed: list[tuple[int, Row, Row]], problem: str | None, names: Sequence[str]
+) -> tuple[str, list[Row]]:
+    """The problem, and the rows whose label is sound. Each comes after its number and before its label's cells."""
+    convert: labels.Convert = labels.from_indicators
+    cells: list[labels.LabelCell] = [(table.where(number), own) for number, _, own in parsed]
+    if len(parsed[0][2]) == 1:
+        cells = [(where, value) for where, own in cells for value in own.values()]
+        problem = problem or labels.decide_problem(cells)
+        convert = labels.converter(problem, cells, names)
+    elif problem not in (None, "multi_label"):
+        raise InputError(f"--label_column names several columns, but --problem={problem} takes one.")
+    rows = []
+    for (number, row, _), cell in zip(parsed, cells, strict=True):
+        with table.bad_rows.noted(number):
+            rows.append(row | {"label": convert(*cell)})
+    return problem or "multi_label", rows

@@ -1,56 +1,111 @@
 """Label cells to classes, numbers or lists of classes, and which of the three a column holds."""
 
+import itertools
 import json
 import math
 import re
+import statistics
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, TypeVar
 
 from bert_tf import InputError, log
 from data_prep.tables.cells import structured
 
 LabelCell = tuple[str, Any]  # where it is, for messages, and its value
 
+Item = TypeVar("Item")
+Convert = Callable[[str, Any], Any]  # from those to the label
+
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _MISSING = {"", "nan", "#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}  # and spreadsheets' errors
 _MISSING_AMONG_NUMBERS = {"na", "n/a", "null", "none", "?", "-", "inf", "infinity"}  # among words, these can be classes
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_NO_LABEL_MARKS = {"-", "--", "—", "?", "??", "-1", "n/a", "na", "null", "none", "unknown", "unlabeled", "unlabelled"}
+_SURE_MARKS, _OTHER_MARKS = "|;,；，、", "/+&# "  # between labels. The others also stand within names.
 
 
 def decide_problem(cells: Sequence[LabelCell]) -> str:
-    if any(isinstance(value, list) for _, value in cells):
+    if any(isinstance(_listed(value), list) for _, value in cells):
         return "multi_label"
-    numbers = [number for _, value in cells if (number := _number(_text(value))) is not None]
+    texts = [(where, _text(value)) for where, value in cells]
+    numbers = [number for _, text in texts if (number := _number(text)) is not None]
     # A stray word among numbers is then reported, rather than making a class of every number.
-    mostly_numbers = 2 * len(numbers) > len(cells)
-    return "regression" if mostly_numbers and not all(map(float.is_integer, numbers)) else "classification"
+    if 2 * len(numbers) <= len(cells) or all(map(float.is_integer, numbers)):
+        return "classification"
+    if (commas := [(where, text) for where, text in texts if "," in text]) and _may_be_ids([t for _, t in texts]):
+        where, text = commas[0]
+        raise InputError(
+            f"{where}: the label {text!r} could be the classes {' and '.join(text.split(','))}, or a number with a "
+            "decimal comma. Give --problem=multi_label for the first, or --problem=regression for the second."
+        )
+    return "regression"
+
+
+def _may_be_ids(texts: list[str]) -> bool:
+    """Lists of ids repeat none, and either most have just one or all are sorted."""
+    if not all(re.fullmatch(r"((0|[1-9]\d*)(,|$))*", text, re.ASCII) for text in texts):
+        return False
+    several = [[int(part) for part in text.split(",") if part] for text in texts if "," in text]
+    if any(len(set(ids)) < len(ids) for ids in several):
+        return False
+    return 2 * len(several) < len(texts) or all(ids == sorted(ids) for ids in several)
+
+
+def converter(problem: str, cells: Sequence[LabelCell], names: Sequence[str] = ()) -> Convert:
+    """How a column is to be read depends on all its cells. `names` are the classes, if they are known."""
+    if problem == "multi_label":
+        return _to_class_list(cells, names)
+    return _to_number(cells) if problem == "regression" else _to_class(cells)
 
 
 def classes(cells: Sequence[LabelCell]) -> list[str]:
-    labels = [_class(where, value) for where, value in cells]
-    words = {label for label in set(labels) if _number(label) is None}
-    if len(words) < len(set(labels)) - 1 and all(word.lower() in _MISSING_AMONG_NUMBERS for word in words):
-        for (where, _), label in zip(cells, labels, strict=True):
-            if label in words:
-                raise _missing(where, label)
-    return labels
+    return list(itertools.starmap(_to_class(cells), cells))
 
 
 def numbers(cells: Sequence[LabelCell]) -> list[float]:
-    texts = [(where, _text(value)) for where, value in cells]
-    values = []
-    for where, text in texts:
-        if text.lower() in _MISSING:
-            raise _missing(where, text)
-        if (number := _number(text)) is None:
-            raise InputError(
-                f"{where}: the label {text!r:.40} is not a number. Mend it or, if the labels are classes, "
-                "give --problem=classification or --problem=multi_label."
-            )
-        values.append(number)
+    return list(itertools.starmap(_to_number(cells), cells))
+
+
+def without_ignored(path: str, rows: list[Item], cells: Sequence[Any], ignored: Collection[str]) -> list[Item]:
+    """The rows whose label cell is none of these, and lists none."""
+    if not ignored:
+        return rows
+    unwanted = {_whole(_text(label)) for label in ignored}
+    lists = (listed if isinstance(listed := _listed(cell), list) else [cell] for cell in cells)
+    kept = [row for row, own in zip(rows, lists, strict=True) if unwanted.isdisjoint(map(_whole, map(_text, own)))]
+    if rows and not kept:
+        raise InputError(f"--ignore_labels leaves out every row of {path}. Name fewer.")
+    log.info(
+        f"{path}: left out {len(rows) - len(kept):,} of {len(rows):,} rows, labelled {' or '.join(sorted(unwanted))}."
+    )
+    return kept
+
+
+def _to_class(cells: Sequence[LabelCell]) -> Convert:
+    spellings = defaultdict(set)
+    for text in {_text(value) for _, value in cells}:
+        spellings[_whole(text)].add(text)
+    if merged := sorted(sorted(group) for group in spellings.values() if len(group) > 1):
+        groups = "; ".join(", ".join(group) for group in merged[:10])
+        log.warning(
+            f"Labels that are one number were merged into one class: {groups}. If they are codes, add a letter."
+        )
+    words = {label for label in spellings if _number(label) is None and label.lower() not in _MISSING}
+    among_numbers = len(words) < len(spellings) - 1 and all(word.lower() in _MISSING_AMONG_NUMBERS for word in words)
+
+    def convert(where: str, value: Any) -> str:
+        if (label := _class(where, _listed(value))) in words and among_numbers:
+            raise _missing(where, label)
+        return label
+
+    return convert
+
+
+def _to_number(cells: Sequence[LabelCell]) -> Convert:
+    texts = [(where, text) for where, value in cells if _number(text := _text(value)) is not None]
     commas = [(where, text) for where, text in texts if "," in text]
     if commas and (all(_THOUSANDS.fullmatch(text) for _, text in commas) or any("." in text for _, text in texts)):
         where, text = commas[0]
@@ -58,27 +113,77 @@ def numbers(cells: Sequence[LabelCell]) -> list[float]:
             f"{where}: the comma in {text!r} could mark decimals or thousands. "
             "Write the labels with a decimal point and no thousands separator."
         )
-    return values
+
+    def convert(where: str, value: Any) -> float:
+        if (text := _text(value)).lower() in _MISSING:
+            raise _missing(where, text)
+        if (number := _number(text)) is None:
+            raise InputError(
+                f"{where}: the label {text!r:.40} is not a number. Mend it or, if the labels are classes, "
+                "give --problem=classification or --problem=multi_label."
+            )
+        return number
+
+    return convert
 
 
-def class_lists(cells: Sequence[LabelCell]) -> list[list[str]]:
-    """From JSON lists, or from cells such as `a|b`. An empty one means that no class applies."""
-    texts = [value for _, value in cells if isinstance(value, str)]
-    separator = next((mark for mark in "|;" if any(mark in text for text in texts)), ",")
-    lists = []
-    for where, value in cells:
-        if isinstance(value := structured(value), str):
+def _to_class_list(cells: Sequence[LabelCell], names: Sequence[str]) -> Convert:
+    """From lists, or from cells such as `a|b`. An empty one means that no class applies."""
+    texts = {value.strip() for _, value in cells if isinstance(_listed(value), str)}
+    mark = next((mark for mark in _SURE_MARKS if any(mark in text for text in texts)), None)
+    mark = mark or next((mark for mark in _OTHER_MARKS if _joined_by(mark, texts, names)), ",")
+
+    def items(value: Any) -> list[Any]:
+        if isinstance(value := _listed(value), str):
             bare = value.strip()
-            listed = bare.startswith("[") and bare.endswith("]")  # a list without quotes
-            parts = [part.strip(" '\"") for part in bare[1:-1].split(",")] if listed else bare.split(separator)
-            value = [part for part in parts if part.strip()]
-        lists.append([_class(where, item) for item in (value if isinstance(value, list) else [value])])
-    if len(set(map(len, lists))) == 1 and len(lists[0]) > 2 and set().union(*lists) <= {"0", "1"}:
-        raise InputError(
-            f"{cells[0][0]}: the labels are lists of 0 and 1, which name no classes. List the classes that apply, "
-            "or make a column of each and give --label_column=a,b,c."
-        )
-    return [list(dict.fromkeys(labels)) for labels in lists]
+            in_brackets = bare.startswith("[") and bare.endswith("]")  # a list of one, without quotes
+            return [part for part in ([bare[1:-1]] if in_brackets else bare.split(mark)) if part.strip()]
+        return value if isinstance(value, list) else [value]
+
+    lists = [items(value) for _, value in cells]
+    if not is_multi_hot(lists):
+        return lambda where, value: list(dict.fromkeys(_class(where, item) for item in items(value)))
+    size = Counter(map(len, filter(None, lists))).most_common(1)[0][0]
+    places = names if len(names) == size else [str(place) for place in range(size)]
+    log.info(
+        f"The labels are lists of 0 and 1, so each place is a class: {', '.join(places):.200} (--labels names them)."
+    )
+
+    def convert(where: str, value: Any) -> list[str]:
+        if len(own := items(value)) != size:
+            raise InputError(f"{where}: the labels have {len(own)} places, but the other rows' have {size}. Mend them.")
+        return from_indicators(where, dict(zip(places, own, strict=True)))
+
+    return convert
+
+
+def is_multi_hot(lists: Sequence[Sequence[Any]]) -> bool:
+    """Whether they are 0s and 1s, and either all of one length or longer than a list of two classes could be."""
+    lengths, marks = set(map(len, lists)), (_whole(_text(item)).lower() for own in lists for item in own)
+    fits = max(lengths, default=0) > (1 if len(lengths) == 1 else 2)
+    return fits and all(mark in ("0", "1", "true", "false") for mark in marks)
+
+
+def _listed(value: Any) -> Any:
+    """The list that a cell spells, with or without quotes and commas; or else the cell. `[URGENT]` is a name."""
+    if not isinstance(value, str) or not (bare := value.strip()).startswith("[") or not bare.endswith("]"):
+        return value
+    if isinstance(listed := structured(bare), list):
+        return listed
+    if re.fullmatch(r"(\s*\d+\.?\d*\s)+\s*\d+\.?\d*\s*", bare[1:-1]):  # as NumPy prints numbers
+        return [number.removesuffix(".") for number in bare[1:-1].split()]
+    return [part.strip(" '\"") for part in bare[1:-1].split(",") if part.strip()] if "," in bare else value
+
+
+def _joined_by(mark: str, labels: Collection[str], known: Collection[str] = ()) -> str | None:
+    """A label whose parts are labels too. Around a mark that may be part of a name, all must be, or be numbers."""
+    alone = {*labels, *known}
+    for label in sorted(label for label in labels if mark in label and label not in known):
+        parts = [part.strip() for part in label.split(mark)]
+        found = [part in alone or (mark == " " and part.isdecimal()) for part in parts]
+        if any(found) if mark in _SURE_MARKS else all(found):
+            return label
+    return None
 
 
 def from_indicators(where: str, cells: dict[str, Any]) -> list[str]:
@@ -111,10 +216,15 @@ def check_classes(source: str, labels: Iterable[str], rows: int, problem_was_giv
         if not problem_was_given:
             raise InputError(f"{message} If they are classes, give --problem=classification.")
         log.warning("%s", message)
-    parts = {label: [part.strip() for part in re.split("[,;|]", label)] for label in counts}
-    joined = next((label for label in counts if len(parts[label]) > 1 and set(parts[label]) & counts.keys()), None)
+    joined = next(filter(None, (_joined_by(mark, counts) for mark in _SURE_MARKS + _OTHER_MARKS)), None)
     if joined and not problem_was_given:
         log.warning("%s: %r counts as one class. If it is several, give --problem=multi_label.", source, joined)
+    for label in (label for label in counts if label.lower() in _NO_LABEL_MARKS and len(counts) > 2):
+        if 2 * counts[label] <= statistics.median(count for other, count in counts.items() if other != label):
+            log.warning(
+                f"{source}: {label!r} is a class, with {counts[label]:,} of the rows. If it stands for no label, "
+                f"give --ignore_labels='{label}'."
+            )
 
 
 def _text(value: Any) -> str:

@@ -2,20 +2,21 @@
 
 import itertools
 import json
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from bert_tf import InputError, files, log
-from bert_tf.tasks.relation.marked_text import TAGS, marked_text, span
+from bert_tf.tasks.relation.marked_text import TAGS, marked_text
+from bert_tf.tasks.spans import span
 from data_prep.datasets import labels
 from data_prep.datasets.inputs import filled_lines, must_be_table
 from data_prep.tables import tables
+from data_prep.tables.bad_rows import BadRows
 from data_prep.tables.cells import Row, structured, text_cell, whole
 from data_prep.tables.columns import LABEL_NAMES, TEXT_NAMES, Columns, key
 
-Located = Iterator[tuple[str, Row]]  # each row, after where it is
+Located = Iterator[tuple[int, str, Row]]  # each row, after its number and where it is
 
 _SEMEVAL = re.compile(r'\s*(\d+)\s+"([^\t]*</?e[12]>[^\t]*)"\s*')
 _SPAN_FIELDS = (  # as JSON spells ours, OpenNRE's and TACRED's
@@ -28,14 +29,12 @@ _WORD_NAMES = ("words", "tokens", "token")
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 20_000
 
 
-def holds_relations(path: str, encoding: str | None) -> bool:
-    """Only if that is sure from the start of the file. A look into a pipe would use it up."""
-    if files.is_special(path):
-        return False
-    source = tables.InputFile(path, encoding)
+def holds_relations(path: tables.Source, encoding: str | None = None) -> bool:
+    """Only if that is sure from the start of the file."""
+    source = tables.InputFile.of(path, encoding)
     head = list(filter(str.strip, source.head))
-    if source.is_binary:  # judged as its JSON Lines would be
-        rows = itertools.islice(source.table(), _SAMPLE_ROWS)
+    if source.is_binary and not files.is_folder(source.path):  # judged as its JSON Lines would be
+        rows = itertools.islice(source.again().table(), _SAMPLE_ROWS)
         head = [
             json.dumps({name: structured(cell) for name, cell in row.items()}, skipkeys=True, default=str)
             for _, row in rows
@@ -49,28 +48,38 @@ def holds_relations(path: str, encoding: str | None) -> bool:
 
 
 def read_relations(
-    path: files.PathLike, columns: Columns, encoding: str | None = None, need_labels: bool = True
+    path: tables.Source,
+    columns: Columns,
+    encoding: str | None = None,
+    need_labels: bool = True,
+    ignored: Collection[str] = (),
 ) -> list[Row]:
-    path = os.fspath(path)
-    located = list(_located(path, columns, encoding, None, need_labels))
-    rows = [row for _, row in located]
-    if not rows:
-        raise InputError(f"{path} has a header but no rows. Add a row for each example.")
+    source = tables.InputFile.of(path, encoding)
+    located = list(_checked(_located(source, columns, None, need_labels), source.bad_rows))
+    rows = [row for *_, row in located]
     if need_labels:
-        found = labels.classes([(where, row.get("label")) for where, row in located])
-        labels.check_classes(path, found, len(rows), problem_was_given=True)
-        rows = [row | {"label": label} for row, label in zip(rows, found, strict=True)]
+        located = labels.without_ignored(source.path, located, [row.get("label") for row in rows], ignored)
+        rows, convert = [], labels.converter("classification", [(where, row.get("label")) for _, where, row in located])
+        for number, where, row in located:
+            with source.bad_rows.noted(number):
+                rows.append(row | {"label": convert(where, row.get("label"))})
+    source.bad_rows.report(source.path, len(rows))
+    if not rows:
+        raise InputError(f"{source.path} has a header but no rows. Add a row for each example.")
+    if need_labels:
+        labels.check_classes(source.path, [row["label"] for row in rows], len(rows), problem_was_given=True)
     return rows
 
 
 def read_inputs(
-    path: files.PathLike, columns: Columns, encoding: str | None = None, input_format: str | None = None
+    path: tables.Source, columns: Columns, encoding: str | None = None, input_format: str | None = None
 ) -> Iterator[Row]:
-    return (row for _, row in _located(os.fspath(path), columns, encoding, input_format, need_labels=False))
+    located = _located(tables.InputFile.of(path, encoding), columns, input_format, need_labels=False)
+    return (row for *_, row in _checked(located, BadRows()))
 
 
 def line_rows(source: str, lines: Iterator[str]) -> Iterator[Row]:
-    return (row for _, row in _checked(_lines(source, lines)))
+    return (row for *_, row in _checked(_lines(source, lines), BadRows()))
 
 
 def write_answers(path: str, rows: list[Row], answers: list[Row]) -> None:
@@ -79,38 +88,38 @@ def write_answers(path: str, rows: list[Row], answers: list[Row]) -> None:
     files.write_text(path, "".join(f"{id_}\t{answer['label']}\n" for id_, answer in zip(ids, answers, strict=True)))
 
 
-def _located(path: str, columns: Columns, encoding: str | None, input_format: str | None, need_labels: bool) -> Located:
+def _located(source: tables.InputFile, columns: Columns, input_format: str | None, need_labels: bool) -> Located:
     if columns.text_pair:
         raise InputError("--text_pair_column is given, but a relation lies within one text. Leave the flag out.")
-    source = tables.InputFile(path, encoding)
-    first, lines = source.first, source.lines()
+    path, first, lines = source.path, source.first, source.lines()
     if input_format is None and (_SEMEVAL.fullmatch(first) or re.fullmatch(r'\s*\d+\t"[^\t]*', first)):  # or faulty
-        return _checked(_semeval(path, lines))
+        return _semeval(path, lines)
     is_plain = TAGS[0] in first and "\t" not in first.strip() and not must_be_table(source, columns)
     if input_format == "lines" or (input_format is None and is_plain and not need_labels):
-        return _checked(_lines(path, lines))
-    return _checked(_table(source.table(), columns, need_labels))
+        return _lines(path, lines)
+    return _table(source.table(columns), columns, need_labels)
 
 
-def _checked(located: Located) -> Located:
-    for where, row in located:
-        marked_text(row, where)  # the task does so again, but cannot name the line
-        yield where, row
+def _checked(located: Located, bad_rows: BadRows) -> Located:
+    for number, where, row in located:
+        with bad_rows.noted(number):
+            marked_text(row, where)  # the task does so again, but cannot name the line
+            yield number, where, row
 
 
 def _lines(source: str, lines: Iterator[str]) -> Located:
-    return ((where, {"text": text}) for where, text in filled_lines(source, lines))
+    return ((number, where, {"text": text}) for number, (where, text) in enumerate(filled_lines(source, lines), 1))
 
 
 def _semeval(path: str, lines: Iterator[str]) -> Located:
     """A numbered sentence in quotes; then, except in the bare test file, its label and a comment."""
-    where = ""
+    start = 0
     row: Row = {}
     for number, line in enumerate(lines, 1):
         if sentence := _SEMEVAL.fullmatch(line):
             if row:
-                yield where, row
-            where, row = f"{path}, line {number}", {"id": sentence[1], "text": sentence[2]}
+                yield start, f"{path}, line {start}", row
+            start, row = number, {"id": sentence[1], "text": sentence[2]}
         elif line.strip() and not line.lstrip().startswith("Comment"):
             if not row or "label" in row or re.match(r'\s*\d+\s+["<\w]', line):
                 raise InputError(
@@ -118,7 +127,7 @@ def _semeval(path: str, lines: Iterator[str]) -> Located:
                     'a line such as 1<tab>"The <e1>a</e1> of <e2>b</e2>.", then one label, then any "Comment:".'
                 )
             row["label"] = line.strip()
-    yield where, row
+    yield start, f"{path}, line {start}", row
 
 
 def _table(table: tables.Table, columns: Columns, need_labels: bool) -> Located:
@@ -130,14 +139,15 @@ def _table(table: tables.Table, columns: Columns, need_labels: bool) -> Located:
     text = text or chooser.only("text", "--text_column")
     label = (label or chooser.only("label", "--label_column")) if need_labels else None
     id_column = chooser.id()
-    span_columns = {field: chooser.find(field) or field for field in _SPAN_COLUMNS}
-    log.info(f"{table.path}: text from {text!r}{f', label from {label!r}' if label else ''}.")
-    for number, source in table:
-        where = table.where(number)
+    span_columns = {field: chooser.first([key(field)]) or field for field in _SPAN_COLUMNS}
+    log.info(f"{table.path}: text from {text!r}{f', label from {label!r}' if label else ''}{chooser.unused()}.")
+
+    def parse(where: str, source: Row) -> Row:
         spans = _spans({field: source.get(name) for field, name in span_columns.items() if name in source})
         row = _with_spans(source, spans, text, where)
-        row |= {ours: source[name] for ours, name in (("id", id_column), ("label", label)) if name in source}
-        yield where, row
+        return row | {ours: source[name] for ours, name in (("id", id_column), ("label", label)) if name in source}
+
+    return ((number, table.where(number), row) for number, row in table.parsed(parse))
 
 
 def _with_spans(source: Row, spans: dict[str, Any], column: str, where: str) -> Row:
@@ -158,7 +168,7 @@ def _spans(source: Row) -> dict[str, Any]:
         edges = [[_edge(source.get(f"{role}_{side}")) for side in ("start", "end")] for role in ("subj", "obj")]
         found: list[Any] = [[start, end + 1 if isinstance(end, int) else end] for start, end in edges]
     elif all(isinstance(entity, dict) for entity in [structured(source.get(role)) for role in "ht"]):
-        found = [structured(source[role]).get("pos") for role in "ht"]
+        found = [_opennre_span(structured(source[role])) for role in "ht"]
     else:
         found = [structured(source.get(name)) for name in ("e1", "e2")]
         is_span = (isinstance(value, dict) or (isinstance(value, list) and len(value) > 1) for value in found)
@@ -166,6 +176,13 @@ def _spans(source: Row) -> dict[str, Any]:
             return {}
     found = [list(map(_edge, value)) if isinstance(value, list) else value for value in found]
     return dict(zip(("e1", "e2"), found, strict=True))
+
+
+def _opennre_span(entity: Row) -> Any:
+    """With its name, if it has one, to check the span against."""
+    if not isinstance(edges := entity.get("pos"), list) or len(edges) != 2 or "name" not in entity:
+        return edges
+    return {"start": _edge(edges[0]), "end": _edge(edges[1]), "text": entity["name"]}
 
 
 def _edge(cell: Any) -> Any:

@@ -5,17 +5,19 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from bert_tf import InputError, files
+from bert_tf import InputError, files, log
 from bert_tf.files import limits
 from bert_tf.tasks.question_answering.gold import gold_answers
 from data_prep.datasets import tfds
 from data_prep.tables import tables
+from data_prep.tables.bad_rows import BadRows
 from data_prep.tables.cells import Row, structured, text_cell, whole
 from data_prep.tables.columns import Columns
 
 Found = tuple[str, Any]  # where a question stands, and the question as it was written
 _NOT_BLANK = re.compile(r"\S")
 _FIX = "Give SQuAD's JSON, JSON Lines, or a table whose name ends in .csv or .tsv."
+_SHAPE = '{"question": "...", "context": "...", "answers": [{"text": "...", "answer_start": 17}]}'
 _ANSWER_COLUMNS = {  # names as `key` spells them
     "answers": ("answers",),
     "answer": ("answer", "answertext", "答案"),
@@ -24,16 +26,17 @@ _ANSWER_COLUMNS = {  # names as `key` spells them
 }
 
 
-def read_file(path: files.PathLike, encoding: str | None = None) -> list[Row]:
-    if tables.is_binary(path) or tables.suffix(str(path)) in (".csv", ".tsv"):
-        return _rows(str(path), _table_questions(tables.read_table(path, encoding)))
-    questions = (question for where, value in _json_values(path, encoding) for question in _questions(where, value))
-    return _rows(str(path), questions)
+def read_file(path: tables.Source, encoding: str | None = None) -> list[Row]:
+    source = tables.InputFile.of(path, encoding)
+    if (source.is_table and source.suffix not in tables.JSON_SUFFIXES) or source.is_binary:
+        return _rows(source.path, _table_questions(source.table()), source.bad_rows)
+    questions = (question for where, value in _json_values(source) for question in _questions(where, value))
+    return _rows(source.path, questions, source.bad_rows)
 
 
 def read_tfds(name: str, split: str, data_dir: str | None) -> list[Row]:
     source = f"{name}, split {split}"
-    return _rows(source, ((source, row) for row in tfds.read_split(name, split, data_dir)))
+    return _rows(source, ((source, row) for row in tfds.read_split(name, split, data_dir)), BadRows())
 
 
 def has_answers(rows: list[Row]) -> bool:
@@ -49,8 +52,10 @@ def _table_questions(table: tables.Table) -> Iterator[Found]:
             f"{table.path} has no column {absent[0]!r}. Its columns are {table.columns!r:.200}. Rename one."
         )
     others = {"id": chooser.id()} | {field: chooser.first(names) for field, names in _ANSWER_COLUMNS.items()}
-    for number, row in table:
-        where = table.where(number)
+    used = ", ".join(f"{field} from {name!r}" for field, name in (texts | others).items() if name)
+    log.info(f"{table.path}: {used}{chooser.unused()}.")
+
+    def parse(where: str, row: Row) -> Found:
         question: Row = {field: text_cell(row, str(name), where) for field, name in texts.items()}
         question |= {field: row.get(name) for field, name in others.items() if name}
         if "answers" in question:
@@ -58,12 +63,15 @@ def _table_questions(table: tables.Table) -> Iterator[Found]:
         if isinstance(start := question.get("start"), str):
             question["start"] = start.strip()
         question["is_impossible"] = str(question.get("is_impossible")).strip().lower() in ("true", "1")
-        yield where, question
+        return where, question
+
+    return (found for _, found in table.parsed(parse))
 
 
-def _json_values(path: files.PathLike, encoding: str | None) -> Iterator[Found]:
+def _json_values(source: tables.InputFile) -> Iterator[Found]:
     """The file's one JSON value, or its values one after another."""
-    text, decoder = files.read_text(path, encoding, limits.DOCUMENT, "Save it as Parquet or CSV."), json.JSONDecoder()
+    path, decoder = source.path, json.JSONDecoder()
+    text = limits.joined(source.lines(), limits.DOCUMENT, path, "Save it as Parquet or CSV.")
     line, start, end = 1, 0, 0
     while following := _NOT_BLANK.search(text, end):
         line, start = line + text.count("\n", start, following.start()), following.start()
@@ -106,26 +114,34 @@ def _from_cmrc(context: Any, question: dict[str, Any]) -> dict[str, Any]:
     return row
 
 
-def _rows(source: str, questions: Iterable[Found]) -> list[Row]:
+def _rows(source: str, questions: Iterable[Found], bad_rows: BadRows) -> list[Row]:
     rows: dict[str, Row] = {}
     unlabelled, labelled = [], False
     for number, (place, question) in enumerate(questions, 1):
-        if not isinstance(question, dict):
-            raise InputError(f"{place}: question {number} is {question!r:.60}. It must be a JSON object, {{...}}.")
-        name = str(number if question.get("id") is None else whole(question["id"]))
-        where = f"{place}, question {name!r}"
-        if name in rows:
-            raise InputError(f"{where}: an earlier question has the same id. Give each its own.")
-        for field in ("question", "context"):
-            if not isinstance(question.get(field), str):
-                found = f"it is {question[field]!r:.60}" if field in question else f"it has {list(question)}"
-                raise InputError(f"{where} needs the text field {field!r}, but {found}.")
-        answers = gold_answers(question, where)
-        rows[name] = {"id": name, "question": question["question"], "context": question["context"], "answers": answers}
-        labelled |= bool(answers) or (answers is not None and bool(question.get("is_impossible")))
-        if answers is None:
-            unlabelled.append(where)
-
+        with bad_rows.noted(number):
+            if not isinstance(question, dict):
+                raise InputError(
+                    f"{place}: question {number} is {question!r:.60}. It must be a JSON object, as in {_SHAPE}"
+                )
+            name = str(number if question.get("id") is None else whole(question["id"]))
+            where = f"{place}, question {name!r}"
+            if name in rows:
+                raise InputError(f"{where}: an earlier question has the same id. Give each its own.")
+            for field in ("question", "context"):
+                if not isinstance(question.get(field), str):
+                    found = f"it is {question[field]!r:.60}" if field in question else f"it has {list(question)}"
+                    raise InputError(f"{where} needs the text field {field!r}, but {found}. A row is like {_SHAPE}")
+            answers = gold_answers(question, where)
+            rows[name] = {
+                "id": name,
+                "question": question["question"],
+                "context": question["context"],
+                "answers": answers,
+            }
+            labelled |= bool(answers) or (answers is not None and bool(question.get("is_impossible")))
+            if answers is None:
+                unlabelled.append(where)
+    bad_rows.report(source, len(rows))
     if not rows:
         raise InputError(f"{source} holds no questions. Check that it is the right one.")
     if not labelled:  # test sets often have "answers": [] throughout, which does not mean that none exists

@@ -1,4 +1,4 @@
-"""What the binary formats of tables, xlsx and Parquet, have in common. Their libraries are an optional extra."""
+"""What the binary formats of tables, xlsx and Parquet, have in common."""
 
 import contextlib
 import importlib
@@ -11,13 +11,7 @@ from bert_tf import InputError, files
 @contextlib.contextmanager
 def opened(path: str, kind: str, module: str) -> Iterator[tuple[Any, str]]:
     """The format's library, and a local name, since both formats have their index at the end."""
-    try:
-        library = importlib.import_module(module)
-    except ImportError as error:
-        package = module.partition(".")[0]
-        raise InputError(
-            f"{path} is {kind}, which needs {package}. Run `pip install {package}`, or save the table as CSV."
-        ) from error
+    library = importlib.import_module(module)  # only now, since each takes a while to load
     with files.local_copy(path) as local:
         try:
             yield library, local

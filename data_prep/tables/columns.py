@@ -43,6 +43,7 @@ class Columns:
     text: str | None = None
     text_pair: str | None = None
     label: str | None = None
+    trained: tuple[str, ...] = ()  # those of a model's training texts, which come before the obvious ones
 
     def all_numbers(self) -> bool:
         given = [part for name in (self.text, self.text_pair, self.label) if name for part in name.split(",")]
@@ -81,8 +82,9 @@ def is_header(cells: list[str], numbers: Columns) -> bool:
 class Chooser:
     """Hands out a table's columns, each at most once."""
 
-    def __init__(self, source: str, names: Sequence[str], header_is_certain: bool = True) -> None:
-        self._source, self._names = source, list(names)
+    def __init__(self, source: str, names: Sequence[str], header_is_certain: bool = True, hint: str = "") -> None:
+        """`hint` ends its errors, in place of the usual advice."""
+        self._source, self._names, self._hint = source, list(names), hint
         self._free = list(names)
         self._header_is_certain = header_is_certain or any(map(is_known, names))
 
@@ -118,12 +120,17 @@ class Chooser:
     def only(self, role: str, flag: str) -> str:
         """The one column left, not counting row numbers. Without a sure header, that could cost the first row."""
         left = [name for name in self._free if key(name) not in ID_NAMES and not _UNNAMED.fullmatch(key(name))]
+        if not self._free and not self._hint:  # so no flag could name one
+            shape = "a header such as `text,label`, and then a row for each example"
+            raise InputError(f"{self._source} has no {role} column, only {self._names!r:.200}. It needs {shape}.")
         if len(left) != 1 or not self._header_is_certain:
             raise self._error(f"has no obvious {role} column", flag)
         return self._take(left[0])
 
     def texts(self, columns: Columns) -> tuple[str | None, str | None]:
         """The text and its pair, as far as flags and well-known names tell."""
+        if columns.trained and not (columns.text or columns.text_pair) and all(map(self.find, columns.trained)):
+            columns = Columns(columns.trained[0], (*columns.trained, columns.text_pair)[1])
         text = self.named(columns.text, "--text_column") if columns.text else None
         pair = self.named(columns.text_pair, "--text_pair_column") if columns.text_pair else None
         for first in [text] if text else self._free.copy():
@@ -137,6 +144,11 @@ class Chooser:
     def id(self) -> str | None:
         return self.first(ID_NAMES)
 
+    def unused(self) -> str:
+        """For the log, once all are chosen."""
+        names = [f"{name!r:.30}" for name in self._free]
+        return f"; unused: {', '.join(names[:12])}{f' and {len(names) - 12} more' * (len(names) > 12)}" if names else ""
+
     def _take(self, name: str) -> str:
         self._free.remove(name)
         return name
@@ -144,4 +156,5 @@ class Chooser:
     def _error(self, fault: str, flag: str) -> InputError:
         names = ", ".join(repr(name if len(name) <= 30 else name[:27] + "...") for name in self._names[:30])
         hint = "" if self._header_is_certain else " If the file has no header, give every column by number, from 1."
-        return InputError(f"{self._source} {fault}. Its columns are {names}. Choose one with {flag}.{hint}")
+        advice = self._hint or f"Choose one with {flag}.{hint}"
+        return InputError(f"{self._source} {fault}. Its columns are {names}. {advice}")

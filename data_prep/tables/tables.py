@@ -1,15 +1,18 @@
-"""The one way to open a user's file: as lines, or as a table (CSV, TSV, JSON Lines, a JSON array, xlsx or Parquet)."""
+"""The one way to open a user's data: as lines, or as a table (CSV, TSV, JSON, xlsx, Parquet or a folder of texts)."""
 
+import contextlib
 import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 from bert_tf import InputError, files, log
 from bert_tf.files import limits
 from bert_tf.files.read import PARQUET, ZIP
-from data_prep.tables import delimited, json_rows, parquet, xlsx
+from data_prep.tables import delimited, folders, json_rows, parquet, xlsx
+from data_prep.tables.bad_rows import BadRows
 from data_prep.tables.cells import Row, RowWithFaults, Unreadable
 from data_prep.tables.columns import Chooser, Columns, is_header, is_known
 from data_prep.tables.delimited import Record, filled
@@ -17,6 +20,10 @@ from data_prep.tables.delimited import Record, filled
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES, ".xlsx", ".xlsm", ".parquet")
 _JSON_START = re.compile(r'\s*(\{\s*("|$)|\[\s*(\{|\]?\s*$))')
+_STATEMENT = re.compile(r"\s.*[.!]$|\w{4}[。！]$")  # which no column's name is, though a survey's may be a question
+_NO_FLAGS = Columns()
+_SPELLED = {"\\t": "\t", "tab": "\t"}  # since a tab is hard to type
+Parsed = TypeVar("Parsed")
 _SAMPLE_ROWS = 100
 _HEAD_LINES = 200
 
@@ -26,16 +33,41 @@ class Table:
 
     keeps_empty_rows = False  # for files whose rows must line up with another's
 
-    def __init__(self, path: str, columns: list[str], rows: Iterable[tuple[int, Row]], unit: str = "line") -> None:
+    def __init__(
+        self, path: str, columns: list[str], rows: Iterable[tuple[int, Row]], unit: str, bad_rows: BadRows | None
+    ) -> None:
         self.path, self.columns, self._rows, self.unit = path, columns, rows, unit
+        self.bad_rows = bad_rows or BadRows()
+        self.may_have_more_columns = False
 
     @staticmethod
-    def of_objects(path: str, rows: Iterator[tuple[int, Row]], unit: str = "line") -> "Table":
+    def of_objects(
+        path: str, rows: Iterator[tuple[int, Row]], unit: str = "line", bad_rows: BadRows | None = None
+    ) -> "Table":
         """Its columns are the fields of the first rows."""
-        if not (head := list(itertools.islice(rows, _SAMPLE_ROWS))):
+        head = list(itertools.islice(rows, _SAMPLE_ROWS))
+        table = Table(path, _fields(head), (), unit, bad_rows)
+        if not head:
+            table.bad_rows.report(path, good=0)
             raise InputError(f"{path} is empty. It should have a row for each example.")
-        columns = list(dict.fromkeys(name for _, row in head for name in row))
-        return Table(path, columns, itertools.chain(head, rows), unit)
+        table._rows = itertools.chain(head, table._with_late_fields_noticed(rows))
+        table.may_have_more_columns = len(head) == _SAMPLE_ROWS
+        return table
+
+    def _with_late_fields_noticed(self, rows: Iterator[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
+        seen = set(self.columns)
+        for number, row in rows:
+            for name in filter(is_known, row.keys() - seen):
+                log.warning(f"{self.where(number)}: {name!r} first appears here, too late in a pipe. Give a file.")
+            seen |= row.keys()
+            yield number, row
+
+    def parsed(self, parse: Callable[[str, Row], Parsed]) -> Iterator[tuple[int, Parsed]]:
+        """What `parse` makes of each row and of where it is. The caller reports `bad_rows` at the end."""
+        for number, row in self:
+            with self.bad_rows.noted(number):
+                result = parse(self.where(number), row)
+                yield number, result
 
     def __iter__(self) -> Iterator[tuple[int, Row]]:
         return iter(self._rows)
@@ -46,12 +78,17 @@ class Table:
     def chooser(self, columns: Columns) -> Chooser:
         return Chooser(self.path, self.columns)
 
+    def columns_without_header(self) -> Columns | None:
+        return None
+
 
 class DelimitedTable(Table):
     """A CSV or TSV file, or a worksheet. `records` has the cells of its rows, whatever their number."""
 
-    def __init__(self, path: str, records: Iterator[Record], unit: str = "line") -> None:
-        self._first = next(records)
+    def __init__(
+        self, path: str, records: Iterator[Record], unit: str = "line", bad_rows: BadRows | None = None, hint: str = ""
+    ) -> None:
+        self._first, self._hint = next(records), hint
         self.records = self._without_empty_rows(records)
         header = [cell.strip() for cell in self._first[1][: filled(self._first[1])]]
         limits.check(len(header), limits.COLUMNS, f"{path}, {unit} {self._first[0]}: the row", "Check it.", "cells")
@@ -60,7 +97,7 @@ class DelimitedTable(Table):
             name if name and counts[name] == 1 else f"{name} (column {number})".strip()
             for number, name in enumerate(header, 1)
         ]
-        super().__init__(path, names, self._checked_rows(), unit)
+        super().__init__(path, names, self._checked_rows(), unit, bad_rows)
 
     def has_no_header(self) -> None:
         """Makes the first row data, and names the columns by number."""
@@ -72,7 +109,14 @@ class DelimitedTable(Table):
         if columns.all_numbers() and not is_header(self.columns, columns):
             log.info("%s: no header, so %s %d is the first row.", self.path, self.unit, self._first[0])
             self.has_no_header()
-        return Chooser(self.path, self.columns, header_is_certain=False)
+        return Chooser(self.path, self.columns, header_is_certain=False, hint=self._hint)
+
+    def columns_without_header(self) -> Columns | None:
+        """The text and the label, if the file has just those two, and plainly begins with a row of them."""
+        texts = [bool(_STATEMENT.search(name)) for name in self.columns]
+        if self._first[0] > 1 or sorted(texts) != [False, True] or any(map(is_known, self.columns)):
+            return None
+        return Columns("1", "", "2") if texts[0] else Columns("2", "", "1")
 
     def _without_empty_rows(self, records: Iterator[Record]) -> Iterator[Record]:
         empty = pending = 0
@@ -97,7 +141,9 @@ class DelimitedTable(Table):
                 elif len(cells) > width:
                     fix = "Put quotes round a text that holds the separator, or name the extra column."
                 fault = f"this row has {len(cells)} cells, but {self.unit} {self._first[0]} has {width}"
-                raise InputError(f"{self.where(number)}: {fault}. {fix}")
+                with self.bad_rows.noted(number):
+                    raise InputError(f"{self.where(number)}: {fault}. {fix}")
+                continue
             if cells == self._first[1] and width > 1 and any(map(is_known, self.columns)):  # files were joined
                 log.info("%s: skipped a repeat of the header.", self.where(number))
                 continue
@@ -108,28 +154,80 @@ class DelimitedTable(Table):
 class InputFile:
     """A file whose start can be looked at before choosing how to read it. It is opened once, as it may be a pipe."""
 
-    def __init__(self, path: files.PathLike, encoding: str | None = None) -> None:
-        self.path, self.suffix = os.fspath(path), suffix(os.fspath(path))
-        self.is_binary = is_binary(path)
-        self.is_table = self.is_binary or self.suffix in SUFFIXES  # whatever it holds
+    def __init__(self, path: files.PathLike, encoding: str | None = None, delimiter: str | None = None) -> None:
+        self.path, self.suffix, self.bad_rows = os.fspath(path), suffix(os.fspath(path)), BadRows()
+        self.encoding, self.delimiter = encoding, _SPELLED.get(delimiter or "", delimiter)
+        self.is_binary = files.is_folder(path) or is_binary(path)  # so it has no lines
+        self.is_table = self.is_binary or self.suffix in SUFFIXES or bool(delimiter)  # whatever it holds
         longest = limits.DOCUMENT if self.suffix == ".json" else limits.LINE  # an array is often one line
         self._lines = files.read_lines(path, encoding, longest=longest)
         self.head = [] if self.is_binary else list(itertools.islice(self._lines, _HEAD_LINES))
         self.first = next(filter(str.strip, self.head), "")  # the first line that is not blank
 
+    @staticmethod
+    def of(source: "Source", encoding: str | None = None, delimiter: str | None = None) -> "InputFile":
+        return source if isinstance(source, InputFile) else InputFile(source, encoding, delimiter)
+
+    def again(self) -> "InputFile":
+        """For a look ahead, which leaves the faults to the real reading. Not for a pipe."""
+        other = InputFile(self.path, self.encoding, self.delimiter)
+        other.bad_rows = BadRows("skip")
+        return other
+
     def lines(self) -> Iterator[str]:
         return itertools.chain(self.head, self._lines)
 
-    def table(self) -> Table:
-        if not self.is_binary:
-            return parse_table(self.path, self.lines())
-        if _start(self.path).startswith(PARQUET):
-            return Table.of_objects(self.path, parquet.read_rows(self.path), "row")
-        return DelimitedTable(self.path, delimited.from_header(self.path, xlsx.read_records(self.path)), "row")
+    def table(self, columns: Columns = _NO_FLAGS) -> Table:
+        path, bad_rows = self.path, self.bad_rows
+        if files.is_folder(path):
+            return Table.of_objects(path, folders.read_rows(path, self.encoding, bad_rows), "file", bad_rows)
+        if self.is_binary and _start(path).startswith(PARQUET):
+            return Table.of_objects(path, parquet.read_rows(path), "row", bad_rows)
+        if self.is_binary:
+            return DelimitedTable(path, delimited.from_header(path, xlsx.read_records(path), columns), "row", bad_rows)
+        table = parse_table(path, self.lines(), self.delimiter, columns, bad_rows)
+        if table.may_have_more_columns and not files.is_special(path):  # in JSON, any row may bring a new field
+            with contextlib.suppress(InputError):
+                table.columns = _fields(parse_table(path, self.again().lines(), bad_rows=BadRows("skip")))
+        return table
 
 
-def read_table(path: files.PathLike, encoding: str | None = None) -> Table:
-    return InputFile(path, encoding).table()
+class InMemory(InputFile):
+    """A program's rows, to be read as a file's are."""
+
+    def __init__(self, name: str, rows: Iterable[Mapping[Any, Any]]) -> None:
+        self.path, self.suffix, self.bad_rows = name, "", BadRows()
+        self.is_binary = self.is_table = True
+        self.head, self.first, self.delimiter, self._lines = [], "", None, iter(())
+        self._rows = [{str(field): _plain(value) for field, value in row.items()} for row in rows]
+
+    def again(self) -> InputFile:
+        return self
+
+    def table(self, columns: Columns = _NO_FLAGS) -> Table:
+        rows = list(enumerate(self._rows, 1))
+        return Table(self.path, _fields(rows), rows, "row", self.bad_rows)
+
+
+Source = files.PathLike | InputFile
+
+
+def read_table(source: Source, encoding: str | None = None, columns: Columns = _NO_FLAGS) -> Table:
+    return InputFile.of(source, encoding).table(columns)
+
+
+def _fields(rows: Iterable[tuple[int, Row]]) -> list[str]:
+    return list(dict.fromkeys(name for _, row in rows for name in row))
+
+
+def _plain(value: Any) -> Any:
+    """With the values that JSON has, in place of NumPy's and pandas's."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, Mapping):
+        return {name: _plain(own) for name, own in value.items()}
+    return None if isinstance(value, float) and value != value else value
 
 
 def is_binary(path: files.PathLike) -> bool:
@@ -149,11 +247,19 @@ def suffix(path: str) -> str:
     return os.path.splitext(re.sub(r"\.(gz|bz2|xz|zst)$", "", path.lower()))[1]
 
 
-def parse_table(path: str, lines: Iterator[str]) -> Table:
+def parse_table(
+    path: str,
+    lines: Iterator[str],
+    delimiter: str | None = None,
+    columns: Columns = _NO_FLAGS,
+    bad_rows: BadRows | None = None,
+) -> Table:
     lines = (line.removeprefix("\ufeff") for line in lines)  # where two files were joined
-    head = list(itertools.islice(lines, _HEAD_LINES))
+    head, bad_rows = list(itertools.islice(lines, _HEAD_LINES)), bad_rows or BadRows()
     first, lines = next(filter(str.strip, head), ""), itertools.chain(head, lines)
     if suffix(path) not in JSON_SUFFIXES and not _JSON_START.match(first):
-        return DelimitedTable(path, delimited.read_records(path, lines))
-    read = json_rows.from_array if first.lstrip().startswith("[") else json_rows.from_lines
-    return Table.of_objects(path, read(path, lines))
+        records = delimited.read_records(path, lines, delimiter=delimiter, columns=columns)
+        return DelimitedTable(path, records, "line", bad_rows, "" if delimiter else delimited.advice_on(head))
+    is_array = first.lstrip().startswith("[") and not re.match(r'\s*\[\s*".*}\s*]\s*$', first)
+    rows = (json_rows.from_array if is_array else json_rows.from_lines)(path, lines, bad_rows)
+    return Table.of_objects(path, rows, "line", bad_rows)

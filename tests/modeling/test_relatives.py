@@ -5,11 +5,11 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
+from bert_tf.api.predictor import Predictor
 from bert_tf.batching.masking import Masking, unmasked
 from bert_tf.batching.packing import Packer
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
-from bert_tf.prediction.predictor import Predictor
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.language_model.task import LanguageModel
 from bert_tf.tasks.network import build

@@ -7,11 +7,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bert_tf
+from bert_tf.api.predictor import Predictor
 from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.errors import InputError
 from bert_tf.export import checking
-from bert_tf.prediction.predictor import Predictor
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.multiple_choice.task import MultipleChoice
 from bert_tf.tasks.registry import task_of

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bert_tf import InputError, files, log
+from bert_tf.checkpoints import forms
 from bert_tf.checkpoints.families import bert
 from bert_tf.checkpoints.families.family import ENDS, Family, Fields
 from bert_tf.checkpoints.standard_heads import FINE_TUNING_HEADS, NO_HEAD, StandardHead
@@ -41,7 +42,8 @@ class Roberta(Family):
             model = {"vocab": files.read_json(pieces), "merges": lines}
         if "merges" not in model:
             raise InputError(f"The model has no tokenizer.json of RoBERTa's, nor {PIECES} and {MERGES}. Copy them in.")
-        entries = {index: token for token, index in model["vocab"].items()} | found.added
+        ids = forms.checked(model["vocab"], dict[str, int], "The model's tokenizer", "vocab")
+        entries = {index: token for token, index in ids.items()} | found.added
         found.check_size(max(entries))
         vocabulary = [entries.get(index, "") for index in range(max(entries) + 1)]
         if missing := sorted(ALPHABET.union(BytePairTokenizer.SPECIAL) - set(vocabulary)):

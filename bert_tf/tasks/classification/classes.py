@@ -38,6 +38,7 @@ class ClassTask(SupervisedTask):
         labels = tuple(str(label).strip() for label in settings.get("labels") or sort_labels(counts))
         if len(set(labels)) < max(2, len(labels)):
             raise InputError(f"Training needs two labels or more, all different, but they are {list(labels)}.")
+        _warn_of_conflicts(rows, [sorted(cls._labels_of(row, n)) for n, row in enumerate(rows, 1)])
         weights = settings.get("class_weights")
         if weights == "balanced":
             weights = tuple(cls._balanced(max(1, counts[label]), len(rows), len(labels)) for label in labels)
@@ -79,6 +80,15 @@ class ClassTask(SupervisedTask):
             )
         return [[index[label] for label in labels] for labels in named]
 
+    def count_labels(self, rows: Sequence[Row]) -> collections.Counter[str]:
+        counts = collections.Counter(dict.fromkeys(self.labels, 0))
+        counts.update(self.labels[index] for indices in self._indices(rows) for index in indices)
+        return counts
+
+    @property
+    def answer_size(self) -> int:
+        return len(self.labels)
+
     def targets(self, rows: Sequence[Row]) -> np.ndarray:
         return np.array(self._indices(rows), np.int32).reshape(-1)
 
@@ -97,6 +107,21 @@ class ClassTask(SupervisedTask):
             "class_report.txt": metrics.report(self.labels, *metrics.class_counts(confusion)),
             "confusion_matrix.png": pictures.confusion_matrix(confusion, self.labels),
         }
+
+
+def _warn_of_conflicts(rows: Sequence[Row], labels: list[list[str]]) -> None:
+    """What tells such rows apart may be in a column that goes unread."""
+    first: dict[tuple[str, ...], list[str]] = {}
+    conflicts = {}
+    for row, own in zip(rows, labels, strict=True):
+        texts = tuple(str(row.get(name)) for name in ("text", "text_pair", "e1", "e2"))
+        if first.setdefault(texts, own) != own:
+            conflicts[texts] = f"{texts[0]!r:.80}, which is both {'+'.join(first[texts])!r} and {'+'.join(own)!r}"
+    if conflicts:
+        log.warning(
+            f"Texts with conflicting labels: {len(conflicts):,}, such as {next(iter(conflicts.values()))}. The model "
+            "cannot tell such rows apart. If another column does, give it as --text_pair_column."
+        )
 
 
 def sort_labels(labels: Iterable[str]) -> list[str]:

@@ -9,6 +9,7 @@ from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import LinearHead
 from bert_tf.modeling.layers import Seed, Tensor, Tensors, fork
 from bert_tf.tasks import layout
+from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.classification.whole_text import WholeTextTask
 from bert_tf.tasks.examples import Arrays
@@ -86,14 +87,19 @@ class MultiLabelNetwork(ClassificationNetwork):
 
 
 class RegressionNetwork(WholeTextNetwork):
+    task: Regression
+
+    def _values(self, logits: Tensor) -> Tensor:
+        return {"sigmoid": ops.sigmoid, "tanh": ops.tanh}.get(self.task.activation, lambda x: x)(logits[..., 0])
+
     def target_losses(self, batch: Tensors, outputs: Tensors) -> Tensor:
-        return ops.square(outputs["logits"][:, :, 0] - batch["targets"])
+        return ops.square(self._values(outputs["logits"]) - batch["targets"])
 
     def text_outputs(self, served: Tensors, inputs: Tensors) -> Tensors:
-        return {"value": served["logits"][:, 0]}
+        return {"value": self._values(served["logits"])}
 
     def text_difference(self, outputs: Arrays, readout: Arrays) -> float:
-        return float(np.abs(outputs["value"] - readout["logits"][:, 0]).max())
+        return float(np.abs(outputs["value"] - self.task.values(readout["logits"])).max())
 
 
 def weights_by_class(batch: Tensors, class_weights: tuple[float, ...] | None) -> Tensor:

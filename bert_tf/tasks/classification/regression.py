@@ -1,16 +1,19 @@
 """A number for a text or a pair, by least squares."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from bert_tf import InputError, log
+from bert_tf.checkpoints.sentence_transformers import ACTIVATIONS
+from bert_tf.checkpoints.standard_heads import StandardHead
 from bert_tf.tasks import metrics
 from bert_tf.tasks.classification.whole_text import WholeTextTask
 from bert_tf.tasks.examples import Arrays, Examples, Row
 
 _LARGEST_EASY_VALUE = 20
+_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"sigmoid": metrics.sigmoid, "tanh": np.tanh}
 
 
 class Regression(WholeTextTask):
@@ -19,6 +22,21 @@ class Regression(WholeTextTask):
     problem_type = "regression"
     main_metric = "eval_pearson"
     outputs = ("value",)
+
+    activation: str = ""  # on the score of a cross-encoder from sentence-transformers, if it names one
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.activation not in ("", *ACTIVATIONS):
+            raise InputError(f"The model's score needs the activation {self.activation!r}, which bert-tf cannot run.")
+
+    @property
+    def standard_head(self) -> StandardHead | None:
+        head = super().standard_head
+        return head and head._replace(activation=self.activation)
+
+    def values(self, logits: np.ndarray) -> np.ndarray:
+        return _ACTIVATIONS.get(self.activation, np.asarray)(logits[:, 0])
 
     @classmethod
     def from_rows(cls, rows: Sequence[Row], dev: Sequence[Row] = (), **settings: Any) -> Self:
@@ -39,8 +57,8 @@ class Regression(WholeTextTask):
         return np.array(values, np.float32)
 
     def answers(self, logits: np.ndarray) -> list[Row]:
-        return [{"value": value} for value in logits[:, 0].tolist()]
+        return [{"value": value} for value in self.values(logits).tolist()]
 
     def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
-        true, predicted = examples.fields["targets"], readout["logits"][:, 0]
+        true, predicted = examples.fields["targets"], self.values(readout["logits"])
         return {"pearson": metrics.pearson(true, predicted), "spearman": metrics.spearman(true, predicted)}

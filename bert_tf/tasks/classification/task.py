@@ -63,7 +63,7 @@ class MultiLabel(Classification):
         return targets
 
     def answers(self, logits: np.ndarray) -> list[Row]:
-        rows = (dict(zip(self.labels, row, strict=True)) for row in np.exp(-np.logaddexp(0, -logits)).tolist())
+        rows = (dict(zip(self.labels, row, strict=True)) for row in metrics.sigmoid(logits).tolist())
         return [{"labels": [label for label, score in row.items() if score > 0.5], "scores": row} for row in rows]
 
     def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:

@@ -4,6 +4,7 @@ Each of a question's C choices is read as `[CLS] context [SEP] choice [SEP]` and
 to end in one example, so a batch counts questions, and no softmax is split between replicas.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -45,6 +46,9 @@ class MultipleChoice(SupervisedTask):
 
     def targets(self, rows: Sequence[Row]) -> np.ndarray:
         return np.array([_target(row, number) for number, row in enumerate(rows, 1)], np.int32)
+
+    def count_labels(self, rows: Sequence[Row]) -> Counter[str]:
+        return Counter(f"choice {index}" for index in self.targets(rows))
 
     def describe(self, examples: Examples) -> str:
         mean = examples.lengths.sum() / examples.fields["choice_counts"].sum()

@@ -9,6 +9,7 @@ import numpy as np
 
 from bert_tf import InputError, log
 from bert_tf.tasks.examples import Row
+from bert_tf.tasks.spans import readings
 
 _NEAR = 3  # characters by which an offset may miss and still single out one of several occurrences
 _LISTED_ROWS = 20
@@ -59,10 +60,13 @@ def _is_absent(value: Any) -> bool:
 
 
 def locate(gold: Gold, context: str) -> int | None:
-    """Where the stripped answer starts: at its offset, at the one occurrence near that, or at the only one."""
+    """Where the stripped answer starts: at its offset however that counts, near it, or where alone it occurs."""
     text, start = gold["text"], gold["answer_start"]
     if start is not None and start >= 0 and context.startswith(text, start):
         return start + len(text) - len(text.lstrip())
+    for (place,) in readings(context, [start]) if start else ():
+        if context.startswith(text, place):
+            return place + len(text) - len(text.lstrip())
     found = [match.start() for match in re.finditer(f"(?={re.escape(text.strip())})", context)]  # overlapping ones too
     if len(found) > 1 and start is not None and start >= 0:  # -1 is a common way to write "unknown"
         found = [place for place in found if abs(place - start) <= _NEAR]

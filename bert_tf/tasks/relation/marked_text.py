@@ -3,12 +3,13 @@
 import itertools
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from bert_tf import InputError
 from bert_tf.tasks.examples import Row
+from bert_tf.tasks.spans import span
 from bert_tf.text.base import BaseTokenizer, spaced
 
 TAGS = ("<e1>", "</e1>", "<e2>", "</e2>")
@@ -40,20 +41,6 @@ def marked_text(row: Row, where: str) -> MarkedText:
         if not text[start:end].strip():
             raise InputError(f"{where}: {name} is empty, or ends before it starts. Mark the entity's words.")
     return MarkedText(text, edges)
-
-
-def span(value: Any, items: Sequence[str], where: str) -> tuple[int, int]:
-    """From [start, end], or from an entity as tagging gives it. The items are a text's characters, or its words."""
-    given = [value.get("start"), value.get("end")] if isinstance(value, Mapping) else value
-    edges = list(given) if isinstance(given, list | tuple | np.ndarray) else []
-    are_numbers = len(edges) == 2 and all(isinstance(edge, int | np.integer) for edge in edges)
-    if not are_numbers or not 0 <= edges[0] < edges[1] <= len(items):
-        raise InputError(f"{where} is {value!r:.60}. Give [start, end], from 0 to {len(items)}, the end exclusive.")
-    found = items[edges[0] : edges[1]]
-    claimed = value.get("text") if isinstance(value, Mapping) else None
-    if isinstance(claimed, str) and "".join(claimed.casefold().split()) != "".join("".join(found).casefold().split()):
-        raise InputError(f"{where} should be {claimed!r}, but its span holds {found!r}. Mend it; the end is exclusive.")
-    return int(edges[0]), int(edges[1])
 
 
 def choose_markers(tokenizer: BaseTokenizer) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ import numpy as np
 
 OUTSIDE = "O"
 _TAG = re.compile(r"([BIESMLU])(?:[-_](.+))?")  # word segmentation has no types
+_SUFFIXED = re.compile(r"(.+)[-_]([BIESMLU])")  # as in PER-B
 _SYNONYMS = {"M": "I", "L": "E", "U": "S"}  # of BMES and BILOU
 
 Tags = Sequence[str]
@@ -24,13 +25,19 @@ class Entity(NamedTuple):
     stop: int
 
 
+def _match(tag: str) -> re.Match[str] | None:
+    """Its letter and its type, whichever is written first."""
+    suffixed = _SUFFIXED.fullmatch(tag)
+    return _TAG.fullmatch(tag) or (suffixed and _TAG.fullmatch(f"{suffixed[2]}-{suffixed[1]}"))
+
+
 def is_entity_tag(tag: str) -> bool:
-    return tag == OUTSIDE or bool(_TAG.fullmatch(tag))
+    return tag == OUTSIDE or bool(_match(tag))
 
 
 def marks_entities(labels: Iterable[str]) -> bool:
     """Whether these are a scheme's tags, give or take a few, and not such as parts of speech."""
-    matches = [_TAG.fullmatch(label) for label in set(labels) - {OUTSIDE}]
+    matches = [_match(label) for label in set(labels) - {OUTSIDE}]
     typed = sum(bool(match and match[2]) for match in matches)
     return 2 * typed > len(matches) or (all(matches) and any(match and match[1] in "BI" for match in matches))
 
@@ -39,7 +46,7 @@ def entities(tags: Tags) -> list[Entity]:
     found: list[Entity] = []
     is_open = False
     for index, tag in enumerate(tags):
-        if not (match := _TAG.fullmatch(tag)):
+        if not (match := _match(tag)):
             is_open = False
             continue
         prefix, label = _SYNONYMS.get(match[1], match[1]), match[2] or ""
@@ -53,11 +60,11 @@ def entities(tags: Tags) -> list[Entity]:
 
 def scheme_name(sentences: Sequence[Tags]) -> str:
     """For people. Nothing is read differently because of it."""
-    prefixes = {tag[0] for tags in sentences for tag in tags if _TAG.fullmatch(tag)}
+    prefixes = {match[1] for tags in sentences for tag in tags if (match := _match(tag))}
     for name, own in (("BMES", "M"), ("BILOU", "LU"), ("BIOES", "ES")):
         if prefixes & set(own):
             return name
-    firsts = [tags[entity.first][0] for tags in sentences for entity in entities(tags)]
+    firsts = [match[1] for tags in sentences for entity in entities(tags) if (match := _match(tags[entity.first]))]
     return "IOB1" if firsts.count("I") > firsts.count("B") else "IOB2"
 
 
@@ -87,7 +94,7 @@ def conll_text(words: Sequence[Sequence[str]], *columns: Sequence[Tags]) -> str:
     conlleval splits at any white space, and knows neither S nor M, so longer schemes are written as IOB2.
     """
     labels = {tag for column in columns for tags in column for tag in tags}
-    if marks_entities(labels) and any(is_entity_tag(tag) and not re.match("O|[BI](-|$)", tag) for tag in labels):
+    if marks_entities(labels) and any(is_entity_tag(tag) and not re.match("O$|[BI](-|$)", tag) for tag in labels):
         columns = tuple([as_iob2(tags) for tags in column] for column in columns)
     return "".join(
         "".join(" ".join(re.sub(r"\s|^$", "_", cell) for cell in line) + "\n" for line in zip(*sentence, strict=True))

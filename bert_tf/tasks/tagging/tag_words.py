@@ -9,6 +9,7 @@ import numpy as np
 
 from bert_tf import InputError
 from bert_tf.tasks.examples import Row
+from bert_tf.tasks.tagging import joints
 from bert_tf.text.base import BaseTokenizer, Spans, spaced
 from bert_tf.text.normalizer import Normalizer
 from bert_tf.text.tokenizer import WordPieceTokenizer
@@ -67,10 +68,12 @@ def locate(words: Sequence[str], text: str, where: str) -> Spans:
     return spans
 
 
-def sentences(rows: Sequence[Row], tokenizer: BaseTokenizer, by_character: bool, first: int = 1) -> list[Sentence]:
-    # Whatever the tokenizer, raw text is first split into words as BERT splits it, and so looks like the training data.
+def sentences(
+    rows: Sequence[Row], tokenizer: BaseTokenizer, by_character: bool, first: int = 1, word_joints: Sequence[str] = ()
+) -> list[Sentence]:
+    # Whatever the tokenizer, raw text is first split into words as BERT splits it, but for `word_joints`.
     splitter = tokenizer.normalizer if isinstance(tokenizer, WordPieceTokenizer) else Normalizer(do_lower_case=False)
-    texts = [_words_in_text(row, f"Row {n}", by_character, splitter) for n, row in enumerate(rows, first)]
+    texts = [_words_in_text(row, f"Row {n}", by_character, splitter, word_joints) for n, row in enumerate(rows, first)]
     distinct = list({text[start:end] for text, spans in texts for start, end in spans})
     pieces = tokenizer.batch_ids(distinct if by_character else map(spaced, distinct))
     # A word of invisible characters has no piece, but it needs one to carry its tag.
@@ -81,7 +84,9 @@ def sentences(rows: Sequence[Row], tokenizer: BaseTokenizer, by_character: bool,
     ]
 
 
-def _words_in_text(row: Row, where: str, by_character: bool, splitter: Normalizer) -> tuple[str, Spans]:
+def _words_in_text(
+    row: Row, where: str, by_character: bool, splitter: Normalizer, word_joints: Sequence[str]
+) -> tuple[str, Spans]:
     """The string that offsets count in, and its words."""
     text = row.get("text")
     if row.get("words") is not None:
@@ -94,7 +99,7 @@ def _words_in_text(row: Row, where: str, by_character: bool, splitter: Normalize
         raise InputError(f"{where} needs 'text', a string, or 'words', a list of strings, but it is {row!r:.60}.")
     if by_character:
         return text, [(i, i + 1) for i, character in enumerate(text) if not character.isspace()]
-    return text, splitter.word_spans(text)
+    return text, joints.joined(text, splitter.word_spans(text), word_joints)
 
 
 def windows(texts: Sequence[Sentence], room: int, with_context: bool) -> Iterator[tuple[list[int], SentenceWindow]]:

@@ -7,6 +7,7 @@ With targets, a batch has:
 
 import dataclasses
 import itertools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -19,7 +20,7 @@ from bert_tf.tasks import metrics
 from bert_tf.tasks.base import RowFormat, SupervisedTask
 from bert_tf.tasks.examples import Arrays, Examples, Row
 from bert_tf.tasks.facts import WithFacts
-from bert_tf.tasks.tagging import tag_schemes, tag_words
+from bert_tf.tasks.tagging import joints, tag_schemes, tag_words
 from bert_tf.tasks.tagging.tag_words import Sentence
 from bert_tf.text.base import BaseTokenizer
 
@@ -40,6 +41,7 @@ class Tagging(SupervisedTask):
     document_context: bool = option(False, "Fill each example with the sentences around it.")
     lstm_layers: int = option(0, "Layers of a BiLSTM between the encoder and the head.", at_least=0, fixed_for="model")
     lstm_size: int = option(384, "The BiLSTM's width in each direction.", at_least=1, fixed_for="model")
+    word_joints: tuple[str, ...] = dataclasses.field(default=(), metadata={"fixed_for": None})  # see `joints`
 
     @classmethod
     def from_rows(cls, rows: Sequence[Row], dev: Sequence[Row] = (), **settings: Any) -> Self:
@@ -61,7 +63,7 @@ class Tagging(SupervisedTask):
         if "by_character" not in settings and sum(single) >= _SINGLE_CHARACTERS * len(single):
             log.info("The words are single characters, so the model will tag raw text a character at a time.")
             settings["by_character"] = True
-        return cls(labels=labels, **settings)
+        return cls(labels=labels, word_joints=joints.learn(row["words"] for row in rows), **settings)
 
     @property
     def finds_entities(self) -> bool:
@@ -75,7 +77,7 @@ class Tagging(SupervisedTask):
     # From rows to examples.
 
     def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
-        sentences = tag_words.sentences(rows, tokenizer, self.by_character, first_number)
+        sentences = tag_words.sentences(rows, tokenizer, self.by_character, first_number, self.word_joints)
         windows = list(tag_words.windows(sentences, self.max_seq_length - 2, self.document_context))
         return Examples.from_ids(tokenizer, [[ids] for ids, _ in windows], {}, [window for _, window in windows])
 
@@ -93,6 +95,11 @@ class Tagging(SupervisedTask):
         places = [place for start, w in zip(starts, examples.notes, strict=True) for place in start + w.positions]
         targets[places] = [numbers.get(tag, 0) for tags in true for tag in tags]
         return dataclasses.replace(examples, tokens=examples.tokens | {"targets": targets})
+
+    def count_labels(self, rows: Sequence[Row]) -> Counter[str]:
+        if self.finds_entities:
+            return Counter(entity.label for tags in _true_tags(rows) for entity in tag_schemes.entities(tags))
+        return Counter(tag for tags in _true_tags(rows) for tag in tags)
 
     # From labels to tags, entities and scores.
 

@@ -1,17 +1,23 @@
 """A trained model that answers in the user's terms: text in, labels and spans out."""
 
+import dataclasses
+import os
 from collections.abc import Iterable
 
 import numpy as np
 
 from bert_tf import files, log
+from bert_tf.api.inputs import Data, listed, to_predict
+from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.model import Model
 from bert_tf.modeling.config import Layer
 from bert_tf.prediction import bert_score
-from bert_tf.prediction.rows import Rows, predictions
+from bert_tf.prediction.rows import predictions
 from bert_tf.prediction.vectors import Vectors
+from bert_tf.tasks.base import RowFormat
 from bert_tf.tasks.embedding.task import Embedding, embedding_of
 from bert_tf.tasks.examples import Row
+from data_prep.datasets.inputs import PAIR_SEPARATOR, features_row
 
 
 class Predictor:
@@ -21,18 +27,24 @@ class Predictor:
         self._model, self._batch_size = model, batch_size
         self._traced: dict[Embedding, Vectors] = {}
 
-    def predict(self, rows: Rows) -> list[Row]:
-        """An answer for each row, in order. A row is a string, or a dictionary with the fields that the task reads."""
-        return list(predictions(self._model, rows, self._batch_size))
+    def predict(self, rows: Data) -> list[Row]:
+        """An answer for each row, in order. A row is a string, a tuple, or a dictionary of the task's fields."""
+        return list(predictions(self._model, to_predict(rows, self._model.task.row_format), self._batch_size))
 
-    def embed(self, texts: Rows, pooling: str | None = None) -> np.ndarray:
+    def embed(self, texts: Data, pooling: str | None = None) -> np.ndarray:
         """A vector for each text, [N, size], from the last block's states.
 
         `pooling` is "mean", "cls", "max" or another of sentence-transformers' modes. By default it is the one that
         the model records, or else "mean". A model that normalises its vectors does so with any pooling.
         """
         vectors = self._vectors(embedding_of(self._model.task).with_pooling(pooling))
-        parts = [(np.zeros((0, vectors.size), np.float32), 0), *vectors.texts(texts)]
+        if not isinstance(texts, os.PathLike):
+            tokenizer = vectors.model.tokenizer
+            texts = [
+                features_row(t, tokenizer) if isinstance(t, str) and PAIR_SEPARATOR in t else t for t in listed(texts)
+            ]
+        rows = to_predict(texts, RowFormat(may_pair=True, columns=self._model.task.row_format.columns))
+        parts = [(np.zeros((0, vectors.size), np.float32), 0), *vectors.texts(rows)]
         if cut := sum(count for _, count in parts):
             log.warning(
                 f"{cut:,} texts were cut to {vectors.task.max_seq_length} tokens. `load` takes a max_seq_length."
@@ -62,6 +74,9 @@ class Predictor:
     def save(self, folder: files.PathLike) -> None:
         """Writes a model folder, which `bert_tf.load` and transformers open."""
         self._model.save(folder)
+
+    def _checkpoint(self) -> Checkpoint:
+        return dataclasses.replace(self._model.as_checkpoint(), name="the loaded model")
 
     def _vectors(self, task: Embedding) -> Vectors:
         if task not in self._traced:

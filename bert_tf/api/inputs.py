@@ -1,0 +1,93 @@
+"""A program's data as a task's rows. What is not in that shape already goes through the commands' own readers."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from bert_tf import InputError
+from bert_tf.tasks.base import RowFormat
+from bert_tf.tasks.examples import Row
+from data_prep.datasets import choices, inputs, labels, prediction_rows
+from data_prep.datasets.classifier_data import PROBLEMS
+from data_prep.datasets.readers import Reader
+from data_prep.tables.options import TableOptions
+from data_prep.tables.tables import InMemory
+
+Data = Iterable[str | tuple[Any, ...] | list[Any] | Mapping[str, Any]] | os.PathLike[str]  # or a DataFrame
+
+# The fields of which a row in a task's own shape has one from each group.
+_LABELLED = {
+    **{name: ({"text"}, {"label", "labels", "value"}) for name in PROBLEMS},
+    "tagging": ({"words"}, {"tags"}),
+    "multiple_choice": ({"context"}, {"choices"}, {"label"}),
+    "question_answering": ({"question"}, {"context"}),
+}
+
+
+def listed(data: Any) -> list[Any]:
+    if hasattr(data, "columns") and hasattr(data, "to_dict"):  # a DataFrame, which iterates over its column names
+        return list(data.to_dict("records"))
+    return [data] if isinstance(data, str | Mapping) else list(data)
+
+
+def to_predict(data: Data, wanted: RowFormat) -> Iterable[Row]:
+    """A string is a text here, so only a `pathlib.Path` names a file."""
+    if isinstance(data, os.PathLike):
+        return prediction_rows.read(data, wanted, TableOptions())
+    rows = listed(data)
+    if rows and all(isinstance(row, Mapping) and not _is_ready(row, wanted) for row in rows):
+        return prediction_rows.read(InMemory("The data", rows), wanted, TableOptions())
+    return (_row(row, wanted, number) for number, row in enumerate(rows, 1))
+
+
+def _is_ready(row: Mapping[str, Any], wanted: RowFormat) -> bool:
+    if wanted.columns != wanted.fields and wanted.columns and row.keys() >= set(wanted.columns):
+        return False
+    return row.keys() >= set(wanted.fields) or (wanted.kind == "words" and "text" in row)
+
+
+def _row(row: Any, wanted: RowFormat, number: int) -> Row:
+    if isinstance(row, Mapping):
+        is_renamed = not _is_ready(row, wanted) and row.keys() >= set(wanted.columns)
+        return dict(row) | {
+            field: row[name] for field, name in zip(wanted.fields, wanted.columns, strict=False) if is_renamed
+        }
+    if isinstance(row, str) and wanted.kind == "choices":
+        return next(choices.line_rows(f"Row {number}", iter([row])), {})
+    if isinstance(row, str):
+        return inputs.line_row(f"Row {number}", row, wanted) if wanted.kind == "texts" else {"text": row}
+    if not isinstance(row, tuple | list) or not row:
+        raise InputError(f"Row {number} is {row!r}. A row must be a string or a dictionary, or a tuple for a pair.")
+    if wanted.kind == "words":
+        return {"words": list(row)}
+    if wanted.kind == "choices":
+        return {"context": row[0], "choices": row[1] if len(row) == 2 else list(row[1:])}
+    fields = ("text", "text_pair")[: len(row)] if wanted.may_pair else wanted.fields
+    if len(row) != len(fields):
+        raise InputError(f"Row {number} has {len(row)} items, but this model takes {' and '.join(fields)}.")
+    return dict(zip(fields, row, strict=True))
+
+
+def labelled(name: str, data: Data | str, task_name: str, reader: Reader, options: TableOptions) -> list[Row]:
+    """`name` is the argument's. A string is a path here."""
+    if isinstance(data, str | os.PathLike):
+        return reader.read_file(os.path.expanduser(data), True)
+    rows = list(_mappings(listed(data), task_name in PROBLEMS))
+    is_ready = any(all(row.keys() & group for group in _LABELLED.get(task_name, ())) for row in rows)
+    if is_ready and task_name == "multi_label":  # which the task itself takes only as lists of names
+        cells = [row.get("label", row.get("labels")) for _, row in InMemory(name, rows).table()]
+        lists = [cell for cell in cells if isinstance(cell, list)]
+        is_ready = not labels.is_multi_hot(lists) and not all(isinstance(cell, str) for cell in cells)
+    if not rows or (is_ready and options == TableOptions(encoding=options.encoding, delimiter=options.delimiter)):
+        return rows
+    return reader.read_file(InMemory(name, rows), True)
+
+
+def _mappings(rows: list[Any], takes_tuples: bool) -> Iterator[Row]:
+    for number, row in enumerate(rows, 1):
+        if takes_tuples and isinstance(row, tuple | list) and len(row) in (2, 3):
+            yield dict(zip(("text", "text_pair"), row[:-1], strict=False)) | {"label": row[-1]}
+        elif isinstance(row, str | Mapping):
+            yield {"text": row} if isinstance(row, str) else dict(row)
+        else:
+            raise InputError(f"Row {number} is {row!r}. A row must be a dictionary.")

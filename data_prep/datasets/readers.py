@@ -1,0 +1,57 @@
+"""The reader of each task's labelled data. The commands and the Python interface share them, and so cannot differ."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from bert_tf import InputError
+from bert_tf.tasks.base import Task
+from bert_tf.tasks.examples import Row
+from data_prep.datasets import squad, tagged
+from data_prep.datasets.choices import ChoiceReader
+from data_prep.datasets.classifier_data import KINDS, PROBLEMS, ClassifierData
+from data_prep.tables.options import TableOptions
+from data_prep.tables.tables import InputFile, Source
+
+
+class Reader(Protocol):
+    """Reads the files of one run, the training file first."""
+
+    def read_file(self, source: Source, need_labels: bool) -> list[Row]: ...
+
+    def task_settings(self) -> dict[str, Any]:
+        """What the task should keep of how the training file was read."""
+
+    def follow(self, task: Task) -> None:
+        """In place of a training file: reads as this trained model needs."""
+
+
+@dataclasses.dataclass
+class _PlainReader:
+    """One whose files do not depend on a model."""
+
+    options: TableOptions
+    read: Callable[[InputFile, bool], list[Row]]
+
+    def read_file(self, source: Source, need_labels: bool) -> list[Row]:
+        return self.read(self.options.open(source, need_labels), need_labels)
+
+    def task_settings(self) -> dict[str, Any]:
+        return {}
+
+    def follow(self, task: Task) -> None:
+        pass
+
+
+def reader_for(task_name: str, options: TableOptions, labels: Sequence[str] = ()) -> Reader:
+    columns = options.columns
+    if task_name == "multiple_choice":
+        return _PlainReader(options, ChoiceReader(columns, options.label_format, ignored=options.ignore_labels))
+    if task_name in ("tagging", "question_answering") and options.ignore_labels:
+        raise InputError(f"ignore_labels leaves out rows by their one label, which {task_name} lacks. Drop it.")
+    if task_name == "tagging":
+        return _PlainReader(options, lambda source, need_tags: tagged.read(source, columns, need_tags=need_tags))
+    if task_name == "question_answering":
+        return _PlainReader(options, lambda source, _: squad.read_file(source))
+    problem = task_name if task_name in PROBLEMS else None
+    return ClassifierData(dict.fromkeys(KINDS), None, None, None, None, columns, problem, None, options, tuple(labels))
