@@ -97,6 +97,26 @@ def oracle(tmp_path_factory):
 
 
 @pytest.fixture
+def saved(tmp_path):
+    """Writes a file, from its text or from the rows of JSON Lines, and returns its path."""
+
+    def write(name, content):
+        text = content if isinstance(content, str) else "".join(json.dumps(row) + "\n" for row in content)
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def said(caplog):
+    """Returns all that has been logged."""
+    caplog.set_level("INFO", "bert_tf")
+    return lambda: caplog.text
+
+
+@pytest.fixture
 def cli(capsys):
     """Runs `bert-tf NAME --flag=value ...` in this process, checks its exit status, and returns what it printed."""
     from run_scripts.cli import main

@@ -104,11 +104,12 @@ def largest_difference(one, other):
 
 
 def trained_alike(one, other):
-    """Within rounding: TensorFlow's threads may add three gradients in any order. A key's bias is left out, since it
-    has no true gradient and Adam magnifies the rounding that stands in for one.
+    """Within rounding: TensorFlow's threads may add three gradients in any order. Biases that a softmax cancels are
+    left out, since they have no true gradient and Adam magnifies the rounding that stands in for one.
     """
     one, other = resolve(one).weights, resolve(other).weights
-    return all(np.abs(one[name] - other[name]).max() < 5e-5 for name in one | other if "key.bias" not in name)
+    cancelled = ("key.bias", "span.bias", *["output_norm.beta"] * ("span.bias" in one))
+    return all(np.abs(one[name] - other[name]).max() < 5e-5 for name in one | other if not name.endswith(cancelled))
 
 
 def metrics(run, split):

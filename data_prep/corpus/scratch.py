@@ -13,8 +13,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-import bert_tf
-from bert_tf import InputError, files, log
+from bert_tf import InputError, __version__, files, log
 from bert_tf.interrupts import Stopped, stopping_on_sigterm
 
 NOTE_SUFFIX = ".note"
@@ -52,7 +51,7 @@ def scratch_for(output: str) -> Iterator[str]:
 
 def stage_folder(scratch: str, stage: str, identity: Any) -> str:
     """Where the work that `identity` decides belongs. With no identity, it starts empty."""
-    key = json.dumps([identity, bert_tf.__version__, sys.version_info[:2]])
+    key = json.dumps([identity, __version__, sys.version_info[:2]])
     name = f"{stage}-{hashlib.sha256(key.encode()).hexdigest()[:20]}"
     if identity is None:
         files.remove(files.join(scratch, name))

@@ -53,15 +53,9 @@ class ClassifierData:
         if self.data_dir and not files.is_folder(self.data_dir):
             raise InputError(f"--data_dir: {self.data_dir} is not a folder. Check the path.")
         if self.data_dir and not self.glue_task and not self.tfds_name:  # a user's own train.tsv, dev.csv...
-            for kind in (kind for kind in KINDS if not self.paths[kind]):
-                pattern = re.compile(kind + r"(\.(csv|tsv|jsonl?|xlsx|parquet)(\.(gz|bz2|xz))?)?", re.IGNORECASE)
-                found = list(filter(pattern.fullmatch, files.list_folder(self.data_dir)))
-                found = [name for name in found if "." in name] or [  # or a folder of classes
-                    name for name in found if files.is_folder(files.join(self.data_dir, name))
-                ]
-                if len(found) > 1:
-                    raise InputError(f"{self.data_dir} holds {' and '.join(found)}. Name one with --{kind}_file.")
-                self.paths[kind] = files.join(self.data_dir, found[0]) if found else None
+            self.paths = {kind: self.paths[kind] or _file_of(self.data_dir, kind) for kind in KINDS}
+            if not any(self.paths.values()) and any("/" in name for name in files.names_in(self.data_dir)):
+                self.paths["train"] = self.data_dir  # a folder for each class
 
     def has(self, kind: str) -> bool:
         if self.glue_task and not self.paths[kind]:
@@ -130,3 +124,12 @@ class ClassifierData:
         is_single = "text_pair" not in wanted.fields and not wanted.may_pair
         pair = self.columns.text_pair or ("" if is_single else self.columns.text_pair)
         self.columns = dataclasses.replace(self.columns, text_pair=pair, trained=wanted.columns)
+
+
+def _file_of(folder: str, kind: str) -> str | None:
+    pattern = re.compile(kind + r"(\.(csv|tsv|jsonl?|xlsx|parquet)(\.(gz|bz2|xz))?)?", re.IGNORECASE)
+    names = list(filter(pattern.fullmatch, files.list_folder(folder)))
+    found = [name for name in names if "." in name] or [n for n in names if files.is_folder(files.join(folder, n))]
+    if len(found) > 1:
+        raise InputError(f"{folder} holds {' and '.join(found)}. Name one with --{kind}_file.")
+    return files.join(folder, found[0]) if found else None

@@ -35,7 +35,8 @@ def decide_problem(cells: Sequence[LabelCell]) -> str:
     # A stray word among numbers is then reported, rather than making a class of every number.
     if 2 * len(numbers) <= len(cells) or all(map(float.is_integer, numbers)):
         return "classification"
-    if (commas := [(where, text) for where, text in texts if "," in text]) and _may_be_ids([t for _, t in texts]):
+    commas = [(where, text) for where, text in texts if "," in text]
+    if not all(_THOUSANDS.fullmatch(text) for _, text in commas) and _may_be_ids([text for _, text in texts]):
         where, text = commas[0]
         raise InputError(
             f"{where}: the label {text!r} could be the classes {' and '.join(text.split(','))}, or a number with a "

@@ -45,9 +45,10 @@ class Columns:
     label: str | None = None
     trained: tuple[str, ...] = ()  # those of a model's training texts, which come before the obvious ones
 
-    def all_numbers(self) -> bool:
+    def all_numbers(self) -> list[int]:
+        """The numbers given; none if any column is given by name."""
         given = [part for name in (self.text, self.text_pair, self.label) if name for part in name.split(",")]
-        return bool(given) and all(part.strip().isdecimal() for part in given)
+        return list(map(int, given)) if all(part.strip().isdecimal() for part in given) else []
 
 
 def key(name: str) -> str:
@@ -121,7 +122,7 @@ class Chooser:
         """The one column left, not counting row numbers. Without a sure header, that could cost the first row."""
         left = [name for name in self._free if key(name) not in ID_NAMES and not _UNNAMED.fullmatch(key(name))]
         if not self._free and not self._hint:  # so no flag could name one
-            shape = "a header such as `text,label`, and then a row for each example"
+            shape = f"a header such as `{'text,text_pair' if 'pair' in flag else 'text,label'}`, and then the rows"
             raise InputError(f"{self._source} has no {role} column, only {self._names!r:.200}. It needs {shape}.")
         if len(left) != 1 or not self._header_is_certain:
             raise self._error(f"has no obvious {role} column", flag)

@@ -71,7 +71,7 @@ def _skip_titles(path: str, sample: list[Record], unit: str, columns: Columns) -
             f"{path} is empty, at least in its first {_SAMPLE_LINES} {unit}s. "
             "It should have a header and a row for each example."
         )
-    has_no_header = columns.all_numbers() and not any(
+    has_no_header = bool(columns.all_numbers()) and not any(
         is_header(cells, columns) for _, cells in sample[:_MAX_TITLE_ROWS]
     )
     start, header = _header(sample, has_no_header)

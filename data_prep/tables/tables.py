@@ -99,16 +99,17 @@ class DelimitedTable(Table):
         ]
         super().__init__(path, names, self._checked_rows(), unit, bad_rows)
 
-    def has_no_header(self) -> None:
-        """Makes the first row data, and names the columns by number."""
+    def has_no_header(self, last_wanted: int = 0) -> None:
+        """Makes the first row data, and names the columns by number. That row's last cells may be empty."""
         self.records = itertools.chain([self._first], self.records)
-        self.columns = [str(number) for number in range(1, len(self.columns) + 1)]
+        width = max(len(self.columns), min(last_wanted, len(self._first[1])))
+        self.columns = [str(number) for number in range(1, width + 1)]
 
     def chooser(self, columns: Columns) -> Chooser:
         """Columns given by number mean that there is no header, unless the first row clearly is one."""
         if columns.all_numbers() and not is_header(self.columns, columns):
             log.info("%s: no header, so %s %d is the first row.", self.path, self.unit, self._first[0])
-            self.has_no_header()
+            self.has_no_header(max(columns.all_numbers()))
         return Chooser(self.path, self.columns, header_is_certain=False, hint=self._hint)
 
     def columns_without_header(self) -> Columns | None:

@@ -101,7 +101,7 @@ def test_fine_tune_learns_several_labels_and_saves(base, tmp_path, capsys):
         ({"freeze_encoder": "False"}, "must be True or False"),
         ({"labels": "x,y"}, "must be a list"),
         ({"layers": 0}, "must be a list"),
-        ({"dev": "dev.csv"}, "dev is 'dev.csv'. It must be rows"),
+        ({"dev": "dev.csv"}, "dev.csv does not exist"),
         ({"max_seq_length": "12"}, "must be a whole number"),
         ({"layer_rate_decay": 1.5}, "above 0 and at most 1"),
         ({"distribution_strategy": "mirror"}, "must be one of auto, off, mirrored"),

@@ -136,6 +136,7 @@ def test_a_config_cannot_change_how_often_a_shared_block_runs(change):
 def only_tokenizer_json(folder, entries, **model):
     """As transformers 5 saves a tokenizer."""
     (folder / "vocab.txt").unlink()
+    (folder / "bert_tf.json").unlink(missing_ok=True)
     model = {"type": "WordPiece", "vocab": {entry: index for index, entry in enumerate(entries)}, **model}
     (folder / "tokenizer.json").write_text(json.dumps({"model": model}))
     return folder

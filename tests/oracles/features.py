@@ -40,3 +40,12 @@ def bert_score(model, num_layers, candidates, references, idf):
     if idf:
         scorer.compute_idf([text for texts in references for text in texts])
     return torch.stack(scorer.score(candidates, references), 1).tolist()
+
+
+def write_cross_encoder(model, folder, pairs):
+    """Returns its scores."""
+    from sentence_transformers import CrossEncoder
+
+    encoder = CrossEncoder(model, device="cpu", activation_fn=torch.nn.Sigmoid())
+    encoder.save(folder, create_model_card=False)
+    return encoder.predict(pairs).tolist()

@@ -11,6 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -104,7 +105,7 @@ def test_wrapped_chinese_joins_without_spaces_and_length_ends_a_document(save):
         ('{"text": "a"}\n{"text": null}\n', "line 2.*null"),
         ('{"text": "a"}\n[1]\n', "line 2: not a JSON object"),
         ('// exported\n{"text": "a"}\n', "line 1: not valid JSON"),
-        ('[{"text": "a"}]', "JSON array"),
+        ('["a", "b"]', "JSON array"),
         ('{"text": ' + "[" * 100_000, "line 1: not valid JSON"),
         ("<mediawiki>", "wikiextractor"),
         (b"a" * 200_000 + b"\ncaf\xe9\n", "line 2.*--encoding"),
@@ -285,3 +286,33 @@ def test_missing_and_altered_sidecars(tmp_path):
             read_manifest(path)
     manifest_file.unlink()
     assert read_manifest(path) is None
+
+
+@pytest.mark.parametrize("kind", ["csv", "tsv", "json", "xlsx", "parquet"])
+def test_any_table_is_a_corpus_of_its_text_column(tmp_path, kind):
+    frame = pd.DataFrame({"id": [7, 8], "story": [" ".join(own) for own in DOCUMENTS], "day": ["2020-01-02", None]})
+    path = tmp_path / f"corpus.{kind}"
+    {
+        "csv": lambda: frame.to_csv(path, index=False),
+        "tsv": lambda: frame.to_csv(path, sep="\t"),
+        "json": lambda: frame.to_json(path, orient="records"),
+        "xlsx": lambda: frame.to_excel(path, index=False),
+        "parquet": lambda: frame.to_parquet(path),
+    }[kind]()
+    assert list(read_documents(str(path), text_field="story")) == DOCUMENTS
+    with pytest.raises(InputError, match=r"no column 'text'.*--text_field"):
+        list(read_documents(str(path)))
+
+
+@pytest.mark.parametrize("link", ['&lt;a href="loaf"&gt;bread&lt;/a&gt;', '<a href="loaf">bread</a>', "<b>bread</b>"])
+def test_wikiextractors_layouts_give_the_same_clean_text(save, link):
+    body = f'We bake {link} if x &lt; 3.\n&lt;templatestyles src="a.css" /&gt;'
+    as_json = json.dumps({"id": "1", "url": "u", "title": "Oven", "text": body})
+    for content in (f'<doc id="1" url="u" title="Oven">\nOven\n\n{body}\n</doc>\n', as_json):
+        assert list(read_documents(save(content))) == [["We bake bread if x < 3."]]
+
+
+def test_wikitext_is_an_article_a_document(save, said):
+    text = " \n = Oven = \n It is a wood @-@ fired <unk> box . \n \n = = Use = = \n It bakes . \n = Salt = \n Dry ."
+    assert list(read_documents(save(text))) == [["It is a wood-fired box .", "It bakes ."], ["Dry ."]]
+    assert "left out <unk>" in said()

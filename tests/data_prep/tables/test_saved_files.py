@@ -8,7 +8,6 @@ import io
 import json
 import lzma
 import os
-import sys
 import zipfile
 
 import openpyxl
@@ -383,13 +382,6 @@ def test_a_reader_of_text_names_the_format_that_it_was_given(save):
     with pytest.raises(InputError, match="is an xlsx workbook"):
         read_vocabulary(save(as_xlsx(SHEET)))
     assert read_texts(save("PAR1 is a gene\n")) == [{"text": "PAR1 is a gene"}]
-
-
-@pytest.mark.parametrize(("module", "start"), [("openpyxl", b"PK\x03\x04"), ("pyarrow.parquet", b"PAR1\x15")])
-def test_a_missing_library_is_named(save, monkeypatch, module, start):
-    monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(InputError, match=f"pip install {module.partition('.')[0]}`"):
-        read_labelled(save(start))
 
 
 # Limits

@@ -118,7 +118,7 @@ def test_a_pipe_is_read_once():
         ("text,label\n" + "".join(f"a,{n}\n" for n in range(30)), "30 different labels.*--problem=regression"),
         ('{"text": "a", "label": 1}\n{"text": "b", "label": NaN}\n', "line 2: the label is missing"),
         ('{"text": "a", "label": 1}\n{"text": "b"\n', "line 2: not valid JSON"),
-        ('{"text": "a", "label": [0, 1, 0]}\n', "line 1: the labels are lists of 0 and 1"),
+        ("text,label\na,[0 1 0]\nb,[1 0 0]\nc,[1 0]\n", "line 4: the labels have 2 places"),
         ('[\n{"text": "a",\n"label": 1},\n{"label": 1}]', "line 4: 'text' is missing"),
         (b"PK\x03\x04\x14\x00", "not an xlsx workbook.*save the table as CSV"),
         (b"PAR1\x15", "cut short or not a Parquet file"),
@@ -225,7 +225,7 @@ def test_the_format_can_be_forced(save):
     [
         ("a ||| b\nc\n", "in.txt", PAIR, "line 2: this model takes two texts"),
         ("A good film\nA bad film\n", "in.csv", TEXT, "no header"),
-        ("text,label\na,1\n", "in.csv", PAIR, "--text_pair_column"),
+        ("text,label\na,1\n", "in.csv", PAIR, "no second text column.*`text,text_pair`"),
         ("question,answer\na,b\n", "in.csv", QUESTION, "no column 'context'"),
     ],
 )

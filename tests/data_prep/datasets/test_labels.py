@@ -1,0 +1,156 @@
+"""A classifier's labels and rows, in the shapes that people's tools write."""
+
+import json
+
+import openpyxl
+import pytest
+
+from bert_tf import InputError
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.examples import Row
+from data_prep.datasets import prediction_rows
+from data_prep.datasets.readers import reader_for
+from data_prep.tables.options import TableOptions
+
+LISTS = [["rail"], ["air", "rail"], [], ["sea"]]
+
+
+def read(path, problem="", **options) -> tuple[str, list[Row]]:
+    reader = reader_for(problem, TableOptions(**options))
+    rows = reader.read_file(path, True)
+    return reader.problem, rows
+
+
+def labels_in(path, problem="", **options):
+    problem, rows = read(path, problem, **options)
+    return problem, [row["label"] for row in rows]
+
+
+def table(cells):
+    return "text\tlabel\n" + "".join(f"trip {number}\t{cell}\n" for number, cell in enumerate(cells))
+
+
+@pytest.mark.parametrize("spell", [repr, json.dumps, lambda names: repr(names).replace(",", "")])
+def test_a_list_in_a_cell_is_several_labels(saved, tmp_path, spell):
+    book = openpyxl.Workbook()
+    for row in [("text", "labels"), *((f"trip {n}", spell(names)) for n, names in enumerate(LISTS))]:
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    for path in (saved("a.tsv", table(map(spell, LISTS))), tmp_path / "a.xlsx"):
+        assert labels_in(path) == ("multi_label", LISTS)
+
+
+def test_lists_of_0_and_1_are_a_class_for_each_place(saved):
+    hot = [[0, 1], [1, 0], [1, 1], [0, 0]]
+    for path in (saved("a.jsonl", [{"text": str(own), "labels": own} for own in hot]), saved("a.tsv", table(hot))):
+        assert labels_in(path) == ("multi_label", [["1"], ["0"], ["0", "1"], []])
+    ids = saved("ids.jsonl", [{"text": str(own), "labels": own} for own in ([0], [0, 1], [1])])
+    assert labels_in(ids)[1] == [["0"], ["0", "1"], ["1"]]
+
+
+def test_ids_with_commas_get_both_readings_and_each_flag_works(saved):
+    path = saved("a.tsv", table(["3", "12,40", "7", "9", "2,5"]))
+    with pytest.raises(InputError, match=r"line 3.*classes 12 and 40.*=multi_label.*=regression"):
+        read(path)
+    assert labels_in(path, "multi_label")[1] == [["3"], ["12", "40"], ["7"], ["9"], ["2", "5"]]
+    assert labels_in(path, "regression")[1] == [3, 12.4, 7, 9, 2.5]
+    assert labels_in(saved("b.tsv", table(["3,5", "4,0", "2,25"]))) == ("regression", [3.5, 4, 2.25])
+
+
+@pytest.mark.parametrize("mark", ["|", ";", "、", "/", "+", " "])
+def test_labels_joined_by_a_mark_are_noticed_and_can_be_split(saved, said, mark):
+    path = saved("a.tsv", table(["air", f"air{mark}sea", "sea"]))
+    assert read(path)[0] == "classification" and "give --problem=multi_label" in said()
+    assert labels_in(path, "multi_label")[1] == [["air"], ["air", "sea"], ["sea"]]
+
+
+def test_codes_that_merge_are_listed(saved, said):
+    assert labels_in(saved("a.tsv", table(["40.0", "40", "40.00", "E8"])), "classification")[1] == [*["40"] * 3, "E8"]
+    assert "merged into one class: 40, 40.0, 40.00." in said()
+
+
+def test_a_mark_for_no_label_is_noticed_and_can_be_ignored(saved, said):
+    path = saved("a.tsv", table(["yes", "no", "-", "yes", "no"]))
+    assert len(read(path)[1]) == 5 and "give --ignore_labels='-'" in said()
+    assert labels_in(path, ignore_labels=("-",))[1] == ["yes", "no", "yes", "no"]
+    assert "left out 1 of 5 rows, labelled -" in said()
+
+
+def test_an_unused_column_and_the_conflicts_that_it_leaves_are_named(saved, said):
+    rows = [{"text": "It fell.", "aspect": {"of": thing}, "label": thing} for thing in ("price", "rain")]
+    Classification.from_rows(read(saved("a.jsonl", rows))[1])
+    assert "unused: 'aspect'" in said()
+    assert "conflicting labels: 1, such as 'It fell.', which is both 'price' and 'rain'" in said()
+
+
+def test_a_field_that_first_appears_late_is_read(saved):
+    rows = [{"text": f"trip {n}"} for n in range(150)] + [{"id": "last", "text": "a", "text_pair": "b"}]
+    wanted = Classification(labels=("a", "b")).row_format
+    assert list(prediction_rows.read(saved("a.jsonl", rows), wanted, TableOptions())) == rows
+
+
+def test_a_first_row_with_no_label_is_no_title(saved):
+    path = saved("a.csv", "lovely trip,\nlate again,bad\non time,good\n")
+    with pytest.raises(InputError, match="line 1: the label is missing"):
+        read(path, text_column="1", label_column="2")
+
+
+def test_a_title_with_a_comma_is_no_header(saved):
+    path = saved("a.csv", "Trips, by month\n\ntext,label\nlate again,bad\non time,good\n")
+    assert read(path)[1] == [{"text": "late again", "label": "bad"}, {"text": "on time", "label": "good"}]
+
+
+def test_any_delimiter_can_be_named_and_is_advised(saved):
+    path = saved("a.txt", "Costs rose , as feared .@bad\nIt is a bank .@neutral\nCosts fell .@good\n")
+    with pytest.raises(InputError, match="--delimiter"):
+        read(path)
+    rows = read(path, delimiter="@")[1]
+    assert len(rows) == 3 and rows[0] == {"text": "Costs rose , as feared .", "label": "bad"}
+
+
+def test_bad_rows_are_counted_together_or_left_out(saved, said):
+    path = saved("a.csv", "text,label\nlate,bad\n,good\nfull,\na,b,c\non time,good\n")
+    with pytest.raises(InputError, match=r"(?s)3 bad rows of 5.*line 3.*line 4.*line 5.*--skip_bad_rows"):
+        read(path)
+    assert [row["text"] for row in read(path, skip_bad_rows=True)[1]] == ["late", "on time"]
+    assert "left out 3 bad rows of 5" in said()
+
+
+def test_a_folder_for_each_class(saved, tmp_path):
+    for name, text in {
+        "warm/a.txt": "Sun.\r\nSand.\r\n",
+        "冷/2019/b": "雪",
+        "warm/.DS_Store": "x",
+        "README": "x",
+    }.items():
+        saved(f"texts/{name}", text)
+    assert read(tmp_path / "texts")[1] == [
+        {"id": "warm/a.txt", "text": "Sun.\nSand.", "label": "warm"},
+        {"id": "冷/2019/b", "text": "雪", "label": "冷"},
+    ]
+    saved("splits/train/warm/a.txt", "Sun.")
+    with pytest.raises(InputError, match="holds train, which are not classes"):
+        read(tmp_path / "splits")
+
+
+def test_onestop_has_189_articles_a_level(shared):
+    labels = labels_in(shared / "data/documents/onestop")[1]
+    assert [labels.count(label) for label in set(labels)] == [189, 189]
+
+
+@pytest.mark.parametrize(
+    ("task", "content", "shape"),
+    [
+        ("", "__label__air is it on time?\n__label__sea how rough is it?\n", "`text,label`"),
+        ("question_answering", [{"header": {"split": "dev"}}, {"context": "a", "qas": []}], '{"question": '),
+        (
+            "multiple_choice",
+            [{"article": "a", "questions": ["b"], "options": [["c", "d"]], "answers": ["A"]}],
+            "choices",
+        ),
+    ],
+)
+def test_a_shape_that_has_no_reader_is_shown_the_one_expected_and_no_flag(saved, task, content, shape):
+    with pytest.raises(InputError) as caught:
+        reader_for(task, TableOptions()).read_file(saved("a.txt" if not task else "a.jsonl", content), True)
+    assert shape in str(caught.value) and " --" not in str(caught.value)
