@@ -86,8 +86,9 @@ py_binary(
     for script in glob(
         [
             "benchmarks/*.py",
-            "benchmarks/speed/__main__.py",
+            "benchmarks/*/__main__.py",
             "benchmarks/speed/contestants/*.py",
+            "benchmarks/step/with_*.py",
         ],
         exclude = [
             "**/__init__.py",

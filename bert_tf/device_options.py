@@ -1,9 +1,10 @@
 """What `devices.choose` takes. It is apart from that, since flags must be known without TensorFlow."""
 
-from bert_tf.options import Options, option
+from bert_tf.options import Option, Options, option
 
 _STRATEGIES = ("auto", "off", "mirrored", "multi_worker_mirrored", "tpu")
 _DTYPES = ("auto", "float32", "bfloat16", "float16")
+SERVING_DTYPE = Option("dtype", str, "float32", "Of activations. auto is the fastest that a GPU has.", choices=_DTYPES)
 
 
 class DeviceOptions(Options):

@@ -28,9 +28,9 @@ from data_prep.corpus import beam_runner, local_runner
 from data_prep.corpus.documents import INPUT_FORMATS
 from data_prep.corpus.instances import RecordSettings
 from data_prep.corpus.job import Runner, ShardJob
-from data_prep.corpus.outputs import parse_outputs, write_outputs
+from data_prep.corpus.outputs import check_space, output_names, parse_outputs, write_outputs
 from data_prep.corpus.scratch import scratch_for
-from data_prep.corpus.shards import ShardStore
+from data_prep.corpus.shards import SHARD_BYTES, ShardStore
 from data_prep.corpus.sources import Corpus, FileCorpus, TfdsCorpus
 from data_prep.corpus.words import choose_segmenter
 
@@ -42,6 +42,8 @@ def define_flags(values: flags.FlagValues) -> None:
     layouts = "; ".join(f"{name}: {layout}" for name, layout in INPUT_FORMATS.items())
     flags.DEFINE_string("input_file", None, "The text: files, folders or patterns, separated by commas.", values)
     flags.DEFINE_string("output_file", None, "The record files to write, separated by commas.", values)
+    shards_help = "Split each output X into this many files, named as X-00003-of-00200."
+    flags.DEFINE_integer("num_output_shards", 1, shards_help, 1, 99_999, values)
     flags.DEFINE_string("vocab_file", None, "The model's vocab.txt; `bert-tf vocab` learns one.", values)
     flags.DEFINE_enum("input_format", None, list(INPUT_FORMATS), f"Detected if not given. {layouts}.", values)
     flags.DEFINE_string("text_field", "text", "The column of a table or --tfds_name that holds the text.", values)
@@ -60,15 +62,20 @@ def main(values: flags.FlagValues) -> None:
     command.require(values, "output_file", "vocab_file")
     settings = _settings(values)
     _check_settings(settings)
+    runner = _runner(values, output_names(values.output_file)[0])
     corpus = _corpus(values)
     inputs = corpus.paths if isinstance(corpus, FileCorpus) else []
-    outputs = parse_outputs(values.output_file, [*inputs, values.vocab_file])
+    outputs = parse_outputs(values.output_file, [*inputs, values.vocab_file], values.num_output_shards)
     tokenizer = WordPieceTokenizer(values.vocab_file, values.do_lower_case)
     _ = tokenizer.mask_id  # if there is none, say so before reading the corpus
-    runner = _runner(values, outputs[0])
 
     with scratch_for(outputs[0]) as scratch:
+        # Compressed text, a pipe or TFDS shows its size only once it has been read.
+        text_bytes = sum(map(files.size, inputs))
+        check_space(outputs, text_bytes * settings.dupe_factor)
         shards = ShardStore(corpus, scratch)
+        if (read := (len(shards) - 1) * SHARD_BYTES) > text_bytes:
+            check_space(outputs, read * settings.dupe_factor)
         _check_corpus(shards, settings)
         if settings.do_whole_word_mask:
             settings = dataclasses.replace(settings, segmenter=choose_segmenter(shards.texts(), settings.segmenter))

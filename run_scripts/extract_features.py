@@ -40,6 +40,7 @@ _ORIGINAL_LENGTH = 128
 
 def define_flags(values: flags.FlagValues) -> None:
     shared_flags.define_model(values)
+    shared_flags.define_dtype(values)
     flags.DEFINE_alias("init_checkpoint", "model", values)
     flags.DEFINE_string("input_file", None, "A text a line, where ' ||| ' splits a pair; or a table.", values)
     flags.DEFINE_string("output_file", None, "JSON Lines of tokens or, if it ends in .npy, a vector a text.", values)
@@ -71,7 +72,7 @@ def main(values: flags.FlagValues) -> None:
     from bert_tf.devices import choose, for_serving
     from bert_tf.prediction.vectors import Vectors
 
-    devices = choose(tpu=values.master or "", dtype="float32") if values.use_tpu else for_serving()
+    devices = choose(tpu=values.master or "", dtype=values.dtype) if values.use_tpu else for_serving(values.dtype)
     checkpoint = shared_flags.checkpoint(values, values.model)
     task = _text_task(values, checkpoint) if pooled else _token_task(values, checkpoint)
     vectors = Vectors.load(checkpoint, task, devices, values.batch_size)

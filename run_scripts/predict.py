@@ -24,6 +24,7 @@ from run_scripts.runtime import start_tensorflow
 
 def define_flags(values: flags.FlagValues) -> None:
     shared_flags.define_model(values)
+    shared_flags.define_dtype(values)
     flags.DEFINE_multi_string("text", None, "A text, as is any argument but a flag. ' ||| ' splits a pair.", values)
     flags.DEFINE_string("input_file", None, "Lines of text, a table or JSON Lines.", values)
     flags.DEFINE_enum("input_format", None, ["lines", "table"], "By default, told from the file.", values)
@@ -51,7 +52,7 @@ def main(values: flags.FlagValues) -> None:
     task = task_of(
         checkpoint, max_seq_length=values.max_seq_length, null_score_diff_threshold=values.null_score_diff_threshold
     )
-    model = Model.trained(checkpoint, for_serving(), task)
+    model = Model.trained(checkpoint, for_serving(values.dtype), task)
     source = values.input_file or values.text
     rows = prediction_rows.read(source, task.row_format, command.table_options(values), values.input_format)
     progress, count, truncated = Progress("predicted", None), 0, 0

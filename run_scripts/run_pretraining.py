@@ -47,7 +47,8 @@ def main(values: flags.FlagValues) -> None:
         command.require(values, "input_file")
     options = shared_flags.training_options(values)
     devices = shared_flags.devices(values, long_rows=True)
-
+    for flag in ("input_file", "eval_file"):
+        devices.check_reachable(f"--{flag}", values[flag].value)
     with shared_flags.run_folder(values, devices) as run:
         _run(values, options, devices, run, do_train, do_eval)
 

@@ -25,6 +25,7 @@ from run_scripts.runtime import start_tensorflow
 
 def define_flags(values: flags.FlagValues) -> None:
     shared_flags.define_model(values)
+    shared_flags.define_dtype(values)
     flags.DEFINE_string("candidates", None, "The file to score: a text a line, or a table.", values)
     flags.DEFINE_multi_string("references", None, "Files with a line for each candidate, between commas.", values)
     flags.DEFINE_string("output_file", None, "JSON Lines. By default, standard output.", values)
@@ -60,7 +61,7 @@ def main(values: flags.FlagValues) -> None:
     layer = int(values.layer) if re.fullmatch(r"-?\d+", values.layer or "") else values.layer
     length = values.max_seq_length or task_of(checkpoint).max_seq_length
     task = bert_score.scoring_task(checkpoint.require_config(), layer, length)
-    vectors = Vectors.load(checkpoint, task, for_serving(), values.batch_size)
+    vectors = Vectors.load(checkpoint, task, for_serving(values.dtype), values.batch_size)
     idf = bert_score.idf_weights(vectors, read_cases(paths, values.encoding)) if values.idf else None
 
     progress, count, sums = Progress("scored", total), 0, dict.fromkeys(bert_score.MEASURES, 0.0)

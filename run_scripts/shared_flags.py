@@ -10,7 +10,7 @@ from bert_tf import InputError, files, log
 from bert_tf.checkpoints import google, resolving
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.cluster import Cluster
-from bert_tf.device_options import DeviceOptions
+from bert_tf.device_options import SERVING_DTYPE, DeviceOptions
 from bert_tf.modeling.config import SIZES, BertConfig
 from bert_tf.text.vocabulary import read_vocabulary
 from bert_tf.training.options import TrainingOptions
@@ -29,6 +29,11 @@ def define_model(values: flags.FlagValues, flag: str = "model", purpose: str = "
     flags.DEFINE_string("bert_config_file", None, "The model's config, if it does not come with the model.", values)
     flags.DEFINE_string("vocab_file", None, "The model's vocabulary, if it does not come with the model.", values)
     flags.DEFINE_bool("do_lower_case", None, "By default, as the model records or its vocabulary suggests.", values)
+
+
+def define_dtype(values: flags.FlagValues) -> None:
+    """For a command that runs a trained model."""
+    define_options(values, {"dtype": SERVING_DTYPE})
 
 
 def define_training(values: flags.FlagValues, *left_out: str, **defaults: Any) -> None:
@@ -74,6 +79,7 @@ def run_folder(values: flags.FlagValues, devices: "Devices") -> Iterator["RunFol
     """Held by the chief, which alone writes there."""
     from bert_tf.training.run_folder import RunFolder
 
+    devices.check_reachable("--output_dir", values.output_dir)
     run = RunFolder(values.output_dir)
     with run.held() if devices.cluster.is_chief else contextlib.nullcontext():
         yield run

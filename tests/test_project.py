@@ -185,7 +185,7 @@ def script_of(command):
 
 
 def test_the_pinned_versions_lie_in_the_ranges_of_pyproject():
-    lines = (line.partition("#")[0].strip() for line in (ROOT / "requirements.txt").read_text().splitlines())
+    lines = (re.split("[#;]", line)[0].strip() for line in (ROOT / "requirements.txt").read_text().splitlines())
     pins = {canonicalize_name(name): version for name, version in (line.split("==") for line in lines if line)}
     ranges = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     for wanted in map(Requirement, ranges):

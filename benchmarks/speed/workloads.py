@@ -95,9 +95,9 @@ def pretraining_examples(records: Path, length: int, predictions: int, count: in
     return examples
 
 
-def forward_flops(size: str, lengths: list[int], masks: int = 0) -> float:
+def forward_flops(shape: BertConfig, lengths: list[int], masks: int = 0) -> float:
     """Of the matrix products that the real tokens need in a plain BERT, whoever runs it and whatever it skips."""
-    shape, tokens = config(size), np.array(lengths, float)
+    tokens = np.array(lengths, float)
     hidden = shape.hidden_size
     block = 2 * tokens * hidden * (4 * hidden + 2 * shape.intermediate_size) + 4 * tokens**2 * hidden
     return float(shape.num_hidden_layers * block.sum() + 2 * masks * hidden * (hidden + shape.vocab_size))
@@ -125,7 +125,7 @@ class Workload:
         if self.data == "SST-2 dev":
             texts = [row["text"] for row in glue.find_task("SST-2").splits("dev")[0].read(DATA / "glue")]
             lengths = [len(ids) + 2 for ids in _tokenizer().batch_ids(texts)]
-            return job | {"texts": texts, "flops": forward_flops(self.size, lengths)}
+            return job | {"texts": texts, "flops": forward_flops(config(self.size), lengths)}
         if self.task == "pretraining":
             records, predictions = folder / f"records-{self.length}", {128: 20, 512: 77}[self.length]
             examples = pretraining_examples(records, self.length, predictions, self.steps * self.batch_size)
@@ -137,7 +137,11 @@ class Workload:
 
     def _step_flops(self, examples: list[Example]) -> float:
         masks = sum(len(example.get("masked_lm_ids", [])) for example in examples)
-        return 3 * forward_flops(self.size, [len(example["input_ids"]) for example in examples], masks) / self.steps
+        return (
+            3
+            * forward_flops(config(self.size), [len(example["input_ids"]) for example in examples], masks)
+            / self.steps
+        )
 
 
 _TORCH = ("transformers", "transformers, grouped")

@@ -54,6 +54,8 @@ def _row(row: Any, wanted: RowFormat, number: int) -> Row:
         }
     if isinstance(row, str) and wanted.kind == "choices":
         return next(choices.line_rows(f"Row {number}", iter([row])), {})
+    if isinstance(row, str) and len(wanted.fields) == 2 and row.strip() and inputs.PAIR_SEPARATOR not in row:
+        raise InputError(f"Row {number} is one text, but this model takes {wanted.fields}. Give a list of such tuples.")
     if isinstance(row, str):
         return inputs.line_row(f"Row {number}", row, wanted) if wanted.kind == "texts" else {"text": row}
     if not isinstance(row, tuple | list) or not row:
@@ -73,11 +75,12 @@ def labelled(name: str, data: Data | str, task_name: str, reader: Reader, option
     if isinstance(data, str | os.PathLike):
         return reader.read_file(os.path.expanduser(data), True)
     rows = list(_mappings(listed(data), task_name in PROBLEMS))
-    is_ready = any(all(row.keys() & group for group in _LABELLED.get(task_name, ())) for row in rows)
+    is_frame = hasattr(data, "columns")
+    is_ready = not is_frame and any(all(row.keys() & group for group in _LABELLED.get(task_name, ())) for row in rows)
     if is_ready and task_name == "multi_label":  # which the task itself takes only as lists of names
         cells = [row.get("label", row.get("labels")) for _, row in InMemory(name, rows).table()]
         lists = [cell for cell in cells if isinstance(cell, list)]
-        is_ready = not labels.is_multi_hot(lists) and not all(isinstance(cell, str) for cell in cells)
+        is_ready = not labels.is_multi_hot(lists) and not any(isinstance(cell, str) for cell in cells)
     if not rows or (is_ready and options == TableOptions(encoding=options.encoding, delimiter=options.delimiter)):
         return rows
     return reader.read_file(InMemory(name, rows), True)

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import sys
 import tempfile
+from collections.abc import Iterator
 from typing import Any
 
 from bert_tf import InputError, devices, files, log
@@ -11,7 +12,7 @@ from bert_tf.api.inputs import Data, labelled
 from bert_tf.api.predictor import Predictor
 from bert_tf.checkpoints import resolving
 from bert_tf.cluster import Cluster
-from bert_tf.device_options import DeviceOptions
+from bert_tf.device_options import SERVING_DTYPE, DeviceOptions
 from bert_tf.interrupts import stopping_on_sigterm
 from bert_tf.model import Model
 from bert_tf.options import Option, take
@@ -40,12 +41,14 @@ def load(
     max_seq_length: int | None = None,
     null_score_diff_threshold: float | None = None,
     batch_size: int = 32,
+    dtype: str = "float32",
 ) -> Predictor:
     """A trained model, from a hub name, a model folder, a run folder or a Google checkpoint."""
     given = {"max_seq_length": max_seq_length, "null_score_diff_threshold": null_score_diff_threshold}
     given, batch_size = take(given, _LOAD_OPTIONS), _BATCH_SIZE.from_python(batch_size)
+    chosen = devices.for_serving(SERVING_DTYPE.from_python(dtype))
     checkpoint = resolving.complete(resolving.resolve(name))
-    return Predictor(Model.trained(checkpoint, devices.for_serving(), task_of(checkpoint, **given)), batch_size)
+    return Predictor(Model.trained(checkpoint, chosen, task_of(checkpoint, **given)), batch_size)
 
 
 def fine_tune(
@@ -88,7 +91,7 @@ def fine_tune(
     if "knowledge_file" in task_options:
         task_options["knowledge_file"] = Knowledge.read(task_options["knowledge_file"], table_options.encoding)
 
-    with contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack, _flags_explained():
         if verbose and not log.isEnabledFor(logging.INFO):
             stack.enter_context(showing(sys.stderr))
         reader = reader_for(task, table_options, [str(label) for label in task_options.get("labels", ())])
@@ -99,7 +102,18 @@ def fine_tune(
         run = RunFolder(output_dir or stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(run.held())
         chosen = devices.choose(**device_options)
+        chosen.check_reachable("output_dir", run.path)
         start = name._checkpoint() if isinstance(name, Predictor) else resolving.complete(resolving.resolve(name))
         model = fine_tuning.fine_tune(kinds[task], task_options, start, splits, training, chosen, run).model
         # Loaded again, as anyone else would get it: in float32, and free of the training devices.
         return Predictor(Model.trained(resolving.resolve(run.model_path), devices.for_serving(), model.task))
+
+
+@contextlib.contextmanager
+def _flags_explained() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if " --" in str(error):
+            error.add_note("In fine_tune, a flag is a keyword of the same name, and --problem is task.")
+        raise

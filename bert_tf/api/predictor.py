@@ -18,6 +18,7 @@ from bert_tf.tasks.base import RowFormat
 from bert_tf.tasks.embedding.task import Embedding, embedding_of
 from bert_tf.tasks.examples import Row
 from data_prep.datasets.inputs import PAIR_SEPARATOR, features_row
+from data_prep.datasets.scored import of_frames
 
 
 class Predictor:
@@ -67,7 +68,7 @@ class Predictor:
                 quarters of the way up.
             idf: Weigh tokens by how rare they are among these references.
         """
-        model, cases = self._model, bert_score.as_cases(candidates, references)
+        model, cases = self._model, bert_score.as_cases(*of_frames(candidates, references))
         vectors = self._vectors(bert_score.scoring_task(model.config, layer, model.task.max_seq_length))
         return list(bert_score.scores(vectors, cases, bert_score.idf_weights(vectors, cases) if idf else None))
 

@@ -14,6 +14,7 @@ from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece
 
 RUN_FILE, RUN_MODEL, RUN_CHECKPOINTS, RUN_METRICS = "run.json", "model", "checkpoints", "metrics.jsonl"
+EXPORT_FILE = "export.json"
 _MARKS_OF_A_MODEL = (model_folder.WEIGHTS, model_folder.SETTINGS, keras_hub.WEIGHTS, RUN_FILE, "pytorch_model.bin")
 
 
@@ -42,10 +43,15 @@ def tokenizer_of(name: files.PathLike) -> BaseTokenizer:
 def is_part_of_model(path: str) -> bool:
     """Whether it is a file that the model, run or export beside it needs."""
     folder, name = os.path.split(files.real(path))
-    needed = (*model_folder.NAMES, *_MARKS_OF_A_MODEL, google.CONFIG, RUN_METRICS)
-    if not files.exists(path) or not (name in needed or ".ckpt" in name):
+    if not files.exists(path):
         return False
-    return any(own in _MARKS_OF_A_MODEL or re.search(r"\.ckpt.*\.index$", own) for own in files.list_folder(folder))
+    beside = files.list_folder(folder)
+    if model_folder.SETTINGS in beside and model_folder.CONFIG in beside:  # ours, which lists its files
+        return name in model_folder.own_files(folder) or name.endswith(".safetensors")
+    if EXPORT_FILE in beside:
+        return name in (EXPORT_FILE, *files.read_json(files.join(folder, EXPORT_FILE)).get("files", ()))
+    needed = name in (*model_folder.NAMES, *_MARKS_OF_A_MODEL, google.CONFIG, RUN_METRICS) or ".ckpt" in name
+    return needed and any(own in _MARKS_OF_A_MODEL or re.search(r"\.ckpt.*\.index$", own) for own in beside)
 
 
 def _resolve(path: str) -> Checkpoint:

@@ -1,11 +1,11 @@
 """Where an export goes. A list of its files stays with it, so that a later export replaces those and nothing else."""
 
 from bert_tf import InputError, files
-from bert_tf.checkpoints import forms, model_folder, tokenizer_files
+from bert_tf.checkpoints import forms, model_folder, resolving, tokenizer_files
 from bert_tf.model import Model
 
 FORMAT_VERSION = 1
-MANIFEST = "export.json"
+MANIFEST = resolving.EXPORT_FILE
 
 
 def check_free(folder: str, source: str, overwrite: bool) -> None:

@@ -72,7 +72,7 @@ def export(
     model = kind.adapt(model)
     with_text = format_name == "saved_model" and gets_text_signature(model, text_signature)
 
-    with files.scratch_folder(folder) as scratch, _write_errors(folder):
+    with files.scratch_folder(folder) as scratch, _write_errors(folder), _exact_float32():
         kind.write(model, scratch, **({"text_signature": True} if with_text else {}))
         verdict = _check(model, kind, scratch, with_text=with_text)
         if int8:  # after the float file, since a fault in the graph could hide within int8's wide tolerance
@@ -80,6 +80,17 @@ def export(
             verdict = _check(model, kind, scratch, int8=True)
         export_folder.publish(scratch, folder, kind.marker)
     log.info(f"Wrote {folder}. {verdict}")
+
+
+@contextlib.contextmanager
+def _exact_float32() -> Iterator[None]:
+    """Recent GPUs multiply float32 with 10 bits of mantissa by default, which would fail any export's check."""
+    was_on = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(was_on)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """The optional packages that some exports need."""
 
 import importlib
+import sys
 
 # The extras of pyproject.toml, as {module: package}.
 EXTRAS = {
@@ -17,6 +18,8 @@ def missing(extra: str) -> str | None:
         for module in EXTRAS.get(extra, {}):
             importlib.import_module(module)
     except Exception as error:  # a package that was built for another TensorFlow fails in ways of its own
+        if extra == "text" and sys.platform == "win32":
+            return "tensorflow-text, which has no build for Windows. Export under WSL2 or on Linux."
         packages = EXTRAS[extra].values()
         return (
             f'{" and ".join(packages)} ({error}). Run `pip install ".[{extra}]"` in a clone of bert-tf, '

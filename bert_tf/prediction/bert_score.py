@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,7 @@ def scoring_task(config: BertConfig, layer: Layer | None, max_seq_length: int) -
 def as_cases(candidates: Iterable[str], references: Iterable[str | Iterable[str]]) -> list[Case]:
     if isinstance(candidates, str | Mapping) or isinstance(references, str | Mapping):
         raise InputError("candidates and references must be lists, with an item in each for every text to score.")
-    candidates, references = _listed(candidates), _listed(references)
+    candidates, references = list(candidates), list(references)
     if len(candidates) != len(references):
         raise InputError(
             f"There are {len(candidates):,} candidates but {len(references):,} references. Give one item of "
@@ -40,14 +39,6 @@ def as_cases(candidates: Iterable[str], references: Iterable[str | Iterable[str]
             raise InputError(f"Row {number} has {candidate!r} and {own!r}. It needs a text and one or more references.")
         cases.append((candidate, texts))
     return cases
-
-
-def _listed(items: Any) -> list[Any]:
-    """A DataFrame iterates over its column names. Its rows are meant, without their empty cells."""
-    if not hasattr(items, "columns"):
-        return list(items)
-    rows = [[cell for cell in row if cell is not None and cell == cell] for row in items.to_numpy().tolist()]
-    return [row[0] if len(row) == 1 else row for row in rows]
 
 
 def idf_weights(vectors: Vectors, cases: Iterable[Case]) -> np.ndarray:

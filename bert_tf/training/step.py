@@ -39,12 +39,12 @@ class Step:
 
     def run_to(self, stop: int) -> dict[str, float]:
         """Updates the model until its step is `stop`, or until an update diverges. Returns the updates' totals."""
-        step, totals = self._traced_run(self._batches, tf.constant(self._model.step), tf.constant(stop))
+        step, totals = self._traced_run(self.batches, tf.constant(self._model.step), tf.constant(stop))
         self._model.step = int(step)
         return {name: float(total) for name, total in totals.items()}
 
     @functools.cached_property
-    def _batches(self) -> tf.data.Iterator:
+    def batches(self) -> tf.data.Iterator:
         """Made at the first update, when a resumed model is at its step."""
         devices, options, size = self._model.devices, self._options, self._options.train_batch_size
 

@@ -4,6 +4,7 @@ The pipeline is driven from a process of its own. Beam's local runner cannot be 
 worker that has died, but a process group can be killed.
 """
 
+import argparse
 import contextlib
 import importlib.util
 import logging
@@ -13,7 +14,7 @@ import shlex
 import signal
 import sys
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -39,12 +40,39 @@ def parse_options(beam_options: str, num_workers: int, output: str) -> list[str]
         raise InputError(f"Beam's workers cannot reach {output}, which is in this process. Write to a shared folder.")
     if not importlib.util.find_spec("apache_beam"):
         raise InputError("--runner=beam needs Apache Beam. Run: pip install 'apache-beam>=2.70'")
-    if not any(option.partition("=")[0] == "--runner" for option in options):
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--runner", nargs="?")
+    if not (runner := parser.parse_known_args(options)[0].runner):
         local = ["--direct_running_mode=multi_processing", f"--direct_num_workers={num_workers}"]
         return [f"--runner={_LOCAL_RUNNER}", *local, *options]
+    if "dataflow" in runner.lower():
+        _check_dataflow(output)
     if not files.is_remote(output):
         log.info(f"Beam's workers must see the folder of {os.path.abspath(output)} under that same path.")
     return options
+
+
+def _check_dataflow(output: str) -> None:
+    """Beam would find these out only when the corpus has been read."""
+    try:
+        with _beam_quiet():
+            importlib.import_module("apache_beam.runners.dataflow.internal.apiclient")
+    except ImportError as error:
+        raise InputError(
+            f"Dataflow needs Beam's Google Cloud packages ({error}). Run: pip install 'apache-beam[gcp]>=2.70'"
+        ) from error
+    if not files.is_remote(output):
+        raise InputError(f"Dataflow's workers cannot reach {output}. Give a gs:// path as --output_file.")
+
+
+@contextlib.contextmanager
+def _beam_quiet() -> Iterator[None]:
+    """As it loads, it warns of each optional part that is missing, such as BigQuery."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def run(job: ShardJob, numbers: list[int], options: list[str]) -> Generator[int, None, None]:
@@ -87,10 +115,9 @@ def _drive(job: ShardJob, numbers: list[int], options: list[str], outcome: Conne
     roots = [str(Path(__file__).resolve().parents[2]), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, roots))
     try:
-        logging.disable(logging.WARNING)  # of optional parts, such as BigQuery
-        from apache_beam.options.pipeline_options import PipelineOptions
+        with _beam_quiet():
+            from apache_beam.options.pipeline_options import PipelineOptions
 
-        logging.disable(logging.NOTSET)
         parsed = PipelineOptions(options)
         if options[0] == f"--runner={_LOCAL_RUNNER}":
             _check_known(parsed)

@@ -37,6 +37,7 @@ _MARKUP = re.compile(
 )
 _WIKIEXTRACTOR_FIELDS = {"id", "url", "title", "text"}
 _WIKITEXT_HEADING = re.compile(r" ?(?:= )+[^=\s].*?(?: =)+ ?$")
+_WIKITEXT_SECTION = re.compile(r" = = .* = = $")
 
 MAX_JSON_LINE = 50_000_000  # characters, some ten times the Bible. Only such a line has to be held whole.
 _PARAGRAPH = re.compile("[^\n\r\v\f\x1c-\x1e\x85\u2028\u2029]+")  # between the breaks that `splitlines` knows
@@ -59,7 +60,7 @@ def detect(lines: list[str], path: str, text_field: str = "text") -> str:
     is_header = len(header) > 1 and key(text_field) in map(key, header) and ", " not in filled[0]
     if is_header or (filled and tables.suffix(path) in (".csv", ".tsv")):
         return "table"
-    if filled and re.fullmatch(r"= [^=].* =", filled[0]):
+    if filled and (re.fullmatch(r"= [^=].* =", filled[0]) or any(map(_WIKITEXT_SECTION.match, lines))):
         return "wikitext"
     if re.match(r"(?i)<(mediawiki|\?xml|!doctype|html)", start):
         raise InputError(

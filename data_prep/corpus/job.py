@@ -60,13 +60,11 @@ class ShardJob:
         """The records of all the shards, shuffled and read on demand, and their counts."""
         spills, counts = {}, Counter(documents=self._shards.num_documents)
         progress = Progress("Collecting", len(self._shards))
-        with contextlib.ExitStack() as copies:
-            for number in range(len(self._shards)):
-                if not (note := scratch.read_note(self.folder, number)):
-                    raise scratch.WorkerFailed(f"Shard {number} is missing. Check that all workers share one folder.")
-                # Shuffling makes many small reads, which an object store serves slowly.
-                path = copies.enter_context(files.local_copy(files.join(self.folder, note["name"])))
-                spills[path] = np.array(note["offsets"])
-                counts.update(note["counts"])
-                progress.update(number + 1)
-            yield shuffle.read_shuffled(spills, self._settings.random_seed), counts
+        for number in range(len(self._shards)):
+            if not (note := scratch.read_note(self.folder, number)):
+                raise scratch.WorkerFailed(f"Shard {number} is missing. Check that all workers share one folder.")
+            spills[files.join(self.folder, note["name"])] = np.array(note["offsets"])
+            counts.update(note["counts"])
+            progress.update(number + 1)
+        with contextlib.closing(shuffle.read_shuffled(spills, self._settings.random_seed)) as records:
+            yield records, counts

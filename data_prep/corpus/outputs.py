@@ -3,24 +3,34 @@
 import dataclasses
 import itertools
 import os
+import re
+import shutil
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 
-from bert_tf import InputError, files
+from bert_tf import InputError, files, log
 from bert_tf.progress import Progress
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from bert_tf.text.vocabulary import fingerprint, write_vocabulary
 from data_prep import command
-from data_prep.corpus import manifest
+from data_prep.corpus import manifest, shuffle
 from data_prep.corpus.instances import RecordSettings
 from data_prep.corpus.words import segmenter_version
 
+# Records of English at length 128 take 1.9 bytes for each byte of text, in each pass.
+_RECORD_BYTES_PER_TEXT_BYTE = 2
 
-def parse_outputs(output_file: str, inputs: list[str]) -> list[str]:
-    """The names in --output_file, once it is clear that writing them destroys nothing."""
-    paths = [os.path.expanduser(path.strip()) for path in output_file.split(",") if path.strip()]
-    if not paths:
+
+def output_names(output_file: str) -> list[str]:
+    if not (paths := [os.path.expanduser(path.strip()) for path in output_file.split(",") if path.strip()]):
         raise InputError("--output_file is empty. Name a file to write.")
+    return paths
+
+
+def parse_outputs(output_file: str, inputs: list[str], shards: int = 1) -> list[str]:
+    """The files to write, once it is clear that writing them destroys nothing."""
+    paths = output_names(output_file)
     for path in paths:
         if path.endswith("/") or files.is_folder(path):
             raise InputError(f"--output_file: {path} is a folder. Name a file, as in {files.join(path, 'a.tfrecord')}.")
@@ -29,6 +39,8 @@ def parse_outputs(output_file: str, inputs: list[str]) -> list[str]:
         command.check_output(path)
         if manifest.is_sidecar(path) or path.endswith(files.PARTIAL_SUFFIX):
             raise InputError(f"--output_file: training would not take {path} for records. End the name in .tfrecord.")
+    if shards > 1:
+        paths = [name for path in paths for name in _shard_names(path, shards)]
     read, written = set(map(files.real, inputs)), set()
     for path in [*paths, *map(manifest.manifest_path, paths), *_vocabulary_copies(paths).values()]:
         if files.real(path) in read:
@@ -37,6 +49,37 @@ def parse_outputs(output_file: str, inputs: list[str]) -> list[str]:
             raise InputError(f"--output_file names {path} twice. Give each file its own name.")
         written.add(files.real(path))
     return paths
+
+
+def _shard_names(path: str, shards: int) -> list[str]:
+    folder, name = os.path.split(path)
+    for old in files.list_folder(folder or "."):
+        if (found := re.fullmatch(re.escape(name) + r"(?:-\d{5}-of-(\d{5}))?", old)) and int(found[1] or 1) != shards:
+            raise InputError(
+                f"{files.join(folder, old)} is from a run with another --num_output_shards, and {path}* would match "
+                "both. Remove that run's files, or write to another name."
+            )
+    return [f"{path}-{number:05}-of-{shards:05}" for number in range(shards)]
+
+
+def check_space(paths: list[str], text_bytes: int) -> None:
+    """By an estimate, before the hours of work. `text_bytes` counts the text once for each pass."""
+    total = text_bytes * _RECORD_BYTES_PER_TEXT_BYTE
+    if not files.is_remote(paths[0]):
+        folder = os.path.dirname(os.path.abspath(paths[0]))
+        if 2 * total > (free := shutil.disk_usage(folder).free):
+            log.warning(
+                f"The records and their scratch copy may take {2 * total / 1e9:,.1f} GB, but {folder} has "
+                f"{free / 1e9:,.1f} GB free. If it fills up, free some space and repeat the command."
+            )
+        return
+    shuffled, free = min(total, shuffle.GROUP_BYTES), shutil.disk_usage(tempfile.gettempdir()).free
+    if (needed := shuffled + total / len(paths)) > free:
+        shards = f"Give --num_output_shards={-(-total // 10**9)}, or name" if total > shuffled else "Name"
+        raise InputError(
+            f"Each record file is made in {tempfile.gettempdir()} and then uploaded. That needs about "
+            f"{needed / 1e9:,.1f} GB, but it has {free / 1e9:,.1f} GB free. {shards} a larger disk in TMPDIR."
+        )
 
 
 def write_outputs(

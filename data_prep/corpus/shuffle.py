@@ -1,12 +1,14 @@
 """Shuffles more records than fit in memory, since a trainer's shuffle buffer sees only a small stretch of a file.
 
 Each shard's records are spilled to a file, in blocks. The blocks of all shards are read back in random order,
-and their records are shuffled again, a pool of blocks at a time.
+and their records are shuffled again, a pool of blocks at a time. Beyond a few gigabytes, that is done for one random
+group of shards after another, so that only a group need be on the local disk.
 """
 
+import contextlib
 import itertools
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from data_prep.corpus.tfrecord import split_records
 
 BLOCK_RECORDS = 32  # some tens of kilobytes, so that a disk is not all seeks
 POOL_BLOCKS = 128
+GROUP_BYTES = 4 << 30
 
 
 def spill(records: Iterable[bytes], path: str) -> np.ndarray:
@@ -26,9 +29,20 @@ def spill(records: Iterable[bytes], path: str) -> np.ndarray:
     return np.array(offsets)
 
 
-def read_shuffled(spills: dict[str, np.ndarray], seed: int) -> Iterator[bytes]:
+def read_shuffled(spills: dict[str, np.ndarray], seed: int) -> Generator[bytes, None, None]:
     """Every record of the spilled files, given with their offsets, once."""
     paths, rng = list(spills), random.Random(f"{seed} shuffle")
+    groups = min(len(paths), -(-sum(int(offsets[-1]) for offsets in spills.values()) // GROUP_BYTES))
+    if groups > 1:
+        rng.shuffle(paths)
+    for group in (paths[first::groups] for first in range(groups)):
+        with contextlib.ExitStack() as copies:  # an object store serves many small reads slowly
+            local = {copies.enter_context(files.local_copy(path)): spills[path] for path in group}
+            yield from _read_group(local, rng)
+
+
+def _read_group(spills: dict[str, np.ndarray], rng: random.Random) -> Iterator[bytes]:
+    paths = list(spills)
     first_blocks = np.cumsum([0, *(len(offsets) - 1 for offsets in spills.values())])
     order = np.random.default_rng(rng.getrandbits(128)).permutation(first_blocks[-1])
     for start in range(0, len(order), POOL_BLOCKS):

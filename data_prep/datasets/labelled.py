@@ -72,7 +72,9 @@ def from_table(
 
     parsed = [(number, row, cells) for number, (row, cells) in table.parsed(parse)]
     if need_labels and len(label_columns) == 1:
-        parsed = labels.without_ignored(table.path, parsed, [cells[label_columns[0]] for *_, cells in parsed], ignored)
+        parsed = labels.without_ignored(
+            table.path, parsed, [cells[label_columns[0]] for *_, cells in parsed], ignored, names
+        )
     chosen, rows = problem or "classification", [row for _, row, _ in parsed]
     if label_columns and parsed:
         try:
@@ -85,8 +87,9 @@ def from_table(
         raise InputError(f"{table.path} has a header but no rows. Add a row for each example.")
     if need_labels and chosen != "regression":
         found = [row["label"] for row in rows]
-        every = found if chosen == "classification" else itertools.chain.from_iterable(found)
-        labels.check_classes(table.path, every, len(rows), problem is not None or chosen == "multi_label")
+        several = chosen == "multi_label"
+        every = itertools.chain.from_iterable(found) if several else found
+        labels.check_classes(table.path, every, len(rows), problem is not None or several, several)
         if label_columns[0] in found and not columns.all_numbers():
             log.warning(
                 "%s: %r is both a column's name and a label. If the file has no header, give the columns by number.",

@@ -1,5 +1,7 @@
 """Label cells to classes, numbers or lists of classes, and which of the three a column holds."""
 
+import ast
+import contextlib
 import itertools
 import json
 import math
@@ -70,12 +72,16 @@ def numbers(cells: Sequence[LabelCell]) -> list[float]:
     return list(itertools.starmap(_to_number(cells), cells))
 
 
-def without_ignored(path: str, rows: list[Item], cells: Sequence[Any], ignored: Collection[str]) -> list[Item]:
+def without_ignored(
+    path: str, rows: list[Item], cells: Sequence[Any], ignored: Collection[str], names: Sequence[str] = ()
+) -> list[Item]:
     """The rows whose label cell is none of these, and lists none."""
     if not ignored:
         return rows
     unwanted = {_whole(_text(label)) for label in ignored}
-    lists = (listed if isinstance(listed := _listed(cell), list) else [cell] for cell in cells)
+    lists = [listed if isinstance(listed := _listed(cell), list) else [cell] for cell in cells]
+    if places := _places(lists, names):
+        lists = [from_indicators(path, dict(zip(places, own, strict=False))) for own in lists]
     kept = [row for row, own in zip(rows, lists, strict=True) if unwanted.isdisjoint(map(_whole, map(_text, own)))]
     if rows and not kept:
         raise InputError(f"--ignore_labels leaves out every row of {path}. Name fewer.")
@@ -139,13 +145,12 @@ def _to_class_list(cells: Sequence[LabelCell], names: Sequence[str]) -> Convert:
             bare = value.strip()
             in_brackets = bare.startswith("[") and bare.endswith("]")  # a list of one, without quotes
             return [part for part in ([bare[1:-1]] if in_brackets else bare.split(mark)) if part.strip()]
-        return value if isinstance(value, list) else [value]
+        return value if isinstance(value, list) else [value] * (value is not None or not texts)
 
     lists = [items(value) for _, value in cells]
-    if not is_multi_hot(lists):
+    if not (places := _places(lists, names)):
         return lambda where, value: list(dict.fromkeys(_class(where, item) for item in items(value)))
-    size = Counter(map(len, filter(None, lists))).most_common(1)[0][0]
-    places = names if len(names) == size else [str(place) for place in range(size)]
+    size = len(places)
     log.info(
         f"The labels are lists of 0 and 1, so each place is a class: {', '.join(places):.200} (--labels names them)."
     )
@@ -158,6 +163,16 @@ def _to_class_list(cells: Sequence[LabelCell], names: Sequence[str]) -> Convert:
     return convert
 
 
+def _places(lists: Sequence[Sequence[Any]], names: Sequence[str]) -> Sequence[str]:
+    """The class of each place, if these are lists of 0 and 1. Where 0 and 1 are known classes, [0, 1] lists both."""
+    if not is_multi_hot(lists):
+        return ()
+    size = Counter(map(len, filter(None, lists))).most_common(1)[0][0]
+    if size == 2 < len(names) and {"0", "1"} <= set(names):
+        return ()
+    return names if len(names) == size else [str(place) for place in range(size)]
+
+
 def is_multi_hot(lists: Sequence[Sequence[Any]]) -> bool:
     """Whether they are 0s and 1s, and either all of one length or longer than a list of two classes could be."""
     lengths, marks = set(map(len, lists)), (_whole(_text(item)).lower() for own in lists for item in own)
@@ -167,7 +182,12 @@ def is_multi_hot(lists: Sequence[Sequence[Any]]) -> bool:
 
 def _listed(value: Any) -> Any:
     """The list that a cell spells, with or without quotes and commas; or else the cell. `[URGENT]` is a name."""
-    if not isinstance(value, str) or not (bare := value.strip()).startswith("[") or not bare.endswith("]"):
+    bare = value.strip() if isinstance(value, str) else ""
+    if bare.startswith(("(", "{", "set(")):  # as pandas writes a tuple or a set
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            if isinstance(items := ast.literal_eval(bare), tuple | set):
+                return sorted(items, key=str) if isinstance(items, set) else list(items)
+    if not bare.startswith("[") or not bare.endswith("]"):
         return value
     if isinstance(listed := structured(bare), list):
         return listed
@@ -181,7 +201,7 @@ def _joined_by(mark: str, labels: Collection[str], known: Collection[str] = ()) 
     alone = {*labels, *known}
     for label in sorted(label for label in labels if mark in label and label not in known):
         parts = [part.strip() for part in label.split(mark)]
-        found = [part in alone or (mark == " " and part.isdecimal()) for part in parts]
+        found = [part in alone or (mark in " ," and all(map(str.isdecimal, parts))) for part in parts]
         if any(found) if mark in _SURE_MARKS else all(found):
             return label
     return None
@@ -199,7 +219,9 @@ def from_indicators(where: str, cells: dict[str, Any]) -> list[str]:
     return found
 
 
-def check_classes(source: str, labels: Iterable[str], rows: int, problem_was_given: bool) -> None:
+def check_classes(
+    source: str, labels: Iterable[str], rows: int, problem_was_given: bool, are_split: bool = False
+) -> None:
     """Speaks up about classes that are probably not meant."""
     counts = Counter(labels)
     spellings = defaultdict(list)
@@ -217,8 +239,8 @@ def check_classes(source: str, labels: Iterable[str], rows: int, problem_was_giv
         if not problem_was_given:
             raise InputError(f"{message} If they are classes, give --problem=classification.")
         log.warning("%s", message)
-    joined = next(filter(None, (_joined_by(mark, counts) for mark in _SURE_MARKS + _OTHER_MARKS)), None)
-    if joined and not problem_was_given:
+    marks = "" if are_split else _SURE_MARKS + _OTHER_MARKS
+    if joined := next(filter(None, (_joined_by(mark, counts) for mark in marks)), None):
         log.warning("%s: %r counts as one class. If it is several, give --problem=multi_label.", source, joined)
     for label in (label for label in counts if label.lower() in _NO_LABEL_MARKS and len(counts) > 2):
         if 2 * counts[label] <= statistics.median(count for other, count in counts.items() if other != label):

@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from bert_tf import InputError
 from data_prep.tables import tables
 from data_prep.tables.cells import text_cell
-from data_prep.tables.columns import TEXT_NAMES, Columns
+from data_prep.tables.columns import ID_NAMES, TEXT_NAMES, Columns, key
 
 # Names as `key` spells them. Each role has its own, so that one table can be given for both.
 _CANDIDATE_NAMES = ("candidate", "candidates", "hypothesis", "prediction", "output", "译文")
@@ -34,16 +35,33 @@ def read_cases(paths: Sequence[str], encoding: str | None) -> Iterator[tuple[str
         raise InputError(f"{paths[0]} and its references are empty. Give each a text a line.")
 
 
-def _texts(path: str, encoding: str | None, names: Sequence[str]) -> Iterator[str]:
-    source = tables.InputFile(path, encoding)
+def of_frames(candidates: Any, references: Any) -> tuple[Any, Any]:
+    """Either may be a DataFrame. Columns are chosen as in a file; without such a name, each is one more reference."""
+    if hasattr(candidates, "columns"):
+        candidates = list(_texts(tables.InMemory("candidates", candidates.to_dict("records")), None, _CANDIDATE_NAMES))
+    if hasattr(references, "columns"):
+        table = tables.InMemory("references", references.to_dict("records")).table()
+        own = [name for name in table.columns if key(name).rstrip("0123456789") in _REFERENCE_NAMES]
+        own = own or [name for name in table.columns if key(name) not in (*ID_NAMES, *_CANDIDATE_NAMES)]
+        references = [[row[name] for name in own if row[name] is not None] for _, row in table]
+    return candidates, references
+
+
+def _texts(path: tables.Source, encoding: str | None, names: Sequence[str]) -> Iterator[str]:
+    source = tables.InputFile.of(path, encoding)
     if not source.is_table:
         return source.lines()
     table = source.table()
     table.keeps_empty_rows = True
     chooser = table.chooser(Columns())
-    if not (column := chooser.first(names) or chooser.known(TEXT_NAMES)):
+    if not (column := chooser.first(names) or chooser.known(TEXT_NAMES) or _sole(source, table)):
         raise InputError(
-            f"{path} has no column {names[0]!r} or 'text'. Its columns are {table.columns!r:.200}. Rename one or, "
-            "if the file has a text a line and no header, give it a name that ends in .txt."
+            f"{source.path} has no column {names[0]!r} or 'text'. Its columns are {table.columns!r:.200}. Rename one "
+            "or, if the file has a text a line and no header, give it a name that ends in .txt."
         )
     return ("" if row.get(column, "") is None else text_cell(row, column, table.where(n)) for n, row in table)
+
+
+def _sole(source: tables.InputFile, table: tables.Table) -> str | None:
+    """In a file, a lone column's name may be its first text."""
+    return table.columns[0] if isinstance(source, tables.InMemory) and len(table.columns) == 1 else None

@@ -94,6 +94,8 @@ def _table_rows(table: tables.Table, columns: Columns, need_tags: bool) -> Itera
         span_field = next((name for name in span_fields if entity_spans.holds_spans(source.get(name))), None)
         if named and isinstance(row.get("words"), str) and (span_field or not need_tags):
             row["text"] = row.pop("words")
+        if need_tags and span_field and source.get("answer") in ("reject", "ignore"):  # as Prodigy marks them
+            raise InputError(f"{where}: its spans were not accepted. Remove it.")
         if need_tags and span_field and not has_tags and "text" in row:
             if span_field == "annotations" and nested and not source[span_field]:
                 raise InputError(f"{where} has not been labelled. Label it, or remove it.")

@@ -1,11 +1,18 @@
 """TensorFlow Datasets as plain Python values. A data set that is already built is opened without the network."""
 
+import importlib.util
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from bert_tf import InputError, log
+
+_WIKIPEDIA_NEEDS = ("apache_beam", "mwparserfromhell", "mwxml")
+_PREPARED_WIKIPEDIA = (
+    "Use a prepared copy: `gcloud storage ls gs://tfds-data/datasets/wikipedia` lists them. Give "
+    "--tfds_data_dir=gs://tfds-data/datasets, or copy one to wikipedia/ in a folder of your own."
+)
 
 
 def split_names(name: str, data_dir: str | None) -> list[str]:
@@ -60,6 +67,12 @@ def _builder(name: str, data_dir: str | None) -> Any:
         return read_only_builder.builder_from_files(name, data_dir=data_dir)
     except registered.DatasetNotFoundError:
         log.info("%s is not built in %s yet.", name, data_dir or "TFDS's folder")
+    is_wikipedia = parsed.name == "wikipedia"
+    if is_wikipedia and not all(map(importlib.util.find_spec, _WIKIPEDIA_NEEDS)):  # before it downloads the dump
+        raise InputError(
+            f"--tfds_name={name} is not built. Building it needs {', '.join(_WIKIPEDIA_NEEDS)}, and a dump that "
+            f"Wikimedia still has. {_PREPARED_WIKIPEDIA}"
+        )
     try:
         builder = tfds.builder(name, data_dir=data_dir, try_gcs=False)
     except (ValueError, TypeError, AssertionError) as error:
@@ -70,9 +83,10 @@ def _builder(name: str, data_dir: str | None) -> Any:
     try:
         builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
     except Exception as error:  # each data set's own code runs here, and fails in its own way
+        advice = f"Check the network, or build it elsewhere and copy it to {builder.data_dir}."
         raise InputError(
-            f"--tfds_name={name} could not be downloaded and built ({error!s:.300}). Check the network, "
-            f"or build it elsewhere and copy it to {builder.data_dir}."
+            f"--tfds_name={name} could not be downloaded and built ({error!s:.300}). "
+            + (_PREPARED_WIKIPEDIA if is_wikipedia else advice)
         ) from error
     return builder
 

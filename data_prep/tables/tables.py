@@ -55,9 +55,9 @@ class Table:
         return table
 
     def _with_late_fields_noticed(self, rows: Iterator[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
-        seen = set(self.columns)
+        seen, is_pipe = set(self.columns), files.is_special(self.path)
         for number, row in rows:
-            for name in filter(is_known, row.keys() - seen):
+            for name in filter(is_known, row.keys() - seen if is_pipe else ()):
                 log.warning(f"{self.where(number)}: {name!r} first appears here, too late in a pipe. Give a file.")
             seen |= row.keys()
             yield number, row

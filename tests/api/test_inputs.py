@@ -61,6 +61,25 @@ def test_a_frame_of_references_is_scored_by_its_rows(base):
     assert [row["f1"] for row in model.score(FRAME.ask, FRAME[["told", "ask"]])] == pytest.approx([1] * 3, abs=1e-5)
 
 
+def test_a_frame_is_read_as_its_file_would_be(base):
+    both = pd.DataFrame({"id": ["a", "b"], "candidate": ["good", "bad"], "reference": ["the film", "南京"]})
+    model = bert_tf.load(base)
+    assert model.score(both, both) == model.score(["good", "bad"], ["the film", "南京"])
+    with pytest.raises(bert_tf.InputError, match="--problem=multi_label") as caught:
+        bert_tf.fine_tune(base, train=pd.DataFrame({"text": ["a", "b"], "label": ["['x', 'y']", "[]"]}))
+    assert "--problem is task" in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_half_precision_gives_nearly_the_same_answers(cli, run, table, dtype):
+    exact = [answer["scores"]["y"] for answer in bert_tf.load(run).predict(table)]
+    model = bert_tf.load(run, dtype=dtype)
+    half = [answer["scores"]["y"] for answer in model.predict(table)]
+    assert half != exact and half == pytest.approx(exact, abs=0.02) and model.embed(["a"]).dtype == np.float32
+    lines = cli("predict", model=run, input_file=table, dtype=dtype).out.splitlines()
+    assert [json.loads(line)["scores"]["y"] for line in lines] == half
+
+
 def test_a_head_is_kept_when_its_labels_come_in_another_order(tmp_path):
     toys.model(Classification(labels=("z", "x", "y"), max_seq_length=12), num_hidden_layers=1).save(tmp_path)
     rows = [("good", "x"), ("bad", "y"), ("film", "z")]

@@ -9,8 +9,10 @@ import tensorflow as tf
 import bert_tf
 from bert_tf import InputError
 from bert_tf.checkpoints.families.bert import Bert
+from bert_tf.checkpoints.resolving import is_part_of_model
 from data_prep.corpus.record_reader import Records
 from tests import toys
+from tests.conftest import FIXTURES
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +65,8 @@ def test_vocab_does_not_write_over_a_models_own(cli, model, tmp_path, saved):
     before, flags = contents(tmp_path / "model"), {"input_file": saved("text", "A film."), "vocab_size": 100}
     assert "belongs to the model" in cli("vocab", **flags, output_file=tmp_path / "model/vocab.txt", status=2).err
     assert contents(tmp_path / "model") == before
+    needed = [saved("model/optimizer.safetensors", ""), FIXTURES / "export-v1/export.json"]
+    assert all(map(is_part_of_model, map(str, needed))) and not is_part_of_model(str(saved("model/vocab.json", "")))
 
 
 def test_a_fault_of_ours_is_not_blamed_on_the_model(model, tmp_path, monkeypatch):

@@ -6,15 +6,17 @@ import re
 import sys
 import tomllib
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
+from packaging.requirements import Requirement
 
 from bert_tf import devices
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.resolving import resolve
-from bert_tf.export import exporting, saved_model
+from bert_tf.export import exporting, extras, saved_model
 from bert_tf.model import Model
 from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.classification.task import Classification
@@ -341,3 +343,36 @@ def test_the_source_is_never_written_to(run_export, stored, place):
 def test_a_google_source_is_not_replaced_by_its_own_export(run_export, tmp_path):
     run_export(format="google")
     assert "overlaps the model" in run_export("--overwrite", model=tmp_path / "out", format="google", status=2)
+
+
+def test_the_check_does_not_run_in_tf32(run_export, monkeypatch):
+    """As on a recent GPU, the model's own products lose 13 bits while TF32 is on. An export's runtime keeps them."""
+
+    def matmul(*factors, exact=keras.ops.matmul):
+        if tf.executing_eagerly() and tf.config.experimental.tensor_float_32_execution_enabled():
+            factors = [tf.bitcast(tf.bitcast(tf.identity(x), tf.int32) & -(2**13), tf.float32) for x in factors]
+        return exact(*factors)
+
+    monkeypatch.setattr(keras.ops, "matmul", matmul)
+    assert "Wrote" in run_export(text_signature=False) and tf.config.experimental.tensor_float_32_execution_enabled()
+    monkeypatch.setattr(tf.config.experimental, "enable_tensor_float_32_execution", lambda _: None)
+    assert "failed its check" in run_export(text_signature=False, overwrite=True, status=2)
+
+
+def test_a_server_sees_no_version_until_it_is_whole(run_export, tmp_path, monkeypatch):
+    def check(*arguments, real=exporting._check, **options):
+        seen.append([path.name for path in (tmp_path / "out").iterdir()])
+        return real(*arguments, **options)
+
+    seen = []
+    monkeypatch.setattr(exporting, "_check", check)
+    run_export(version=7, text_signature=False)
+    assert seen == [[".7.partial"]] and [path.name for path in (tmp_path / "out").iterdir()] == ["7"]
+
+
+def test_on_windows_the_text_extra_installs_nothing_and_the_export_says_why(monkeypatch):
+    (wanted,) = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["text"]
+    assert [Requirement(wanted).marker.evaluate({"sys_platform": name}) for name in ("linux", "win32")] == [True, False]
+    monkeypatch.setitem(sys.modules, "tensorflow_text", None)
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert "no build for Windows" in extras.missing("text")

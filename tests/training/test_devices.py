@@ -1,6 +1,7 @@
 """No test here reaches for a real TPU: every call that would is a mock."""
 
 import json
+import shutil
 from unittest import mock
 
 import pytest
@@ -59,6 +60,49 @@ def test_a_gpu_gets_xla_and_the_best_precision_that_it_has(monkeypatch, capabili
     monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda gpu: {"compute_capability": capability})
     chosen = devices.choose()
     assert (chosen.kind, chosen.dtype, chosen.xla) == ("GPU", dtype, True)
+
+
+def test_a_named_tpu_asks_for_its_client(tpu):
+    tpu.resolver.side_effect = RuntimeError("Missing runtime dependency. Run `pip install cloud-tpu-client` to fix.")
+    with pytest.raises(InputError, match="by its name needs `pip install cloud-tpu-client`"):
+        devices.choose(tpu="node")
+
+
+@pytest.mark.parametrize("flag", ["input_file", "output_dir"])
+def test_a_pod_is_refused_a_local_path(tpu, cli, tmp_path, flag):
+    tpu.strategy.return_value.extended.worker_devices = [f"/job:worker/task:{n}/device:TPU:0" for n in (0, 1)]
+    paths = {"input_file": "ram://records", "output_dir": "ram://run", flag: tmp_path / "local"}
+    assert f"--{flag}: {tmp_path}/local is on this machine" in cli("pretrain", tpu="pod", **paths, status=2).err
+
+
+@pytest.mark.parametrize(("visible", "warnings"), [("0", 1), ("-1", 0)])
+def test_a_driver_with_no_gpu_in_sight_gets_one_warning(monkeypatch, said, visible, warnings):
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [])
+    monkeypatch.setattr(shutil, "which", lambda name: name == "nvidia-smi")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    devices._warn_of_unused_driver.cache_clear()
+    assert devices.choose().kind == devices.for_serving().kind == "CPU"
+    assert said().count("tensorflow[and-cuda]") == warnings
+
+
+@pytest.mark.parametrize(("gpus", "way"), [(["a GPU"], "NCCL"), ([], "AUTO")])
+def test_several_machines_with_gpus_use_nccl(monkeypatch, gpus, way):
+    config = {"cluster": {"worker": ["a:1", "b:1"]}, "task": {"type": "worker", "index": 0}}
+    monkeypatch.setenv("TF_CONFIG", json.dumps(config))
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: gpus)
+    monkeypatch.setattr(tf.distribute, "MultiWorkerMirroredStrategy", made := mock.Mock())
+    devices.choose(dtype="float32")
+    assert made.call_args.kwargs["communication_options"].implementation.name == way
+
+
+def test_serving_takes_gpu_memory_as_it_needs_it(monkeypatch):
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["one", "two"])
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda gpu: {"compute_capability": (8, 0)})
+    monkeypatch.setattr(tf.config.experimental, "set_memory_growth", growth := mock.Mock())
+    assert devices.for_serving("auto").dtype == "bfloat16"
+    assert growth.mock_calls == [mock.call("one", True), mock.call("two", True)]
+    growth.side_effect = RuntimeError("Physical devices cannot be modified after being initialized")
+    assert devices.for_serving().dtype == "float32"
 
 
 def test_legacy_keras_is_named(monkeypatch):

@@ -27,7 +27,8 @@ def gold_answers(row: Row, where: str) -> list[Gold] | None:
         return []
     if "answers" not in row and "answer" not in row:
         return None
-    answers = row["answers"] if "answers" in row else [{"text": row["answer"], "answer_start": row.get("start")}]
+    start = row.get("start", row.get("answer_start"))
+    answers = row["answers"] if "answers" in row else [{"text": row["answer"], "answer_start": start}]
     if isinstance(answers, Mapping) and _is_list(answers.get("text")):  # Hugging Face's and TFDS's two lists
         texts = answers["text"]
         starts = answers.get("answer_start", [None] * len(texts))

@@ -74,6 +74,14 @@ def test_a_dead_worker_ends_the_run_and_the_local_runner_finishes_it(prepare, sm
     assert written() == written("local")
 
 
+@pytest.mark.slow
+def test_dataflow_without_its_packages_is_refused_before_the_corpus_is_read(prepare, on_beam):
+    prepare(TEXT)
+    with started([*on_beam, "--beam_options=--runner=DataflowRunner", "--input_file=absent"]) as run:
+        said = run.communicate(timeout=60)[1]
+    assert run.returncode == 2 and "pip install 'apache-beam[gcp]" in said and said.count("\n") == 1
+
+
 def test_a_clusters_options_pass_through_and_others_override_the_local_ones(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: True)
     cluster = beam_runner.parse_options("--runner FlinkRunner\n --job_name='my corpus'", 2, "out/a")

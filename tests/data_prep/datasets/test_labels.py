@@ -30,10 +30,10 @@ def table(cells):
     return "text\tlabel\n" + "".join(f"trip {number}\t{cell}\n" for number, cell in enumerate(cells))
 
 
-@pytest.mark.parametrize("spell", [repr, json.dumps, lambda names: repr(names).replace(",", "")])
+@pytest.mark.parametrize("spell", [repr, json.dumps, lambda names: repr(names).replace(",", ""), tuple, set])
 def test_a_list_in_a_cell_is_several_labels(saved, tmp_path, spell):
     book = openpyxl.Workbook()
-    for row in [("text", "labels"), *((f"trip {n}", spell(names)) for n, names in enumerate(LISTS))]:
+    for row in [("text", "labels"), *((f"trip {n}", str(spell(names))) for n, names in enumerate(LISTS))]:
         book.active.append(row)
     book.save(tmp_path / "a.xlsx")
     for path in (saved("a.tsv", table(map(spell, LISTS))), tmp_path / "a.xlsx"):
@@ -46,6 +46,16 @@ def test_lists_of_0_and_1_are_a_class_for_each_place(saved):
         assert labels_in(path) == ("multi_label", [["1"], ["0"], ["0", "1"], []])
     ids = saved("ids.jsonl", [{"text": str(own), "labels": own} for own in ([0], [0, 1], [1])])
     assert labels_in(ids)[1] == [["0"], ["0", "1"], ["1"]]
+
+
+def test_a_dev_file_lists_ids_if_the_training_file_did(saved):
+    reader = reader_for("", TableOptions())
+    reader.read_file(saved("train.tsv", table([[0, 1], [1], [2]])), True)
+    assert [row["label"] for row in reader.read_file(saved("dev.tsv", table([[0, 1]] * 2)), True)] == [["0", "1"]] * 2
+
+
+def test_a_class_is_ignored_by_its_place(saved):
+    assert labels_in(saved("a.tsv", table([[0, 1], [1, 0], [0, 0]])), ignore_labels=("0",))[1] == [["1"], []]
 
 
 def test_ids_with_commas_get_both_readings_and_each_flag_works(saved):
@@ -83,10 +93,11 @@ def test_an_unused_column_and_the_conflicts_that_it_leaves_are_named(saved, said
     assert "conflicting labels: 1, such as 'It fell.', which is both 'price' and 'rain'" in said()
 
 
-def test_a_field_that_first_appears_late_is_read(saved):
+def test_a_field_that_first_appears_late_is_read(saved, said):
     rows = [{"text": f"trip {n}"} for n in range(150)] + [{"id": "last", "text": "a", "text_pair": "b"}]
     wanted = Classification(labels=("a", "b")).row_format
     assert list(prediction_rows.read(saved("a.jsonl", rows), wanted, TableOptions())) == rows
+    assert "WARNING" not in said()
 
 
 def test_a_first_row_with_no_label_is_no_title(saved):
