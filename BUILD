@@ -47,6 +47,7 @@ SCRIPTS = {
     "bert-tf": "run_scripts/cli.py",
     "choose": "run_scripts/run_multiple_choice.py",
     "classify": "run_scripts/run_classifier.py",
+    "evaluate": "run_scripts/evaluate.py",
     "export": "run_scripts/export.py",
     "features": "run_scripts/extract_features.py",
     "predict": "run_scripts/predict.py",

@@ -62,7 +62,7 @@ class Model:
     def run(self, examples: Examples, batch_size: int, label: str = "predicting") -> Results:
         examples.check_segments(self.config.type_vocab_size)
         batches = Packer(examples, self.devices.pack and self.network.allows_packing)
-        return self.inference.run(batches, batch_size, label)
+        return self.inference.run(batches, max(1, batch_size // self.task.rows_per_example(examples)), label)
 
     def answers(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> list[Row]:
         """Each with its row's `id`, if that has one."""

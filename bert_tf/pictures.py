@@ -31,6 +31,16 @@ def learning_curves(history: Sequence[dict[str, Any]], metric: str) -> bytes:
     return _png(figure)
 
 
+def reliability(counts: np.ndarray, confidence: np.ndarray, accuracy: np.ndarray) -> bytes:
+    """A dot for each bin of confidence, with an area for its count."""
+    figure = Figure(figsize=(4, 3.8), layout="constrained")
+    axes = figure.subplots()
+    axes.plot((0, 1), (0, 1), color="0.7")
+    axes.scatter(confidence, accuracy, 10 + 300 * counts / counts.max(), zorder=2)
+    axes.set(xlabel="confidence", ylabel="share that is right")
+    return _png(figure)
+
+
 def confusion_matrix(counts: np.ndarray, labels: Sequence[str]) -> bytes:
     """`counts` is [true, predicted]. Shades are shares of a row, so that a rare class shows as well as a common one."""
     shown = np.sort(np.argsort(-counts.sum(1), kind="stable")[:_MOST_CLASSES])

@@ -85,6 +85,20 @@ def showing(stream: TextIO) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def unsaid() -> Iterator[None]:
+    """Around a trial of something that will be done again for real."""
+
+    def nothing(_: logging.LogRecord) -> bool:
+        return False
+
+    log.addFilter(nothing)
+    try:
+        yield
+    finally:
+        log.removeFilter(nothing)
+
+
+@contextlib.contextmanager
 def silenced_stderr() -> Iterator[None]:
     """For libraries that write to the descriptor itself."""
     sys.stderr.flush()

@@ -19,6 +19,7 @@ COMMANDS = {
     "features": ("run_scripts.extract_features", "write vectors of tokens or of texts"),
     "score": ("run_scripts.score", "compare texts with references by BERTScore"),
     "predict": ("run_scripts.predict", "run a trained model on text"),
+    "evaluate": ("run_scripts.evaluate", "score a trained model on a labelled file"),
     "export": ("run_scripts.export", "write a model for serving"),
 }
 

@@ -31,6 +31,9 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("version", None, "saved_model: write OUTPUT_DIR/N, for TensorFlow Serving.", 0, None, values)
     text_help = "saved_model: take raw text too. By default, if tensorflow-text is installed and the task allows."
     flags.DEFINE_bool("text_signature", None, text_help, values)
+    flags.DEFINE_enum(
+        "long_text", None, ["cut"], "Export a model that reads windows as one that reads the first.", values
+    )
     flags.DEFINE_bool("overwrite", False, "Replace an export that is in --output_dir. Other files stay.", values)
 
 
@@ -46,6 +49,8 @@ def main(values: flags.FlagValues) -> None:
         folder = files.join(folder, str(values.version))
     start_tensorflow()
     checkpoint = shared_flags.checkpoint(values, values.model)
+    if values.long_text:
+        checkpoint.settings["long_text"] = None
 
     from bert_tf.export.exporting import export
 

@@ -15,7 +15,7 @@ from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.examples import Row, Splits
 from bert_tf.tasks.registry import all_options
 from bert_tf.text.knowledge import Knowledge
-from bert_tf.training.options import TrainingOptions
+from bert_tf.training.options import FineTuningOptions, TrainingOptions
 from data_prep import command
 from data_prep.datasets.readers import reader_for
 from run_scripts import shared_flags
@@ -36,6 +36,7 @@ def define_files(values: flags.FlagValues, formats: str) -> None:
 def define_flags(values: flags.FlagValues, task_options: Mapping[str, Option], *left_out: str) -> None:
     command.define_options(values, task_options, *left_out)
     shared_flags.define_training(values, "num_warmup_steps")
+    command.define_options(values, FineTuningOptions.options(), *TrainingOptions.options(), *left_out)
     flags.DEFINE_bool("do_eval", False, "Score the model on the dev data.", values)
     flags.DEFINE_bool("do_predict", False, "Write the model's answers.", values)
     flags.DEFINE_integer("predict_batch_size", 32, "Examples in a prediction step.", 1, None, values)
@@ -54,14 +55,21 @@ def read_files(values: flags.FlagValues, kind: type[SupervisedTask]) -> Splits:
         return read(getattr(values, flag), flag != "test_file")
 
     train, test = rows_of("train_file") if do_train else None, {"": rows_of("test_file")} if do_predict else {}
-    return Splits(train, {"": rows_of("dev_file")} if do_eval or (do_train and values.dev_file) else {}, test)
+    wants_dev = values.dev_file or not holds_out(values, do_train) if do_eval else do_train and values.dev_file
+    return Splits(train, {"": rows_of("dev_file")} if wants_dev else {}, test)
+
+
+def holds_out(values: flags.FlagValues, do_train: bool) -> bool:
+    """Whether the run can do without a dev file."""
+    return bool(do_train and (values.auto or values.dev_fraction))
 
 
 @contextlib.contextmanager
 def fine_tuner(values: flags.FlagValues, training: bool, long_rows: bool = False) -> Iterator["FineTuner"]:
     """Loads TensorFlow, and holds the run folder for the length of the block."""
     command.require(values, "output_dir")
-    options, devices = shared_flags.training_options(values), shared_flags.devices(values, long_rows)
+    given = command.given_options(values, FineTuningOptions.options())
+    options, devices = FineTuningOptions(**given, given=frozenset(given)), shared_flags.devices(values, long_rows)
     with shared_flags.run_folder(values, devices) as run:
         yield FineTuner(values, devices, options, run, shared_flags.starting_checkpoint(values, run, training))
 
@@ -70,7 +78,7 @@ def fine_tuner(values: flags.FlagValues, training: bool, long_rows: bool = False
 class FineTuner:
     _values: flags.FlagValues
     _devices: "Devices"
-    options: TrainingOptions
+    options: FineTuningOptions
     run: "RunFolder"
     start: Checkpoint
 

@@ -55,13 +55,15 @@ def main(values: flags.FlagValues) -> None:
 def _run(
     values: flags.FlagValues, data: ClassifierData, tuner: FineTuner, do_train: bool, do_eval: bool, do_predict: bool
 ) -> None:
-    if data.glue_task and tuner.options.chooses_best and not values.best_metric:
+    if data.glue_task and (tuner.options.chooses_best or (values.auto and data.has("dev"))) and not values.best_metric:
         tuner.options = dataclasses.replace(tuner.options, best_metric=f"eval_{data.glue_task.main_metric}")
 
     # Reading the training table, or else the model, sets `data.problem` and `data.columns` for the other tables.
     train = data.read("train")[""] if do_train else None
     settings = data.task_settings() if do_train else _follow_model(values, data, tuner.start)
     wants_dev = do_eval or (do_train and (values.dev_file or values.eval_steps or tuner.options.chooses_best))
+    if fine_tuning.holds_out(values, do_train):
+        wants_dev = values.dev_file or (data.has("dev") and not values.dev_fraction)
     splits = Splits(train, data.read("dev") if wants_dev else {}, data.read("test") if do_predict else {})
 
     kind, labels = (
@@ -69,7 +71,7 @@ def _run(
         tuple(values.labels or (data.glue_task.labels if data.glue_task else ())),
     )
     unused = all_options(Classification).keys() - all_options(kind).keys()
-    if refused := sorted(name for name in unused if values[name].value):
+    if refused := sorted(name for name in unused if values[name].value and command.given(values, name)):
         raise InputError(f"A {kind.name} model takes no --{refused[0]}. Drop it, or set --problem.")
     outcome = tuner.fine_tune(kind, splits, **settings, **({"labels": labels} if labels else {}))
 

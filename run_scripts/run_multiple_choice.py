@@ -25,7 +25,7 @@ def define_flags(values: flags.FlagValues) -> None:
     }.items():
         flags.DEFINE_string(name, None, text, values)
     command.define_table_options(values, "label_format", "ignore_labels")
-    fine_tuning.define_flags(values, all_options(MultipleChoice))
+    fine_tuning.define_flags(values, all_options(MultipleChoice), "probe")
 
 
 def main(values: flags.FlagValues) -> None:

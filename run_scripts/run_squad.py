@@ -34,7 +34,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_bool("verbose_logging", False, "List every question that is left out of training.", values)
     command.define_tfds(values)
     command.define_table_options(values, "delimiter", "skip_bad_rows")
-    fine_tuning.define_flags(values, all_options(QuestionAnswering))
+    fine_tuning.define_flags(values, all_options(QuestionAnswering), "probe")
 
 
 def main(values: flags.FlagValues) -> None:
@@ -53,7 +53,8 @@ def _run(
 ) -> None:
     answerable = values.predict_file or values.tfds_name
     train = read(values, "train_file", "train", need_answers=True) if do_train else None
-    rows = read(values, "predict_file", "validation", do_eval) if answerable or do_eval or do_predict else []
+    needs_rows = do_predict or (do_eval and not fine_tuning.holds_out(values, do_train))
+    rows = read(values, "predict_file", "validation", do_eval) if answerable or needs_rows else []
     if not command.given(values, "eval_batch_size"):  # the original has only the other flag
         tuner.options = dataclasses.replace(tuner.options, eval_batch_size=values.predict_batch_size)
 

@@ -24,7 +24,7 @@ def define_flags(values: flags.FlagValues) -> None:
     fine_tuning.define_files(values, "CoNLL's columns, CoNLL-U, or a table of words and tags or of texts and spans")
     flags.DEFINE_string("text_column", None, "The words: a number from 1, or a name. By default, the first.", values)
     flags.DEFINE_string("label_column", None, "The tags. By default, the last column, or CoNLL-U's upos.", values)
-    fine_tuning.define_flags(values, all_options(Tagging), "labels")
+    fine_tuning.define_flags(values, all_options(Tagging), "labels", "probe")
 
 
 def main(values: flags.FlagValues) -> None:

@@ -33,6 +33,7 @@ LAYERS = [
     {"bert_tf.tasks"},
     {"bert_tf.devices", "bert_tf.batching"},
     {"bert_tf.model"},
+    {"bert_tf.evaluation"},
     {"bert_tf.training", "bert_tf.prediction"},
     {"bert_tf.export"},
     {"data_prep"},

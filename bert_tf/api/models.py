@@ -23,7 +23,7 @@ from bert_tf.tasks.question_answering.task import QuestionAnswering
 from bert_tf.tasks.registry import all_options, task_of, trainable
 from bert_tf.text.knowledge import Knowledge
 from bert_tf.training import fine_tuning
-from bert_tf.training.options import TrainingOptions
+from bert_tf.training.options import FineTuningOptions
 from bert_tf.training.run_folder import RunFolder
 from data_prep.datasets.readers import reader_for
 from data_prep.tables.options import TableOptions
@@ -83,7 +83,8 @@ def fine_tune(
         raise InputError("TF_CONFIG names several workers, but fine_tune runs on one. Use the bert-tf command.")
 
     options |= {"overwrite": overwrite, "eval_batch_size": eval_batch_size, "num_layers": num_layers}
-    training = TrainingOptions(**take(options, TrainingOptions.options()))
+    given = take(options, FineTuningOptions.options())
+    training = FineTuningOptions(**given, given=frozenset(given))
     task_options, device_options = take(options, all_options(kinds[task])), take(options, DeviceOptions.options())
     table_options = TableOptions(**take(options, TableOptions.options()))
     if options:

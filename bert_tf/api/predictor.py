@@ -1,24 +1,32 @@
 """A trained model that answers in the user's terms: text in, labels and spans out."""
 
+import copy
 import dataclasses
 import os
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from bert_tf import files, log
-from bert_tf.api.inputs import Data, listed, to_predict
+from bert_tf.api.inputs import Data, labelled, listed, to_predict
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.evaluation.scoring import eval_results
 from bert_tf.model import Model
 from bert_tf.modeling.config import Layer
+from bert_tf.options import take
 from bert_tf.prediction import bert_score
 from bert_tf.prediction.rows import predictions
 from bert_tf.prediction.vectors import Vectors
 from bert_tf.tasks.base import RowFormat
 from bert_tf.tasks.embedding.task import Embedding, embedding_of
 from bert_tf.tasks.examples import Row
+from bert_tf.tasks.registry import task_to_evaluate
+from bert_tf.training.fine_tuning import dev_set
 from data_prep.datasets.inputs import PAIR_SEPARATOR, features_row
+from data_prep.datasets.readers import reader_for
 from data_prep.datasets.scored import of_frames
+from data_prep.tables.options import TableOptions
 
 
 class Predictor:
@@ -31,6 +39,17 @@ class Predictor:
     def predict(self, rows: Data) -> list[Row]:
         """An answer for each row, in order. A row is a string, a tuple, or a dictionary of the task's fields."""
         return list(predictions(self._model, to_predict(rows, self._model.task.row_format), self._batch_size))
+
+    def evaluate(self, rows: Data | str, **options: Any) -> dict[str, float]:
+        """The scores on labelled rows, as eval_results.txt has them. `options` say how to read a table."""
+        table_options, task = TableOptions(**take(options, TableOptions.options())), task_to_evaluate(self._model.task)
+        if options:
+            raise TypeError(f"evaluate() has no option {next(iter(options))!r}.")
+        reader = reader_for(task.name, table_options)
+        reader.follow(task)
+        own, model = labelled("rows", rows, task.name, reader, table_options), copy.copy(self._model)
+        model.task = task = task.replace(**task.evaluation_settings({}, own, {}))
+        return eval_results(model, dev_set(task, own, model.tokenizer, self._batch_size, "dev").assess(model).results)
 
     def embed(self, texts: Data, pooling: str | None = None) -> np.ndarray:
         """A vector for each text, [N, size], from the last block's states.

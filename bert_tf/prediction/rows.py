@@ -10,6 +10,7 @@ from bert_tf.tasks.examples import Arrays, Examples, Row
 Rows = Iterable[str | Mapping[str, Any]]
 
 ROWS_AT_ONCE = 4096  # enough to pack well, and few enough to stream a file of any size
+_CHARACTERS_AT_ONCE = 1 << 23
 _NUMBERS_AT_ONCE = 1 << 20  # in answers, where each takes some 100 bytes
 
 
@@ -20,9 +21,18 @@ def as_rows(rows: Rows) -> Iterator[Row]:
 def chunks(rows: Rows, size: int = ROWS_AT_ONCE) -> Iterator[tuple[int, list[Row]]]:
     """Each with the number of rows before it."""
     remaining, before = as_rows(rows), 0
-    while chunk := list(itertools.islice(remaining, size)):
+    while chunk := list(_up_to_enough_text(itertools.islice(remaining, size))):
         yield before, chunk
         before += len(chunk)
+
+
+def _up_to_enough_text(rows: Iterator[Row]) -> Iterator[Row]:
+    characters = 0
+    for row in rows:
+        yield row
+        characters += sum(len(cell) for cell in row.values() if isinstance(cell, str))
+        if characters > _CHARACTERS_AT_ONCE:
+            return
 
 
 def run_in_chunks(

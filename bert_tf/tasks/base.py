@@ -17,6 +17,7 @@ from bert_tf.checkpoints.standard_heads import StandardHead, classifier_of, name
 from bert_tf.modeling.config import BertConfig, Layer, parse_layers
 from bert_tf.options import Options, option
 from bert_tf.tasks.examples import Arrays, Examples, Row
+from bert_tf.tasks.judging import Judgement
 from bert_tf.text.base import BaseTokenizer
 
 if TYPE_CHECKING:
@@ -35,6 +36,11 @@ class RowFormat(NamedTuple):
     kind: str = "texts"  # or words, choices or entities, which have readers of their own
     may_pair: bool = False  # a text_pair is read where there is one
     columns: tuple[str, ...] = ()  # of a table, to look for first
+
+
+def task_name(stored: Settings) -> str:
+    """A wrapper that an earlier release must not overlook adds its own name, as in "classification+windows"."""
+    return str(stored["task"]).removesuffix("+windows")
 
 
 def length_option(default: int, at_least: int = 4) -> Any:
@@ -75,6 +81,10 @@ class Task(Options, abc.ABC):
     def main_metric(self) -> str:
         """The metric, as evaluation reports it, that picks the best model unless the user names another."""
         return "eval_loss"
+
+    def rows_per_example(self, examples: Examples) -> int:
+        """The most rows of `max_seq_length` that one of them is run as. A step takes that many times fewer."""
+        return 1
 
     # The network.
 
@@ -132,12 +142,16 @@ class SupervisedTask(Task):
     """Fine-tuned on a user's labelled rows. `registry` calls the first three; `fine_tuning` the rest."""
 
     head_settings: ClassVar[tuple[str, ...]] = ()  # besides `layers` and `mix_layers`, those that a head is trained for
+    output_layer: ClassVar[str] = "classifier"  # the network's linear layer that gives the logits
+    link: ClassVar[str | None] = None  # softmax, sigmoid or identity, if a linear probe on a row's vector can answer
 
     freeze_encoder: bool = option(False, "Train only the head, and the pooler if it reads that.", fixed_for="model")
     layers: tuple[Layer, ...] = option(
         (), f"Feed the head from these layers, concatenated. {LAYERS_HELP}", fixed_for="model", parse=parse_layers
     )
     mix_layers: bool = option(False, "Feed the head a learned weighted sum of --layers, or of all.", fixed_for="model")
+    # What calibration has divided the output layer by.
+    temperature: float = dataclasses.field(default=1.0, metadata={"fixed_for": None})
 
     @classmethod
     def from_rows(cls, rows: Sequence[Row], dev: Sequence[Row] = (), **settings: Any) -> Self:
@@ -165,9 +179,24 @@ class SupervisedTask(Task):
         """How long the examples are, for the log."""
         return f"{examples.lengths.mean():.0f} tokens on average, of {self.max_seq_length} allowed"
 
+    def labels_in(self, rows: Sequence[Row]) -> list[list[str]]:
+        """The classes that each labelled row has, for the log and for holding out a share of each."""
+        return [[] for _ in rows]
+
     def count_labels(self, rows: Sequence[Row]) -> Counter[str]:
-        """For the log."""
-        return Counter()
+        return Counter(label for labels in self.labels_in(rows) for label in labels)
+
+    def subject(self, row: Row) -> str:
+        """Rows that agree in this are never split between training and evaluation."""
+        return " ".join(str([row.get(field) for field in self.row_format.fields]).casefold().split())
+
+    def suited_settings(self, rows: Sequence[Row], tokenizer: BaseTokenizer) -> Settings:
+        """The options of its own that `--auto` chooses for these training rows."""
+        return {}
+
+    def probe_examples(self, rows: Sequence[Row], tokenizer: BaseTokenizer) -> tuple[Examples, np.ndarray]:
+        """The examples whose vectors, averaged, stand for each row; and the row of each."""
+        return self.featurize(rows, tokenizer), np.arange(len(rows))
 
     def in_training_order(self, rows: Sequence[Row], examples: Examples) -> Examples:
         """The order that each epoch shuffles."""
@@ -186,6 +215,15 @@ class SupervisedTask(Task):
     def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
         """As fractions of 1, under names such as "accuracy"."""
 
+    def judge(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Judgement:
+        """This one suits a task whose rows give one example each, and knows no baseline."""
+
+        def rescore(chosen: np.ndarray) -> dict[str, float]:
+            fields, outputs = ({name: v[chosen] for name, v in own.items()} for own in (examples.fields, readout))
+            return self.metrics([rows[i] for i in chosen], Examples({}, examples.lengths[chosen], fields), outputs)
+
+        return Judgement(rescore, {})
+
     def reports(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Mapping[str, str | bytes]:
         """Texts and pictures for people on how the model did, by file name."""
         return {}
@@ -203,7 +241,7 @@ class SupervisedTask(Task):
     def keeps_heads(self, stored: Settings, weights: Arrays) -> bool:
         if "task" in stored:
             shape = operator.attrgetter("layers", "mix_layers", *self.head_settings)
-            return stored["task"] == self.name and shape(self.from_settings(stored)) == shape(self)
+            return task_name(stored) == self.name and shape(self.from_settings(stored)) == shape(self)
         ours, theirs = self.standard_head, classifier_of(stored, weights)
         if not ours or not ours.labels:
             return bool(ours and self.recognize(stored, weights, self.max_seq_length))

@@ -83,7 +83,17 @@ def text_field(row: Row, name: str, number: int) -> str:
 def encode_texts(
     rows: Sequence[Row], tokenizer: BaseTokenizer, max_length: int, pairs: bool | None, first_number: int = 1
 ) -> Examples:
-    """Its notes say which rows were cut. With `pairs` None, a row is a pair if it has a `text_pair`."""
+    """Its notes say which rows were cut."""
+    whole = text_ids(rows, tokenizer, pairs, first_number)
+    kept = [truncate(parts, max_length - tokenizer.overhead(len(parts))) for parts in whole]
+    cut = [parts != original for parts, original in zip(kept, whole, strict=True)]
+    return Examples.from_ids(tokenizer, kept, {}, notes=cut, num_truncated=sum(cut))
+
+
+def text_ids(
+    rows: Sequence[Row], tokenizer: BaseTokenizer, pairs: bool | None, first_number: int = 1
+) -> list[list[list[int]]]:
+    """Of each row's one text or two. With `pairs` None, a row is a pair if it has a `text_pair`."""
     sizes = []
     for number, row in enumerate(rows, first_number):
         if pairs is False and row.get("text_pair"):
@@ -96,10 +106,7 @@ def encode_texts(
             for name in ("text", "text_pair")[:size]
         )
     )
-    whole = [[next(ids) for _ in range(size)] for size in sizes]
-    kept = [truncate(parts, max_length - tokenizer.overhead(len(parts))) for parts in whole]
-    cut = [parts != original for parts, original in zip(kept, whole, strict=True)]
-    return Examples.from_ids(tokenizer, kept, {}, notes=cut, num_truncated=sum(cut))
+    return [[next(ids) for _ in range(size)] for size in sizes]
 
 
 def truncate(parts: list[list[int]], room: int) -> list[list[int]]:

@@ -67,7 +67,7 @@ def text_owners(batch: Tensors) -> Tensor:
     return ops.where(batch["branches"] > 0, 0, owners(batch)) if "anchors" in batch else owners(batch)
 
 
-def _ownership(batch: Tensors) -> Tensor:
+def ownership(batch: Tensors) -> Tensor:
     """[R, S, T]: 1.0 for each example's own tokens."""
     if "slots" not in batch:
         return ops.cast(ops.expand_dims(batch["input_mask"], 1), "float32")
@@ -77,7 +77,7 @@ def _ownership(batch: Tensors) -> Tensor:
 
 def token_counts(batch: Tensors) -> Tensor:
     """[R, S, 1], as floats."""
-    return ops.sum(_ownership(batch), 2, keepdims=True)
+    return ops.sum(ownership(batch), 2, keepdims=True)
 
 
 def has_next(batch: Tensors) -> Tensor:
@@ -118,7 +118,7 @@ def token_numbers(batch: Tensors) -> Tensor:
 
 def mean_states(batch: Tensors, states: Tensor) -> Tensor:
     """[R, S, D]."""
-    own = _ownership(batch)
+    own = ownership(batch)
     return ops.matmul(own, ops.cast(states, "float32")) / ops.maximum(ops.sum(own, 2, keepdims=True), 1)
 
 

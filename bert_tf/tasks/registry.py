@@ -7,7 +7,7 @@ from bert_tf import InputError, log
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.options import Option
 from bert_tf.tasks import facts
-from bert_tf.tasks.base import Settings, SupervisedTask, Task
+from bert_tf.tasks.base import Settings, SupervisedTask, Task, task_name
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification, MultiLabel
 from bert_tf.tasks.embedding.task import Embedding
@@ -46,9 +46,9 @@ def stored_task(stored: Settings, weights: Arrays, max_length: int) -> Task:
         bare = Embedding.from_settings({**defaults, **stored})
         # A sentence-transformers model is for its vectors, whatever heads are left in its file.
         return bare if "pooling" in stored else next(filter(None, recognized), bare)
-    if stored["task"] not in TASKS:
+    if task_name(stored) not in TASKS:
         raise InputError(f"This release does not know the task {stored['task']!r}. Upgrade bert-tf.")
-    return TASKS[stored["task"]].from_settings(stored)
+    return TASKS[task_name(stored)].from_settings(stored)
 
 
 def all_options(kind: type[SupervisedTask]) -> dict[str, Option]:
@@ -71,6 +71,15 @@ def new_task(
         task = wrapper.around(task, config, value)
     facts.warn_if_dropped(start, task)
     return task
+
+
+def task_to_evaluate(task: Task) -> SupervisedTask:
+    if task.name not in trainable():
+        raise InputError(
+            "This model has no fine-tuned head, so it has no answers to score. Fine-tune it first. For a masked LM's "
+            "loss, use `pretrain --do_eval`."
+        )
+    return cast(SupervisedTask, task)
 
 
 def trained_task(kind: type[SupervisedTask], given: Settings, start: Checkpoint, dev: Sequence[Row]) -> SupervisedTask:

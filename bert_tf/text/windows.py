@@ -14,6 +14,13 @@ def sliding_windows(length: int, size: int, stride: int) -> list[range]:
     return [range(first, min(first + size, length)) for first in firsts]
 
 
+def even_windows(length: int, size: int, overlap: int) -> list[range]:
+    """The fewest windows that overlap by this much, evenly spaced. All are full, unless the text is shorter."""
+    count = 1 + max(0, -(-(length - size) // (size - overlap)))
+    firsts = np.linspace(0, max(0, length - size), count).round().astype(int).tolist()
+    return [range(first, min(first + size, length)) for first in firsts]
+
+
 def best_windows(windows: list[range]) -> np.ndarray:
     """For each token, the index of the window that gives it most context.
 

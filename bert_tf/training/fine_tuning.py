@@ -1,28 +1,37 @@
 """The one fine-tuning sequence, which the commands and `bert_tf.fine_tune` both call."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
-from bert_tf import log, pictures
-from bert_tf.batching.inference import Results
+import numpy as np
+
+from bert_tf import InputError, log, pictures
 from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.resolving import resolve
 from bert_tf.devices import Devices
+from bert_tf.evaluation import calibration
+from bert_tf.evaluation.scoring import TokenizedSet, json_lines, supervised
 from bert_tf.model import Model
+from bert_tf.progress import unsaid
 from bert_tf.tasks import registry
 from bert_tf.tasks.base import Settings, SupervisedTask
-from bert_tf.tasks.examples import Examples, Row, Splits
+from bert_tf.tasks.examples import Row, Splits
+from bert_tf.text.base import BaseTokenizer
+from bert_tf.training import advice, planning, results
 from bert_tf.training.loop import HeldOut, train
-from bert_tf.training.options import TrainingOptions
+from bert_tf.training.options import FineTuningOptions
 from bert_tf.training.run_folder import RunFolder
 from bert_tf.training.summary import describe, describe_problem
+
+_LABEL_FIELDS = {"label", "labels", "value", "tags", "answers", "answer"}
 
 
 class Outcome(NamedTuple):
     model: Model
-    tests: dict[str, "TokenizedSet"]  # by suffix; each gives its `answers` and `results`
+    tests: dict[str, TokenizedSet]  # by suffix; each gives its `answers` and `results`
     stored_thresholds: dict[str, float]  # what the model's folder has, where `model` has any that were given
 
 
@@ -31,119 +40,192 @@ def fine_tune(
     given: Settings,
     start: Checkpoint,
     splits: Splits,
-    options: TrainingOptions,
+    options: FineTuningOptions,
     devices: Devices,
     run: RunFolder,
     predict_batch_size: int = 32,
 ) -> Outcome:
     """`given` has those of the task's options that the user chose. Without training rows, `start` is used as it is."""
-    # 1. Settle the task.
-    tokenizer, dev_rows = start.require_tokenizer(), splits.dev.get("", [])
+    # 1. Settle the task, the options and the rows to hold out.
+    tokenizer, dev_rows, rows = start.require_tokenizer(), dict(splits.dev), splits.train or []
     if splits.train is None:
-        task = registry.trained_task(kind, given, start, dev_rows)
+        task = registry.trained_task(kind, given, start, dev_rows.get("", []))
     else:
         start = start.with_first_blocks(options.num_layers)
-        task = registry.new_task(kind, given, start, splits.train, dev_rows)
+        task, options, held, probe = planning.plan(
+            kind, given, start, rows, dev_rows.get("", []), options, devices, run
+        )
+        dev_rows |= {"": list(itertools.compress(rows, held))} if held.any() else {}
 
     # 2. Tokenize what is held out, first, so that a fault in it does not waste the run.
-    devs, tests = {}, {}
-    for suffix, rows in splits.dev.items():
-        examples = task.featurize_labelled(rows, tokenizer, training=False)
-        describe(f"dev{suffix}", rows, examples, task, tokenizer)
-        devs[suffix] = TokenizedSet(rows, examples, options.eval_batch_size, "evaluating")
-    for suffix, rows in splits.test.items():
-        if rows is splits.dev.get(suffix):  # as in SQuAD, where one pass then serves both
-            tests[suffix] = devs[suffix]
-        else:
-            tests[suffix] = TokenizedSet(rows, task.featurize(rows, tokenizer), predict_batch_size, "predicting")
-            describe(f"test{suffix}", rows, tests[suffix].examples, task, tokenizer)
+    devs = {end: dev_set(task, own, tokenizer, options.eval_batch_size, f"dev{end}") for end, own in dev_rows.items()}
+    shared = {end: devs[end] for end, own in splits.test.items() if own is dev_rows.get(end)}  # as in SQuAD
+    tests = {
+        end: _test_set(task, own, tokenizer, predict_batch_size, f"test{end}")
+        for end, own in splits.test.items()
+        if end not in shared
+    }
 
-    # 3. Train and save. Tuned thresholds are saved again.
+    # 3. Train, calibrate, tune thresholds and save. `scored` is the model that has not seen the dev rows.
+    notes, curves = [], None
     if splits.train is None:
-        model, stored = Model.trained(start, devices, task), start.settings
+        model = scored = Model.trained(start, devices, task)
+        stored = start.settings
     else:
-        model = _train(task, start, splits.train, devs.get(""), options, devices, run)
-        stored = _tune_thresholds(model, devs.get(""), run)
+        describe_problem(task, rows)
+        trainer = _Trainer(task, start, rows, probe, devices)
+        model, scored, history = trainer.run(options, held, devs.get(""), run)
+        stored, notes = model.task.settings(), _caveats(options, int(held.sum()), scored is not model)
+        run.write_result(
+            "learning_curves.png", curves := pictures.learning_curves(history, options.best_metric or task.main_metric)
+        )
+        if options.auto and task.link:
+            run.write_result("suspects.jsonl", json_lines(suspects := probe.suspects()))
+            log.info(f"Wrote {run.file('suspects.jsonl')}: {len(suspects):,} rows whose label may be wrong.")
     stored_thresholds = {name: stored.get(name, value) for name, value in task.thresholds.items()}
-    model.task = task.replace(**{name: given.get(name, value) for name, value in stored_thresholds.items()})
+    for own in (model, scored):
+        chosen = {name: given.get(name, value) for name, value in stored_thresholds.items()}
+        own.task = task.replace(temperature=supervised(own).temperature, **chosen)
 
     # 4. Score. The caller asks `tests` for their answers.
-    if devs:
-        _write_results(model, devs, run)
-    return Outcome(model, tests, stored_thresholds)
+    on_tests = results.test_scores(model, tests, options.best_metric) | {"global_step": model.step}
+    others = on_tests if devs or len(on_tests) > 1 else {}
+    assessment = results.write(run, scored, devs, options.best_metric, others, curves, notes)
+    if scored is not model:
+        log.info(notes[0])
+    if splits.train is not None and (warning := advice.on_run(assessment, history, options, model.config)):
+        log.warning(warning)
+    return Outcome(model, shared | tests, stored_thresholds)
 
 
-class TokenizedSet:
-    """Held-out rows. They are tokenized once, and run once for each step of a model."""
-
-    def __init__(self, rows: list[Row], examples: Examples, batch_size: int, label: str) -> None:
-        self.rows, self.examples, self._batch_size, self._label = rows, examples, batch_size, label
-        self._last: tuple[Model, int, Results] | None = None
-
-    def results(self, model: Model) -> Results:
-        if self._last is None or self._last[:2] != (model, model.step):
-            self._last = model, model.step, model.run(self.examples, self._batch_size, self._label)
-        return self._last[2]
-
-    def answers(self, model: Model) -> list[Row]:
-        return model.answers(self.rows, self.examples, self.results(model).readout)
-
-    def evaluate(self, model: Model) -> dict[str, float]:
-        results = self.results(model)
-        metrics = _task(model).metrics(self.rows, self.examples, results.readout)
-        return {"eval_loss": sum(results.losses.values())} | {f"eval_{name}": value for name, value in metrics.items()}
+def dev_set(
+    task: SupervisedTask, rows: list[Row], tokenizer: BaseTokenizer, batch_size: int, name: str
+) -> TokenizedSet:
+    examples = task.featurize_labelled(rows, tokenizer, training=False)
+    describe(name, rows, examples, task, tokenizer)
+    return TokenizedSet(rows, examples, batch_size, labelled=examples)
 
 
-def _train(
-    task: SupervisedTask,
-    start: Checkpoint,
-    rows: list[Row],
-    dev: TokenizedSet | None,
-    options: TrainingOptions,
-    devices: Devices,
-    run: RunFolder,
-) -> Model:
-    tokenizer = start.require_tokenizer()
-    examples = task.featurize_labelled(rows, tokenizer, training=True)
-    describe("train", rows, examples, task, tokenizer)
-    describe_problem(task, rows)
-    examples.check_segments(start.require_config().type_vocab_size)
-    # A run that took its rows as they came, as `bert_tf.fine_tune` did in 0.1.0, must go on in that order.
-    if options.overwrite or not run.was_trained_on(examples.fingerprint()):
-        examples = task.in_training_order(rows, examples)
-    if not start.weights:
-        log.warning("Training from random weights. To fine-tune a pretrained model, give --init_checkpoint.")
-    if options.eval_steps is None:  # after each epoch, but not so often that a tiny set does little else
-        total, _ = options.steps(len(examples))
-        epoch = math.ceil(len(examples) / options.train_batch_size)
-        options = dataclasses.replace(options, eval_steps=epoch * math.ceil(total / epoch / 50))
-
-    held_out = HeldOut(dev.evaluate, Packer(dev.examples, devices.pack)) if dev else None
-    model = train(task, start, Packer(examples, devices.pack), options, devices, run, held_out)
-    curves = pictures.learning_curves(run.history, options.best_metric or task.main_metric)
-    run.write_result("learning_curves.png", curves)
-    return model
+def _test_set(task: SupervisedTask, rows: list[Row], tokenizer: BaseTokenizer, size: int, name: str) -> TokenizedSet:
+    examples, labelled = task.featurize(rows, tokenizer), None
+    describe(name, rows, examples, task, tokenizer)
+    if all(row.keys() & _LABEL_FIELDS for row in rows):
+        try:
+            with unsaid():
+                labelled = task.featurize_labelled(rows, tokenizer, training=False)
+        except InputError as error:  # they may be placeholders
+            log.info(f"The {name} rows are not scored. {error}")
+    return TokenizedSet(rows, examples, size, labelled)
 
 
-def _tune_thresholds(model: Model, dev: TokenizedSet | None, run: RunFolder) -> dict[str, Any]:
-    """Returns the settings that the run's model is stored with."""
-    if dev and not run.record.get("tuned"):  # once: a later command's dev file may be the test set
-        if best := _task(model).best_thresholds(dev.rows, dev.examples, dev.results(model).readout):
+def _caveats(options: FineTuningOptions, held: int, retrained: bool) -> list[str]:
+    notes = {
+        f"The score is of a model trained without {held:,} held-out rows. The saved model was then trained on all "
+        "rows, and is likely a little better.": retrained,
+        f"These {held:,} rows were held out of the training file.": held and not retrained,
+        "They also chose the best step or the calibration, which flatters it a little.": (
+            options.chooses_best or options.calibrate
+        ),
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+@dataclasses.dataclass
+class _Trainer:
+    task: SupervisedTask
+    start: Checkpoint
+    rows: list[Row]
+    probe: planning.Probe
+    devices: Devices
+
+    def run(
+        self, options: FineTuningOptions, held: np.ndarray, dev: TokenizedSet | None, run: RunFolder
+    ) -> tuple[Model, Model, list[dict]]:
+        """The final model, the one that `dev` can score, and the latter's history."""
+        if not (options.retrain and dev):
+            model = _tuned(self._train(options, ~held, dev, run), dev, options.calibrate, run)
+            return model, model, run.history
+
+        if self.devices.cluster.workers > 1:
+            raise InputError("--retrain runs on one machine. Add --noretrain, or give a dev file.")
+        if self.start.weights and run.owns(self.start.name):
+            raise InputError(f"--init_checkpoint lies in --output_dir={run.path}. Choose a new --output_dir.")
+        run.make_room(options.overwrite)
+        trial, options = run.trial(), dataclasses.replace(options, overwrite=False)
+        if run.has_model and not trial.has_model:
+            raise InputError(f"{run.path} holds another run. Choose a new --output_dir, or add --overwrite.")
+        scored = _tuned(self._train(options, ~held, dev, trial), dev, options.calibrate, trial)
+
+        log.info("Training again, on all rows.")
+        options = _shortened(options, trial.history, scored, len(dev.rows))
+        options = dataclasses.replace(options, keep_best=False, best_metric=None, early_stopping_patience=None)
+        model, tuned = self._train(options, np.ones_like(held), None, run), supervised(scored)
+        model = _with_temperature(model, tuned.temperature, run)
+        if supervised(model).thresholds != tuned.thresholds:
+            model.task = model.task.replace(**tuned.thresholds)
+            model.save(run.model_path)
+        return model, scored, trial.history
+
+    def _train(self, options: FineTuningOptions, chosen: np.ndarray, dev: TokenizedSet | None, run: RunFolder) -> Model:
+        task, start, devices = self.task, self.start, self.devices
+        rows, tokenizer = list(itertools.compress(self.rows, chosen)), start.require_tokenizer()
+        examples = task.featurize_labelled(rows, tokenizer, training=True)
+        describe("train", rows, examples, task, tokenizer)
+        examples.check_segments(start.require_config().type_vocab_size)
+        # A run that took its rows as they came, as `bert_tf.fine_tune` did in 0.1.0, must go on in that order.
+        if options.overwrite or not run.was_trained_on(examples.fingerprint()):
+            examples = task.in_training_order(rows, examples)
+        if not start.weights:
+            log.warning("Training from random weights. To fine-tune a pretrained model, give --init_checkpoint.")
+        if options.eval_steps is None:  # after each epoch, but not so often that a tiny set does little else
+            total, _ = options.steps(len(examples))
+            epoch = math.ceil(len(examples) / options.train_batch_size)
+            options = dataclasses.replace(options, eval_steps=epoch * math.ceil(total / epoch / 50))
+        if (windows := task.rows_per_example(examples)) > 1:  # parts of about 32 rows
+            parts = min(options.train_batch_size, math.ceil(options.train_batch_size * windows / 32))
+            options = dataclasses.replace(
+                options, gradient_accumulation_steps=max(options.gradient_accumulation_steps, parts)
+            )
+
+        held_out = HeldOut(dev.evaluate, Packer(dev.examples, devices.pack)) if dev else None
+        first_weights = (lambda: self.probe.first_weights(task, chosen)) if options.probe else dict
+        return train(task, start, Packer(examples, devices.pack), options, devices, run, held_out, first_weights)
+
+
+def _shortened(options: FineTuningOptions, history: list[dict], kept: Model, rows: int) -> FineTuningOptions:
+    """To the trial's best step, if it went on to get worse by more than a standard error."""
+    metric = options.best_metric or kept.task.main_metric
+    scores = {row["step"]: row[metric] for row in history if row["split"] == "eval"}
+    if abs(scores[kept.step] - scores[max(scores)]) <= 0.5 / math.sqrt(rows) or options.num_train_steps:
+        return options
+    epochs = round(options.num_train_epochs * kept.step / history[-1]["step"], 2)
+    log.info(f"Longer training did harm, so this time it is --num_train_epochs={epochs}.")
+    return dataclasses.replace(options, num_train_epochs=epochs)
+
+
+def _tuned(model: Model, dev: TokenizedSet | None, calibrate: bool, run: RunFolder) -> Model:
+    """Calibrated and with its thresholds set. That is done once: a later command's dev file may be the test set."""
+    if dev and not run.record.get("tuned"):
+        if calibrate and supervised(model).temperature == 1:
+            decisions = supervised(model).judge(*dev.outcome(model)).decisions
+            model = _with_temperature(model, calibration.temperature(decisions), run)
+        if best := supervised(model).best_thresholds(*dev.outcome(model)):
             model.task = model.task.replace(**best)
             model.save(run.model_path)
         run.update(tuned=True)
-    return model.task.settings()
+    return model
 
 
-def _write_results(model: Model, devs: Mapping[str, TokenizedSet], run: RunFolder) -> None:
-    """eval_results.txt and the task's reports. A dev set's suffix goes on its metrics and its files."""
-    results = _task(model).thresholds | {"global_step": model.step}
-    for suffix, dev in devs.items():
-        results |= {name + suffix: value for name, value in dev.evaluate(model).items()}
-        for name, report in _task(model).reports(dev.rows, dev.examples, dev.results(model).readout).items():
-            run.write_result(name.replace(".", f"{suffix}.", 1), report)
-    run.write_eval_results(results | {"loss": results["eval_loss"]})  # the original writes it under both names
-
-
-def _task(model: Model) -> SupervisedTask:
-    return cast(SupervisedTask, model.task)
+def _with_temperature(model: Model, temperature: float, run: RunFolder) -> Model:
+    """It goes into the output layer's weights, so that every export gives the same probabilities."""
+    task = supervised(model)
+    if temperature == task.temperature:
+        return model
+    for name in ("kernel", "bias"):
+        variable = model.variables[f"{task.output_layer}.{name}"]
+        variable.assign(variable.numpy() * (task.temperature / temperature))
+    model.task = task.replace(temperature=temperature)
+    model.save(run.model_path)
+    log.info(f"Calibrated the probabilities, with a temperature of {temperature}.")
+    with unsaid():
+        return Model.trained(resolve(run.model_path), model.devices, model.task)

@@ -14,6 +14,7 @@ from bert_tf.batching.inference import explained_errors
 from bert_tf.batching.sources import BatchSource
 from bert_tf.checkpoints import resolving
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.weight_names import Weights
 from bert_tf.devices import Devices
 from bert_tf.interrupts import Stopped
 from bert_tf.model import Model
@@ -42,9 +43,13 @@ def train(
     devices: Devices,
     run: RunFolder,
     held_out: HeldOut | None = None,
+    first_weights: Callable[[], Weights] = dict,
     **also_fixed: Any,
 ) -> Model:
-    """Trains *to* the last step: from the run's newest checkpoint if it has one, and otherwise from `start`."""
+    """Trains *to* the last step: from the run's newest checkpoint if it has one, and otherwise from `start`.
+
+    `first_weights` replace some of those at step 0. They are computed, so a resumed run is not held to their last bit.
+    """
     total, warmup = options.steps(source.size)
     if options.dropout is not None:
         start = start.with_dropout(options.dropout)
@@ -87,6 +92,8 @@ def train(
 
         step = Step(model, source, options)
         _resume(model, step, run, total)
+        for name, value in ({} if model.step else first_weights()).items():
+            model.variables[name].assign(value)
         if warmup > total:
             log.warning(f"The warm-up ({warmup} steps) outlasts the run ({total}). Lower --num_warmup_steps.")
         if step.optimizer.last_thaw >= total:

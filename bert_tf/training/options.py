@@ -1,5 +1,6 @@
 """How to train."""
 
+import dataclasses
 import functools
 
 from bert_tf import InputError
@@ -57,3 +58,15 @@ class TrainingOptions(Options):
         """The total and the warm-up, rounded down as in the original."""
         total = self.num_train_steps or max(1, int((num_examples or 0) / self.train_batch_size * self.num_train_epochs))
         return total, int(total * self.warmup_proportion) if self.num_warmup_steps is None else self.num_warmup_steps
+
+
+class FineTuningOptions(TrainingOptions):
+    auto: bool = _free(False, "Choose every setting that is not given, from the model and the data.")
+    dev_fraction: float | None = _free(
+        None, "With no dev file, hold out this share of the rows.", at_least=0, at_most=0.9
+    )
+    retrain: bool = _free(False, "Score on the rows of --dev_fraction, and then train again on all rows.")
+    probe: bool = option(False, "Start a classifier's head from a linear probe on the frozen model's vectors.")
+    calibrate: bool = _free(False, "Scale the output layer so that its probabilities hold on the dev data.")
+
+    given: frozenset[str] = dataclasses.field(default=frozenset(), metadata={"fixed_for": None})  # by the user

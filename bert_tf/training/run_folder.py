@@ -19,6 +19,7 @@ from bert_tf.training.optimizer import Optimizer
 
 FORMAT_VERSION = 1
 _OPTIMIZER = "optimizer.safetensors"
+_TRIAL = "held_out"
 _EVENTS_SUFFIX = ".bert_tf"  # tells our TensorBoard files from others'
 TRAINING_DATA = "the training data"  # among the fingerprints in run.json
 _KEPT_CHECKPOINTS = 2  # so that a damaged newest one is not the end of the run
@@ -30,6 +31,7 @@ class RunFolder:
         if files.exists(path) and not files.is_folder(path):
             raise InputError(f"--output_dir={path} is a file. Name a folder.")
         self.model_path = self.file(RUN_MODEL)
+        self.choices: dict[str, Any] = {}  # of --auto, which run.json keeps so that resuming does not choose again
         self._events: Any = None
         self._is_held = False
         self._unreadable: set[int] = set()  # the steps of checkpoints that `resume` passed over
@@ -53,10 +55,20 @@ class RunFolder:
     def has_model(self) -> bool:
         return bool(self.record) and (model_folder.is_model_folder(self.model_path) or bool(saved_steps(self.path)))
 
+    def trial(self) -> "RunFolder":
+        """The run without the held-out rows, which scores the settings before this one trains on all rows."""
+        trial = RunFolder(self.file(_TRIAL))
+        trial.choices = self.choices
+        return trial
+
+    def stored_choices(self) -> dict[str, Any]:
+        stored: dict[str, Any] = next((run.record.get("auto", {}) for run in (self, self.trial()) if run.has_model), {})
+        return {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
+
     def owns(self, path: str) -> bool:
         """Whether training here may replace what lies at this path."""
         return bool(self.record) and any(
-            files.is_within(path, self.file(name)) for name in (RUN_MODEL, RUN_CHECKPOINTS)
+            files.is_within(path, self.file(name)) for name in (RUN_MODEL, RUN_CHECKPOINTS, _TRIAL)
         )
 
     def was_trained_on(self, fingerprint: str) -> bool:
@@ -98,20 +110,8 @@ class RunFolder:
     def _claim(self, settings: dict[str, Any], data: dict[str, str], overwrite: bool) -> None:
         """Makes sure that the folder is new, or holds this same run: the same settings and data fingerprints."""
         settings = json.loads(json.dumps(settings))  # as they will be read back
-        if not self.record:
-            taken = [
-                name
-                for name in (RUN_MODEL, RUN_CHECKPOINTS, RUN_METRICS, model_folder.WEIGHTS)
-                if files.exists(self.file(name))
-            ]
-            if taken or google.find_prefix(self.path):  # even with --overwrite: what is not ours, we never delete
-                raise InputError(
-                    f"{self.path} already holds {taken[0] if taken else 'a checkpoint'}, which no bert-tf run wrote. "
-                    "Choose another --output_dir; to go on from a model there, give it as --init_checkpoint."
-                )
-        elif overwrite or not self.has_model:
-            self._clear()
-        else:
+        self.make_room(overwrite)
+        if self.has_model:
             old_settings, old_data = self.record["settings"], self.record["data"]
             differences = [
                 f"{name} was {old_settings[name]!r} and is now {value!r}"
@@ -127,7 +127,23 @@ class RunFolder:
                     f"--init_checkpoint={self.path} to start from this run's weights), or add --overwrite."
                 )
         self.record = self.record or {"format_version": FORMAT_VERSION, "events_suffix": _EVENTS_SUFFIX}
-        self.record |= {"settings": settings, "data": data}
+        self.record |= {"settings": settings, "data": data} | ({"auto": self.choices} if self.choices else {})
+
+    def make_room(self, overwrite: bool) -> None:
+        """Clears a run that is to be overwritten, or that never saved anything."""
+        if not self.record:
+            names = (RUN_MODEL, RUN_CHECKPOINTS, RUN_METRICS, model_folder.WEIGHTS)
+            taken = [name for name in names if files.exists(self.file(name))]
+            if taken or google.find_prefix(self.path):  # even with --overwrite: what is not ours, we never delete
+                raise InputError(
+                    f"{self.path} already holds {taken[0] if taken else 'a checkpoint'}, which no bert-tf run wrote. "
+                    "Choose another --output_dir; to go on from a model there, give it as --init_checkpoint."
+                )
+        elif overwrite or not self.has_model:
+            self._clear()
+        if overwrite and files.exists(self.file(_TRIAL, RUN_FILE)):
+            self.trial()._clear()
+            files.remove_files(self.path, [f"{_TRIAL}/{RUN_FILE}"])
 
     def _clear(self) -> None:
         """Removes what the run wrote, and nothing else."""

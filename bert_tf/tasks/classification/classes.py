@@ -1,6 +1,7 @@
 """A task that gives each row one of several classes, whatever its head reads: a whole text, or two entities."""
 
 import collections
+import dataclasses
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
@@ -13,6 +14,8 @@ from bert_tf.options import option
 from bert_tf.tasks import metrics
 from bert_tf.tasks.base import Settings, SupervisedTask
 from bert_tf.tasks.examples import Arrays, Examples, Row
+from bert_tf.tasks.judging import Decisions, Judgement, Verdict
+from bert_tf.text.base import BaseTokenizer
 
 
 def _parse_weights(text: str) -> str | dict[str, float]:
@@ -26,10 +29,14 @@ def _parse_weights(text: str) -> str | dict[str, float]:
 
 class ClassTask(SupervisedTask):
     head_settings: ClassVar[tuple[str, ...]] = ("labels",)
+    link: ClassVar[str | None] = "softmax"
 
     labels: tuple[str, ...] = option((), "The labels in order. By default, those of the training data, sorted.")
     class_weights: tuple[float, ...] | None = option(  # given by label, and kept in the order of `labels`
         None, "`balanced`, or weights by label, as in spam=5,other=1.", kind=str, parse=_parse_weights
+    )
+    label_smoothing: float = option(
+        0.0, "In training, the share of a target to spread evenly.", at_least=0, at_most=0.5
     )
 
     @classmethod
@@ -80,10 +87,18 @@ class ClassTask(SupervisedTask):
             )
         return [[index[label] for label in labels] for labels in named]
 
+    def labels_in(self, rows: Sequence[Row]) -> list[list[str]]:
+        return [[self.labels[index] for index in indices] for indices in self._indices(rows)]
+
     def count_labels(self, rows: Sequence[Row]) -> collections.Counter[str]:
-        counts = collections.Counter(dict.fromkeys(self.labels, 0))
-        counts.update(self.labels[index] for indices in self._indices(rows) for index in indices)
-        return counts
+        return collections.Counter({**dict.fromkeys(self.labels, 0), **super().count_labels(rows)})
+
+    def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
+        examples = super().featurize_labelled(rows, tokenizer, training)
+        if not (training and self.label_smoothing):
+            return examples
+        smoothing = np.full(len(examples), self.label_smoothing, np.float32)
+        return dataclasses.replace(examples, fields=examples.fields | {"smoothing": smoothing})
 
     @property
     def answer_size(self) -> int:
@@ -98,6 +113,18 @@ class ClassTask(SupervisedTask):
 
     def confusion(self, examples: Examples, readout: Arrays) -> np.ndarray:
         return metrics.confusion(examples.fields["targets"], readout["logits"].argmax(1), len(self.labels))
+
+    def judge(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Judgement:
+        targets, logits = examples.fields["targets"], readout["logits"]
+        commonest = np.broadcast_to(np.bincount(targets, minlength=len(self.labels)), logits.shape)
+        pairs = [(self.labels[true], self.labels[best]) for true, best in zip(targets, logits.argmax(1), strict=True)]
+        errors = (logits.argmax(1) != targets) * (1 - metrics.softmax(logits)[np.arange(len(targets)), targets])
+        return Judgement(
+            super().judge(rows, examples, readout).rescore,
+            self.metrics(rows, examples, {"logits": commonest}),
+            [Verdict(*pair, error, [pair]) for pair, error in zip(pairs, errors, strict=True)],
+            Decisions(logits, targets),
+        )
 
     def reports(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Mapping[str, str | bytes]:
         from bert_tf import pictures  # here, since Matplotlib takes a second to load

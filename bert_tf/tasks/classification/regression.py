@@ -11,6 +11,7 @@ from bert_tf.checkpoints.standard_heads import StandardHead
 from bert_tf.tasks import metrics
 from bert_tf.tasks.classification.whole_text import WholeTextTask
 from bert_tf.tasks.examples import Arrays, Examples, Row
+from bert_tf.tasks.judging import Judgement, Verdict
 
 _LARGEST_EASY_VALUE = 20
 _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"sigmoid": metrics.sigmoid, "tanh": np.tanh}
@@ -22,6 +23,7 @@ class Regression(WholeTextTask):
     problem_type = "regression"
     main_metric = "eval_pearson"
     outputs = ("value",)
+    link = "identity"
 
     activation: str = ""  # on the score of a cross-encoder from sentence-transformers, if it names one
 
@@ -62,3 +64,9 @@ class Regression(WholeTextTask):
     def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
         true, predicted = examples.fields["targets"], self.values(readout["logits"])
         return {"pearson": metrics.pearson(true, predicted), "spearman": metrics.spearman(true, predicted)}
+
+    def judge(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Judgement:
+        pairs = zip(examples.fields["targets"], self.values(readout["logits"]).tolist(), strict=True)
+        verdicts = [Verdict(float(str(true)), value, abs(true - value)) for true, value in pairs]
+        baseline = self.metrics(rows, examples, {"logits": 0 * readout["logits"]})
+        return super().judge(rows, examples, readout)._replace(baseline=baseline, verdicts=verdicts)

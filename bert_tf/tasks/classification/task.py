@@ -6,9 +6,11 @@ import numpy as np
 
 from bert_tf import InputError
 from bert_tf.tasks import metrics
+from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.classification.classes import ClassTask, label_text
 from bert_tf.tasks.classification.whole_text import WholeTextTask
 from bert_tf.tasks.examples import Arrays, Examples, Row
+from bert_tf.tasks.judging import Decisions, Judgement, Verdict
 
 
 class Classification(ClassTask, WholeTextTask):
@@ -41,6 +43,7 @@ class MultiLabel(Classification):
     network_class = "bert_tf.tasks.classification.network:MultiLabelNetwork"
     problem_type = "multi_label_classification"
     main_metric = "eval_f1"
+    link = "sigmoid"
 
     @staticmethod
     def _labels_of(row: Row, number: int) -> list[str]:
@@ -73,6 +76,19 @@ class MultiLabel(Classification):
             "f1": float(metrics.precision_recall_f1(*(count.sum() for count in counts))[2]),
             "macro_f1": metrics.macro_f1(*counts),
         }
+
+    def judge(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Judgement:
+        targets, logits = examples.fields["targets"], readout["logits"]
+        shares = targets.mean(0)
+        commonest = np.broadcast_to((shares > 0.5) | (shares == shares.max()), logits.shape)
+        errors = (((logits > 0) != targets) * np.abs(metrics.sigmoid(logits) - targets)).sum(1)
+        found = (answer["labels"] for answer in self.answers(logits))
+        return Judgement(
+            SupervisedTask.judge(self, rows, examples, readout).rescore,
+            self.metrics(rows, examples, {"logits": commonest}),
+            [Verdict(*own) for own in zip(self.labels_in(rows), found, errors, strict=True)],
+            Decisions(np.stack([0 * logits, logits], 2).reshape(-1, 2), targets.astype(int).ravel()),
+        )
 
     def reports(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Mapping[str, str | bytes]:
         return {"class_report.txt": metrics.report(self.labels, *_label_counts(examples, readout))}

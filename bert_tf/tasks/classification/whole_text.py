@@ -9,6 +9,7 @@ import numpy as np
 
 from bert_tf.checkpoints.standard_heads import StandardHead
 from bert_tf.tasks.base import RowFormat, SupervisedTask
+from bert_tf.tasks.classification.windows import InWindows
 from bert_tf.tasks.examples import Arrays, Examples, Row, encode_texts, with_cuts_marked
 from bert_tf.tasks.facts import WithFacts
 from bert_tf.tasks.language_model.task import WithNextTokenLoss
@@ -17,7 +18,8 @@ from bert_tf.text.base import BaseTokenizer
 
 class WholeTextTask(SupervisedTask):
     head_kind = "ForSequenceClassification"
-    wrappers = (WithFacts, WithNextTokenLoss)
+    wrappers = (WithFacts, WithNextTokenLoss, InWindows)
+    long_text = "cut"  # unless it is wrapped in `InWindows`
 
     pairs: bool | None = None  # None: a model from elsewhere, which did not say
     # Of the table that the texts came from, where `predict` looks first.

@@ -4,7 +4,6 @@ Each of a question's C choices is read as `[CLS] context [SEP] choice [SEP]` and
 to end in one example, so a batch counts questions, and no softmax is split between replicas.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +12,7 @@ from bert_tf import InputError
 from bert_tf.tasks import metrics
 from bert_tf.tasks.base import RowFormat, SupervisedTask
 from bert_tf.tasks.examples import Arrays, Examples, Row, encode_texts, text_field, with_cuts_marked
+from bert_tf.tasks.judging import Decisions, Judgement, Verdict
 from bert_tf.text.base import BaseTokenizer
 
 
@@ -47,8 +47,11 @@ class MultipleChoice(SupervisedTask):
     def targets(self, rows: Sequence[Row]) -> np.ndarray:
         return np.array([_target(row, number) for number, row in enumerate(rows, 1)], np.int32)
 
-    def count_labels(self, rows: Sequence[Row]) -> Counter[str]:
-        return Counter(f"choice {index}" for index in self.targets(rows))
+    def labels_in(self, rows: Sequence[Row]) -> list[list[str]]:
+        return [[f"choice {index}"] for index in self.targets(rows)]
+
+    def subject(self, row: Row) -> str:
+        return super().subject({"context": row["context"]} if row["context"].strip() else row)
 
     def describe(self, examples: Examples) -> str:
         mean = examples.lengths.sum() / examples.fields["choice_counts"].sum()
@@ -61,6 +64,17 @@ class MultipleChoice(SupervisedTask):
 
     def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
         return {"accuracy": float((readout["logits"].argmax(1) == examples.fields["targets"]).mean())}
+
+    def judge(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Judgement:
+        targets, logits = examples.fields["targets"], readout["logits"]
+        verdicts = [
+            Verdict(true, best, (true != best) * (1 - scores[true]), [(f"choice {true}", f"choice {best}")])
+            for true, best, scores in zip(
+                targets.tolist(), logits.argmax(1).tolist(), metrics.softmax(logits), strict=True
+            )
+        ]
+        baseline = {"accuracy": float(np.bincount(targets).max() / len(targets))}
+        return Judgement(super().judge(rows, examples, readout).rescore, baseline, verdicts, Decisions(logits, targets))
 
 
 def _pairs(row: Row, number: int) -> list[Row]:

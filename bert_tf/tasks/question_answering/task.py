@@ -17,7 +17,8 @@ from bert_tf import InputError, log
 from bert_tf.options import option
 from bert_tf.tasks.base import RowFormat, Settings, SupervisedTask, length_option
 from bert_tf.tasks.examples import Arrays, Examples, Row, text_field
-from bert_tf.tasks.question_answering import squad_metrics
+from bert_tf.tasks.judging import Judgement
+from bert_tf.tasks.question_answering import squad_metrics, verdicts
 from bert_tf.tasks.question_answering.gold import Gold, gold_answers, locate, report_placing, warn_of_long_answers
 from bert_tf.tasks.question_answering.span_decoding import Passage, PassageWindow, Ranking, rank
 from bert_tf.text.base import BaseTokenizer
@@ -28,6 +29,7 @@ class QuestionAnswering(SupervisedTask):
     name = "question_answering"
     network_class = "bert_tf.tasks.question_answering.network:SpanNetwork"
     head_kind = "ForQuestionAnswering"
+    output_layer = "span"
     main_metric = "eval_f1"
     row_format = RowFormat(("question", "context"))
 
@@ -58,6 +60,14 @@ class QuestionAnswering(SupervisedTask):
         """A model from elsewhere does not say that it knows "no answer", but a threshold for that does."""
         implied = {"version_2_with_negative": True} if "null_score_diff_threshold" in given else {}
         return {**super().prediction_settings(given), **implied}
+
+    def suited_settings(self, rows: Sequence[Row], tokenizer: BaseTokenizer) -> Settings:
+        """Room for 99% of the answers. A Chinese token is one character."""
+        lengths = [len(ids) for ids in tokenizer.batch_ids(texts[0] for texts in self._gold_texts(rows) if texts)]
+        return {"max_answer_length": max(self.max_answer_length, int(np.quantile(lengths or [0], 0.99)))}
+
+    def subject(self, row: Row) -> str:
+        return super().subject({"context": row.get("context")})
 
     @classmethod
     def recognize(cls, stored: Settings, weights: Arrays, max_length: int) -> Self | None:
@@ -175,6 +185,14 @@ class QuestionAnswering(SupervisedTask):
         if self.version_2_with_negative:  # a threshold flatters the data that it was tuned on
             metrics["f1_at_threshold_0"] = (at(0.0) if self.null_score_diff_threshold else metrics)["f1"]
         return metrics
+
+    def judge(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Judgement:
+        chosen = ((own, own.choose(self.null_score_diff_threshold)) for own in self.rankings(examples, readout))
+        answers = [(answer, ranking.probabilities()[answer]) for ranking, answer in chosen]
+        judged = verdicts.judge(
+            [row["context"] for row in rows], self._golds(rows), answers, self.version_2_with_negative
+        )
+        return judged._replace(decisions=verdicts.decisions(examples, readout))
 
     @property
     def thresholds(self) -> dict[str, float]:

@@ -34,9 +34,10 @@ class TaggingNetwork(SupervisedNetwork):
         return cross_entropy(ops.maximum(batch["targets"] - 1, 0), outputs["logits"])
 
     def readout(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        """Each example's best labels from its [CLS] on, [R, S, T]."""
+        """Each example's best labels from its [CLS] on, [R, S, T]. To be judged, it gives the logits too."""
         best = ops.expand_dims(ops.argmax(outputs["logits"], axis=2), 2)  # [R, T, 1]
-        return {"best": layout.by_slot(batch, best, past_the_end=0)[:, :, :, 0]}
+        logits = {"logits": layout.by_slot(batch, outputs["logits"], 0.0)} if self.targets in batch else {}
+        return {"best": layout.by_slot(batch, best, past_the_end=0)[:, :, :, 0]} | logits
 
     def serve(self, inputs: Tensors) -> Tensors:
         return self.forward(inputs)

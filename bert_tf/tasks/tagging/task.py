@@ -7,7 +7,6 @@ With targets, a batch has:
 
 import dataclasses
 import itertools
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -20,7 +19,8 @@ from bert_tf.tasks import metrics
 from bert_tf.tasks.base import RowFormat, SupervisedTask
 from bert_tf.tasks.examples import Arrays, Examples, Row
 from bert_tf.tasks.facts import WithFacts
-from bert_tf.tasks.tagging import joints, tag_schemes, tag_words
+from bert_tf.tasks.judging import Decisions, Judgement
+from bert_tf.tasks.tagging import joints, tag_schemes, tag_words, verdicts
 from bert_tf.tasks.tagging.tag_words import Sentence
 from bert_tf.text.base import BaseTokenizer
 
@@ -96,10 +96,13 @@ class Tagging(SupervisedTask):
         targets[places] = [numbers.get(tag, 0) for tags in true for tag in tags]
         return dataclasses.replace(examples, tokens=examples.tokens | {"targets": targets})
 
-    def count_labels(self, rows: Sequence[Row]) -> Counter[str]:
+    def labels_in(self, rows: Sequence[Row]) -> list[list[str]]:
         if self.finds_entities:
-            return Counter(entity.label for tags in _true_tags(rows) for entity in tag_schemes.entities(tags))
-        return Counter(tag for tags in _true_tags(rows) for tag in tags)
+            return [[entity.label for entity in tag_schemes.entities(tags)] for tags in _true_tags(rows)]
+        return _true_tags(rows)
+
+    def subject(self, row: Row) -> str:
+        return str(row.get("document")) if self.document_context and "document" in row else super().subject(row)
 
     # From labels to tags, entities and scores.
 
@@ -127,12 +130,19 @@ class Tagging(SupervisedTask):
 
     def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
         true, predicted = _true_tags(rows), [tags for _, tags in self._tagged(examples, readout)]
-        hits, _, words = tag_schemes.counts(true, predicted, by_entity=False)[1].sum(1)
-        scores = {"accuracy": float(hits / max(1, words))}
-        if self.finds_entities:
-            totals = tag_schemes.counts(true, predicted, by_entity=True)[1].sum(1)
-            scores |= zip(("precision", "recall", "f1"), map(float, metrics.precision_recall_f1(*totals)), strict=True)
-        return scores
+        return verdicts.scores(verdicts.tallies(true, predicted), self.finds_entities)
+
+    def judge(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Judgement:
+        true, tagged, by_entity = _true_tags(rows), self._tagged(examples, readout), self.finds_entities
+        tallies = verdicts.tallies(true, [tags for _, tags in tagged])
+        targets = examples.tokens["targets"]
+        logits = np.concatenate([own[:length] for own, length in zip(readout["logits"], examples.lengths, strict=True)])
+        return Judgement(
+            lambda chosen: verdicts.scores(tallies[chosen], by_entity),
+            verdicts.scores(verdicts.tallies(true, verdicts.commonest(true)), by_entity),
+            [verdicts.verdict(own, wanted, tags, by_entity) for wanted, (own, tags) in zip(true, tagged, strict=True)],
+            Decisions(logits[targets > 0], targets[targets > 0] - 1),
+        )
 
     def reports(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Mapping[str, str | bytes]:
         true, predicted = _true_tags(rows), [tags for _, tags in self._tagged(examples, readout)]

@@ -1,0 +1,139 @@
+"""Reads a whole document, in windows whose logits are pooled into one answer.
+
+An example is a section: up to `_SECTION_TOKENS` of windows end to end, each padded to `max_seq_length`. The network
+pools a section's windows, so it learns which of them matter. A longer document has several sections, which train apart
+on its label, and are pooled here by the same rule. So no step's memory grows with a document.
+
+    in_window   [R, T]   0 for a window's padding
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bert_tf import InputError
+from bert_tf.modeling.config import BertConfig
+from bert_tf.options import option
+from bert_tf.tasks.base import SupervisedTask
+from bert_tf.tasks.examples import Arrays, Examples, Row, text_ids
+from bert_tf.tasks.judging import Judgement
+from bert_tf.tasks.wrapper import Wrapper
+from bert_tf.text.base import BaseTokenizer
+from bert_tf.text.windows import even_windows
+
+_SECTION_TOKENS = 4096
+
+
+class Place(NamedTuple):
+    row: int
+    cut: bool  # only the shorter text of a pair can be
+
+
+class InWindows(Wrapper):
+    setting = "long_text"
+
+    long_text: str = option(
+        "cut", "windows reads all of a text that is too long.", choices=("cut", "windows"), fixed_for="model"
+    )
+
+    @classmethod
+    def around(cls, task: SupervisedTask, config: BertConfig, given: str | None) -> SupervisedTask:
+        if given != "windows":
+            return task
+        if isinstance(task, Wrapper) or config.is_causal:
+            raise InputError("--long_text=windows takes neither --knowledge_file nor a left-to-right model. Drop it.")
+        return cls(task=task, long_text=given).as_task()
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"task": f"{self.task.name}+windows"}
+
+    def network(self, encoder: Any) -> Any:
+        from bert_tf.tasks.classification.windows_network import WindowsNetwork  # here, since it loads Keras
+
+        return WindowsNetwork(self, encoder)
+
+    @property
+    def sharpness(self) -> float:
+        """The pooled logit is log mean exp(s × logit) / s: 0 gives the mean, and more lets one window decide.
+
+        Calibration divides the logits by the temperature. With s grown to match, it does just that to the pooled ones.
+        """
+        return 0.0 if self.task.link == "identity" else self.task.temperature
+
+    # From rows to examples.
+
+    def _windows(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
+        """An example for each. Of a pair, the longer text is windowed, and the other is in every window."""
+        texts, places = [], []
+        for row, parts in enumerate(text_ids(rows, tokenizer, self.pairs, first_number)):
+            room = self.max_seq_length - tokenizer.overhead(len(parts))
+            longer = max(range(len(parts)), key=lambda index: len(parts[index]))
+            other = sum(map(len, parts)) - len(parts[longer])
+            kept = min(other, room // 2)
+            for own in even_windows(len(parts[longer]), room - kept, (room - kept) // 8):
+                texts.append([ids[own.start : own.stop] if i == longer else ids[:kept] for i, ids in enumerate(parts)])
+                places.append(Place(row, kept < other))
+        return Examples.from_ids(tokenizer, texts, {}, places)
+
+    def probe_examples(self, rows: Sequence[Row], tokenizer: BaseTokenizer) -> tuple[Examples, np.ndarray]:
+        windows = self._windows(rows, tokenizer)
+        return windows, _rows_of(windows)
+
+    def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
+        windows, width = self._windows(rows, tokenizer, first_number), self.max_seq_length
+        real = np.arange(width) < windows.lengths[:, None]
+        tokens = {name: np.zeros(real.size, np.int32) for name in windows.tokens}
+        for name, values in windows.tokens.items():
+            tokens[name][real.ravel()] = values
+        sizes = np.array([
+            len(section)
+            for count in np.bincount(_rows_of(windows))
+            for section in np.array_split(range(count), -(-count // max(1, _SECTION_TOKENS // width)))
+        ], np.int32)  # fmt: skip
+        places = [windows.notes[first] for first in sizes.cumsum() - sizes]
+        cut = len({place.row for place in places if place.cut})
+        return Examples(tokens | {"in_window": real.ravel().astype(np.int32)}, sizes * width, {}, places, cut)
+
+    def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
+        sections = self.featurize(rows, tokenizer)
+        blank = [row | {name: "" for name in ("text", "text_pair") if row.get(name)} for row in rows]
+        fields = self.task.featurize_labelled(blank, tokenizer, training).fields
+        return dataclasses.replace(sections, fields={name: own[_rows_of(sections)] for name, own in fields.items()})
+
+    def rows_per_example(self, examples: Examples) -> int:
+        return int(examples.lengths.max(initial=0)) // self.max_seq_length or 1
+
+    def describe(self, examples: Examples) -> str:
+        each = examples.lengths.sum() / self.max_seq_length / (examples.notes[-1].row + 1)
+        return f"each read as {each:.1f} windows of {self.max_seq_length} tokens on average"
+
+    # From sections back to rows.
+
+    def _by_row(self, sections: Examples, readout: Arrays) -> tuple[Examples, Arrays]:
+        firsts = np.unique(_rows_of(sections), return_index=True)[1]
+        lengths, logits = np.add.reduceat(sections.lengths, firsts), readout["logits"].astype(float)
+        shares = (sections.lengths / lengths[_rows_of(sections)])[:, None]
+        if self.sharpness:
+            pooled = np.logaddexp.reduceat(self.sharpness * logits + np.log(shares), firsts) / self.sharpness
+        else:
+            pooled = np.add.reduceat(logits * shares, firsts)
+        fields = {name: values[firsts] for name, values in sections.fields.items()}
+        return Examples({}, lengths, fields, [sections.notes[first].cut for first in firsts]), {"logits": pooled}
+
+    def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
+        return self.task.decode(*self._by_row(examples, readout), tokenizer)
+
+    def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
+        return self.task.metrics(rows, *self._by_row(examples, readout))
+
+    def judge(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Judgement:
+        return self.task.judge(rows, *self._by_row(examples, readout))
+
+    def reports(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Mapping[str, str | bytes]:
+        return self.task.reports(rows, *self._by_row(examples, readout))
+
+
+def _rows_of(examples: Examples) -> np.ndarray:
+    return np.array([place.row for place in examples.notes], int)

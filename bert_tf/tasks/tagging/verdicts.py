@@ -1,0 +1,51 @@
+"""A tagger's answers beside the true tags."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from bert_tf.tasks import metrics
+from bert_tf.tasks.judging import Metrics, Span, Verdict
+from bert_tf.tasks.tagging import tag_schemes
+from bert_tf.tasks.tagging.tag_schemes import Tags
+from bert_tf.tasks.tagging.tag_words import Sentence
+
+_NOTHING = "(none)"
+
+
+def tallies(true: Sequence[Tags], predicted: Sequence[Tags]) -> np.ndarray:
+    """[sentences, 5]: the words that are right, all words; and the entities that are right, predicted and true."""
+
+    def tally(wanted: Tags, found: Tags) -> tuple[int, ...]:
+        entities, guesses = set(tag_schemes.entities(wanted)), set(tag_schemes.entities(found))
+        right = sum(one == other for one, other in zip(wanted, found, strict=True))
+        return right, len(wanted), len(entities & guesses), len(guesses), len(entities)
+
+    return np.array([tally(*pair) for pair in zip(true, predicted, strict=True)])
+
+
+def scores(own: np.ndarray, by_entity: bool) -> Metrics:
+    """From some sentences' `tallies`."""
+    right, words, *entities = own.sum(0)
+    of_entities = zip(("precision", "recall", "f1"), map(float, metrics.precision_recall_f1(*entities)), strict=True)
+    return {"accuracy": float(right / max(1, words)), **dict(of_entities if by_entity else ())}
+
+
+def commonest(true: Sequence[Tags]) -> list[Tags]:
+    tag = max(counts := Counter(tag for tags in true for tag in tags), key=counts.__getitem__, default="")
+    return [[tag] * len(tags) for tags in true]
+
+
+def verdict(sentence: Sentence, true: Tags, predicted: Tags, by_entity: bool) -> Verdict:
+    def named(tags: Tags) -> dict[tuple[int, int], str]:
+        found = tag_schemes.entities(tags) if by_entity else [(tag, i, i + 1) for i, tag in enumerate(tags)]
+        return {(sentence.spans[first][0], sentence.spans[stop - 1][1]): label for label, first, stop in found}
+
+    def marked(own: dict[tuple[int, int], str]) -> list[Span]:
+        return [(*place, label) for place, label in own.items() if by_entity or wanted[place] != found[place]]
+
+    wanted, found = named(true), named(predicted)
+    pairs = [(wanted.get(place, _NOTHING), found.get(place, _NOTHING)) for place in wanted | found]
+    error = sum(one != other for one, other in pairs)
+    return Verdict(list(true), list(predicted), error, pairs, sentence.text, marked(wanted), marked(found))

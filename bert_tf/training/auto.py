@@ -1,0 +1,89 @@
+"""The rules of `--auto`, as docs/auto.md states them. Each choice is the value of a flag."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.modeling.config import BertConfig
+from bert_tf.tasks.base import SupervisedTask
+from bert_tf.tasks.examples import Row
+from bert_tf.training.probe import MEAN_HEAD, Probe, can_start
+
+Choices = dict[str, Any]
+
+_SMALL = 5000  # rows
+_SAMPLE = 2000
+_LONGEST, _WINDOW, _MUCH_CUT = 512, 128, 0.2
+
+
+def learning_rate(config: BertConfig) -> float:
+    """5.5e-4 for BERT-Tiny, 3.8e-5 for Base and 2e-5 for Large."""
+    return min(1e-2, float(f"{0.1 / (config.hidden_size * math.sqrt(config.num_hidden_layers)):.2g}"))
+
+
+def reading(task: SupervisedTask, rows: Sequence[Row], start: Checkpoint, given: Mapping[str, Any]) -> Choices:
+    """How much of a row the model reads at once, and what becomes of the rest."""
+    config, tokenizer = start.require_config(), start.require_tokenizer()
+    longest, lengths = min(_LONGEST, config.max_position_embeddings), _lengths(task, rows, start)
+    length = given.get("max_seq_length", min(longest, max(128, 32 * math.ceil(np.quantile(lengths, 0.99) / 32))))
+    choices = {"max_seq_length": length, **task.suited_settings(rows, tokenizer)}
+    may_window = hasattr(task, "long_text") and not config.is_causal and not given.get("knowledge_file")
+    much_is_cut = np.maximum(lengths - length, 0).sum() > _MUCH_CUT * lengths.sum()
+    if given.get("long_text", "windows" if may_window and much_is_cut else "cut") == "windows":
+        choices |= {"long_text": "windows", "max_seq_length": min(_WINDOW, longest)}
+    return choices
+
+
+def _lengths(task: SupervisedTask, rows: Sequence[Row], start: Checkpoint) -> np.ndarray:
+    """Of a sample's sequences, uncut."""
+    sample = [rows[index] for index in np.random.default_rng(0).permutation(len(rows))[:_SAMPLE]]
+    whole = type(task).from_settings(task.settings()).replace(max_seq_length=2**30)
+    examples = whole.featurize([row | {"document": None} for row in sample], start.require_tokenizer())
+    if "position_ids" in examples.tokens:  # an example holds several
+        return np.array([positions.max() + 1 for positions in examples.split("position_ids")])
+    return examples.lengths
+
+
+def head(task: SupervisedTask, rows: Sequence[Row], start: Checkpoint, probe: Probe, is_free: bool) -> Choices:
+    """With `is_free`, the user has not said what the head reads."""
+    if not can_start(task, start) or not start.weights:
+        return {}
+    if "classifier.bias" in start.weights and task.keeps_heads(start.settings, start.weights):
+        return {}
+    choices: Choices = {"probe": True}
+    # Enough rows teach the pooler, which is transformers' head, all that the mean knows from the start.
+    few_rows = len(rows) < 200 * max(2, task.answer_size)
+    if is_free and few_rows and probe.skill("mean") > probe.skill("pooler") + 0.01:
+        choices["layers"] = MEAN_HEAD
+    return choices
+
+
+def schedule(task: SupervisedTask, rows: Sequence[Row], start: Checkpoint, tokens_a_row: float) -> Choices:
+    config = start.require_config()
+    batch_size = min(len(rows), 32 if tokens_a_row < _LONGEST else 8)
+    steps = min(2000 * math.sqrt(128 / config.hidden_size), 5e6 / (batch_size * tokens_a_row))
+    most = 5 if "pooling" in start.settings else 20
+    epochs = min(most, max(2, round(steps * batch_size / len(rows))))
+    return {"learning_rate": learning_rate(config), "train_batch_size": batch_size, "num_train_epochs": epochs}
+
+
+def evaluation(rows: Sequence[Row], has_dev: bool, fraction: float | None) -> Choices:
+    if has_dev:
+        return {"keep_best": True, "calibrate": True}
+    if fraction == 0:
+        return {}
+    small = len(rows) < _SMALL
+    own = 0.2 if small else round(float(np.clip(0.05 * len(rows), 500, 2000)) / len(rows), 4)
+    return {"dev_fraction": own, "retrain": small, "keep_best": True, "calibrate": True}
+
+
+def as_flags(choices: Choices) -> str:
+    def flag(name: str, value: Any) -> str:
+        if isinstance(value, bool):
+            return f"--{'no' * (not value)}{name}"
+        return f"--{name}={','.join(map(str, value)) if isinstance(value, tuple | list) else value}"
+
+    return " ".join(flag(*choice) for choice in choices.items())

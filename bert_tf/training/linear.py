@@ -1,0 +1,45 @@
+"""Logistic and ridge regression on fixed vectors."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import optimize, special
+
+_MOST_ROWS = 20_000
+# For each link: from logits to predictions, and the function whose gradient that is. The loss is the second, less the
+# logits times the targets.
+_LINKS: dict[str, tuple[Callable, Callable]] = {
+    "softmax": (lambda z: special.softmax(z, 1), lambda z: special.logsumexp(z, 1)),
+    "sigmoid": (special.expit, lambda z: np.logaddexp(0, z)),
+    "identity": (lambda z: z, lambda z: z**2 / 2),
+}
+
+
+def fit(vectors: np.ndarray, targets: np.ndarray, link: str, penalty: float) -> tuple[np.ndarray, np.ndarray]:
+    """The kernel [D, K] and bias [K] for `targets` [N, K]. `penalty` is on the kernel, for vectors of length 1."""
+    sample = np.random.default_rng(0).permutation(len(vectors))[:_MOST_ROWS]
+    vectors, targets, (predict, partition) = vectors[sample], targets[sample], _LINKS[link]
+    centre, scale = vectors.mean(0), np.sqrt(np.square(vectors).sum(1).mean()) + 1e-12
+    x = np.pad((vectors - centre) / scale, ((0, 0), (0, 1)), constant_values=0.1)  # the last column is the bias's
+    penalties = np.r_[np.full(len(centre), penalty), 1e-4][:, None]
+
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = flat.reshape(x.shape[1], -1)
+        logits = x @ weights.astype(np.float32)
+        total = partition(logits).sum(dtype=float) - (logits * targets).sum(dtype=float)
+        gradient = x.T @ (predict(logits) - targets) + penalties * weights
+        return total + (penalties * weights**2).sum() / 2, gradient.ravel()
+
+    start, limits = np.zeros(x.shape[1] * targets.shape[1]), {"maxiter": 100, "ftol": 1e-4, "maxcor": 5}
+    weights = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=limits).x.reshape(x.shape[1], -1)
+    kernel = weights[:-1] / scale
+    return kernel.astype(np.float32), (0.1 * weights[-1] - centre @ kernel).astype(np.float32)
+
+
+def out_of_sample(vectors: np.ndarray, targets: np.ndarray, link: str, penalty: float, folds: np.ndarray) -> np.ndarray:
+    """Each row's predictions, by a fit on the other folds."""
+    predictions = np.broadcast_to(targets.mean(0), targets.shape).copy()  # if there is only one fold
+    for own in (folds == fold for fold in np.unique(folds) if folds.max()):
+        kernel, bias = fit(vectors[~own], targets[~own], link, penalty)
+        predictions[own] = _LINKS[link][0](vectors[own] @ kernel + bias)
+    return predictions

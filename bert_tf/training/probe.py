@@ -1,0 +1,113 @@
+"""What a linear probe on the frozen model's vectors tells: the head to use, its start, and which labels look wrong."""
+
+import functools
+
+import numpy as np
+
+from bert_tf import InputError
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.weight_names import Weights
+from bert_tf.devices import Devices
+from bert_tf.model import Model
+from bert_tf.tasks.base import SupervisedTask
+from bert_tf.tasks.embedding.task import Embedding
+from bert_tf.tasks.examples import Row
+from bert_tf.training import holdout, linear
+
+_FOLDS = 5
+_PENALTIES = {"softmax": 1 / 30, "sigmoid": 1 / 100, "identity": 1.0}
+MEAN_HEAD = (-1,)  # as `layers`
+
+
+def can_start(task: SupervisedTask, start: Checkpoint) -> bool:
+    """Whether the task's head is linear in one of the two vectors that a probe reads."""
+    reads = task.uses_pooler or (task.layers == MEAN_HEAD and not task.mix_layers)
+    is_whole_text = task.head_kind == "ForSequenceClassification"
+    return bool(task.link and reads and is_whole_text and start.require_config().attends_both_ways)
+
+
+class Probe:
+    """Runs the model over the rows once, when it is first asked."""
+
+    def __init__(self, task: SupervisedTask, rows: list[Row], start: Checkpoint, devices: Devices, seed: int) -> None:
+        self._task, self._rows, self._start, self._devices, self._seed = task, rows, start, devices, seed
+        self._link = str(task.link)
+        self._predictions = functools.cache(self._cross_validated)
+
+    @functools.cached_property
+    def _pooler(self) -> Weights:
+        """The model's own. One that has none gets a pooler that passes [CLS] on."""
+        size = self._start.require_config().hidden_size
+        new = {"kernel": 0.5 * np.eye(size, dtype=np.float32), "bias": np.zeros(size, np.float32)}
+        names = {f"encoder.pooler.dense.{name}": value for name, value in new.items()}
+        return {name: self._start.weights.get(name, value).astype(np.float32) for name, value in names.items()}
+
+    @functools.cached_property
+    def _vectors(self) -> dict[str, np.ndarray]:
+        """What each head reads, [rows, H]."""
+        examples, owners = self._task.probe_examples(self._rows, self._start.require_tokenizer())
+        reader = Embedding(max_seq_length=self._task.max_seq_length, pooling="cls+mean")
+        model = Model(reader, self._start, self._devices.alone(), self._seed)
+        for name, variable in model.variables.items() if self._start.weights else ():
+            variable.assign(self._start.weights.get(name, variable).astype(np.float32))
+        first, mean = np.split(model.run(examples, 64, "reading the rows").readout["embedding"], 2, axis=1)
+        kernel, bias = self._pooler.values()
+        firsts, counts = np.unique(owners, return_index=True, return_counts=True)[1:]
+        vectors = {"mean": mean, "pooler": np.tanh(first @ kernel + bias)}
+        return {
+            name: np.add.reduceat(own, firsts) / counts[:, None].astype(np.float32) for name, own in vectors.items()
+        }
+
+    @functools.cached_property
+    def _targets(self) -> np.ndarray:
+        """[rows, K]."""
+        targets = self._task.targets(self._rows)
+        if self._link == "softmax":
+            return (targets[:, None] == np.arange(self._task.answer_size)).astype(np.float32)
+        return targets.reshape(len(targets), -1)
+
+    def _cross_validated(self, head: str) -> np.ndarray:
+        folds = holdout.folds(self._task, self._rows, _FOLDS, self._seed)
+        centred = self._vectors[head] - self._vectors[head].mean(0)
+        return linear.out_of_sample(centred, self._targets, self._link, _PENALTIES[self._link], folds)
+
+    def skill(self, head: str) -> float:
+        """Out of sample: 1 if it is always right, and 0 if it is no better than one answer for all rows."""
+        predictions, targets = self._predictions(head), self._targets
+        if self._link == "softmax":
+            wrong = np.mean(predictions.argmax(1) != targets.argmax(1))
+            return float(1 - wrong / max(1e-9, 1 - targets.mean(0).max()))
+        return float(1 - np.square(predictions - targets).sum() / max(1e-9, targets.var(0).sum() * len(targets)))
+
+    def first_weights(self, task: SupervisedTask, chosen: np.ndarray) -> Weights:
+        """The head's, from the chosen rows."""
+        if not can_start(task, self._start):
+            raise InputError(
+                "--probe starts a head on a whole text's pooled or mean vector. Drop it, or drop --layers."
+            )
+        vectors = self._vectors["pooler" if task.uses_pooler else "mean"][chosen]
+        kernel, bias = linear.fit(vectors, self._targets[chosen], self._link, _PENALTIES[self._link])
+        return {"classifier.kernel": kernel, "classifier.bias": bias} | (self._pooler if task.uses_pooler else {})
+
+    def suspects(self) -> list[Row]:
+        """The rows whose label a probe that never saw them disputes, the surest first."""
+        predictions, targets = self._predictions("mean"), self._targets
+        gaps = np.abs(predictions - targets)
+        if self._link == "identity":  # in standard deviations
+            scores = gaps[:, 0] / (np.sqrt(np.square(gaps).mean()) + 1e-12)
+            disputed, labels, suggested = scores > 2, targets[:, 0].tolist(), predictions[:, 0].tolist()
+        else:
+            names = np.array(self._task.settings()["labels"], object)
+            if self._link == "softmax":  # by how much the suggestion leads the label
+                scores, labels = predictions.max(1) - (predictions * targets).sum(1), names[targets.argmax(1)].tolist()
+                disputed, suggested = scores > 0, names[predictions.argmax(1)].tolist()
+            else:
+                scores, labels = gaps.max(1), [names[own > 0].tolist() for own in targets]
+                disputed, suggested = scores > 0.5, [names[own > 0.5].tolist() for own in predictions]
+        return [
+            {"row": index + 1}
+            | {name: self._rows[index][name] for name in ("id", "text", "text_pair") if name in self._rows[index]}
+            | {"label": labels[index], "suggested": suggested[index], "score": round(float(scores[index]), 6)}
+            for index in np.argsort(-scores, kind="stable").tolist()
+            if disputed[index]
+        ]

@@ -1,0 +1,55 @@
+"""Scores a trained model on a labelled file, and writes its answers and a report.
+
+bert-tf evaluate --model=run --input_file=test.csv --output_dir=scores
+"""
+
+import sys
+
+if not __package__:  # run by path: make the checkout importable
+    sys.path[0] += "/.."
+
+from absl import flags
+
+from bert_tf.tasks.registry import task_of, task_to_evaluate
+from data_prep import command
+from data_prep.datasets.readers import reader_for
+from data_prep.tables.options import TableOptions
+from run_scripts import shared_flags
+from run_scripts.runtime import start_tensorflow
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    shared_flags.define_model(values)
+    shared_flags.define_dtype(values)
+    flags.DEFINE_string("input_file", None, "Labelled rows, in any form that the task trains on.", values)
+    flags.DEFINE_string("output_dir", None, "For eval_results.txt, dev_predictions.jsonl and report.html.", values)
+    flags.DEFINE_integer("eval_batch_size", 32, "Examples in a step.", 1, None, values)
+    flags.DEFINE_integer("max_seq_length", None, "By default, as in training.", 4, None, values)
+    flags.DEFINE_list("labels", None, "In order, for a model that does not name its own.", values)
+    command.define_options(values, TableOptions.options())
+
+
+def main(values: flags.FlagValues) -> None:
+    command.require(values, "model", "input_file", "output_dir")
+    start_tensorflow()
+    checkpoint = shared_flags.checkpoint(values, values.model)
+
+    from bert_tf.devices import for_serving
+    from bert_tf.model import Model
+    from bert_tf.training import fine_tuning, results
+    from bert_tf.training.run_folder import RunFolder
+
+    task = task_to_evaluate(task_of(checkpoint, max_seq_length=values.max_seq_length))
+    if values.labels:
+        task = task.replace(**task.evaluation_settings({"labels": tuple(values.labels)}, [], checkpoint.settings))
+    reader = reader_for(task.name, command.table_options(values))
+    reader.follow(task)
+    rows = reader.read_file(values.input_file, True)
+    task = task.replace(**task.evaluation_settings({}, rows, checkpoint.settings))
+    with (run := RunFolder(values.output_dir)).held():
+        dev = fine_tuning.dev_set(task, rows, checkpoint.require_tokenizer(), values.eval_batch_size, "dev")
+        results.write(run, Model.trained(checkpoint, for_serving(values.dtype), task), {"": dev})
+
+
+if __name__ == "__main__":
+    sys.exit(command.run(__doc__, define_flags, main))
