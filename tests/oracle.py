@@ -80,6 +80,16 @@ def scikit_learn(function, true, predicted, **options):
     return float(getattr(sklearn.metrics, function)(true, predicted, **options))
 
 
+def linear_fit(vectors, targets, link, penalty):
+    """Its predictions for the rows that it was fitted on."""
+    from sklearn.linear_model import LogisticRegression, Ridge
+
+    if link == "identity":
+        return Ridge(alpha=penalty).fit(vectors, targets).predict(vectors).tolist()
+    classes = [row.index(1) for row in targets]
+    return LogisticRegression(C=1 / penalty).fit(vectors, classes).predict_proba(vectors).tolist()
+
+
 def correlations(one, other):
     import scipy.stats
 

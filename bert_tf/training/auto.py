@@ -53,6 +53,8 @@ def head(task: SupervisedTask, rows: Sequence[Row], start: Checkpoint, probe: Pr
         return {}
     if "classifier.bias" in start.weights and task.keeps_heads(start.settings, start.weights):
         return {}
+    if not probe.is_useful:  # it would only have learned the rows by heart
+        return {}
     choices: Choices = {"probe": True}
     # Enough rows teach the pooler, which is transformers' head, all that the mean knows from the start.
     few_rows = len(rows) < 200 * max(2, task.answer_size)
@@ -63,9 +65,10 @@ def head(task: SupervisedTask, rows: Sequence[Row], start: Checkpoint, probe: Pr
 
 def schedule(task: SupervisedTask, rows: Sequence[Row], start: Checkpoint, tokens_a_row: float) -> Choices:
     config = start.require_config()
-    batch_size = min(len(rows), 32 if tokens_a_row < _LONGEST else 8)
+    are_long = tokens_a_row >= _LONGEST
+    batch_size = min(len(rows), 8 if are_long else 32)
     steps = min(2000 * math.sqrt(128 / config.hidden_size), 5e6 / (batch_size * tokens_a_row))
-    most = 5 if "pooling" in start.settings else 20
+    most = 5 if are_long or "pooling" in start.settings else 20  # a sentence encoder has little left to learn
     epochs = min(most, max(2, round(steps * batch_size / len(rows))))
     return {"learning_rate": learning_rate(config), "train_batch_size": batch_size, "num_train_epochs": epochs}
 

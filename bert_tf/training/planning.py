@@ -50,7 +50,7 @@ def plan(
     if options.auto and (kept := {} if options.overwrite else run.stored_choices()):
         choices |= kept
     elif options.auto:
-        plain = task_so_far(knowledge_file=None, long_text=None, language_model_weight=None)
+        plain = task_so_far(**dict.fromkeys(registry.all_options(kind).keys() - kind.options().keys()))  # unwrapped
         choices |= auto.reading(plain, rows, start, given)
         task = task_so_far()
         probe = Probe(task, rows, start, devices, options.seed)

@@ -15,6 +15,7 @@ from bert_tf.tasks.examples import Row
 from bert_tf.training import holdout, linear
 
 _FOLDS = 5
+_LEAST_SKILL = 0.1
 _PENALTIES = {"softmax": 1 / 30, "sigmoid": 1 / 100, "identity": 1.0}
 MEAN_HEAD = (-1,)  # as `layers`
 
@@ -78,6 +79,10 @@ class Probe:
             wrong = np.mean(predictions.argmax(1) != targets.argmax(1))
             return float(1 - wrong / max(1e-9, 1 - targets.mean(0).max()))
         return float(1 - np.square(predictions - targets).sum() / max(1e-9, targets.var(0).sum() * len(targets)))
+
+    @property
+    def is_useful(self) -> bool:
+        return self.skill("mean") > _LEAST_SKILL
 
     def first_weights(self, task: SupervisedTask, chosen: np.ndarray) -> Weights:
         """The head's, from the chosen rows."""

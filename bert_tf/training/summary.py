@@ -13,7 +13,7 @@ _COMMONEST, _RAREST = 15, 5
 
 
 def describe_problem(task: SupervisedTask, rows: list[Row]) -> None:
-    counts = [f"{label!r:.40} {count:,}" for label, count in task.count_labels(rows).most_common()]
+    counts = [f"{label[:60]!r} {count:,}" for label, count in task.count_labels(rows).most_common()]
     shown = counts if len(counts) <= _COMMONEST + _RAREST else [*counts[:_COMMONEST], "...", *counts[-_RAREST:]]
     classes = f" {len(counts):,} class{'es' * (len(counts) > 1)}: {', '.join(shown)}." if counts else ""
     log.info(f"The problem is {task.name}.{classes}")

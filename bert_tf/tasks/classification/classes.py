@@ -1,7 +1,6 @@
 """A task that gives each row one of several classes, whatever its head reads: a whole text, or two entities."""
 
 import collections
-import dataclasses
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
@@ -15,7 +14,6 @@ from bert_tf.tasks import metrics
 from bert_tf.tasks.base import Settings, SupervisedTask
 from bert_tf.tasks.examples import Arrays, Examples, Row
 from bert_tf.tasks.judging import Decisions, Judgement, Verdict
-from bert_tf.text.base import BaseTokenizer
 
 
 def _parse_weights(text: str) -> str | dict[str, float]:
@@ -34,9 +32,6 @@ class ClassTask(SupervisedTask):
     labels: tuple[str, ...] = option((), "The labels in order. By default, those of the training data, sorted.")
     class_weights: tuple[float, ...] | None = option(  # given by label, and kept in the order of `labels`
         None, "`balanced`, or weights by label, as in spam=5,other=1.", kind=str, parse=_parse_weights
-    )
-    label_smoothing: float = option(
-        0.0, "In training, the share of a target to spread evenly.", at_least=0, at_most=0.5
     )
 
     @classmethod
@@ -92,13 +87,6 @@ class ClassTask(SupervisedTask):
 
     def count_labels(self, rows: Sequence[Row]) -> collections.Counter[str]:
         return collections.Counter({**dict.fromkeys(self.labels, 0), **super().count_labels(rows)})
-
-    def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
-        examples = super().featurize_labelled(rows, tokenizer, training)
-        if not (training and self.label_smoothing):
-            return examples
-        smoothing = np.full(len(examples), self.label_smoothing, np.float32)
-        return dataclasses.replace(examples, fields=examples.fields | {"smoothing": smoothing})
 
     @property
     def answer_size(self) -> int:

@@ -53,7 +53,7 @@ class ClassificationNetwork(WholeTextNetwork):
         return weights_by_class(batch, self.task.class_weights)
 
     def target_losses(self, batch: Tensors, outputs: Tensors) -> Tensor:
-        return class_losses(batch, outputs["logits"])
+        return cross_entropy(batch["targets"], outputs["logits"])
 
     def text_outputs(self, served: Tensors, inputs: Tensors) -> Tensors:
         return self._with_labels(ops.softmax(served["logits"]))
@@ -74,8 +74,6 @@ class MultiLabelNetwork(ClassificationNetwork):
 
     def target_losses(self, batch: Tensors, outputs: Tensors) -> Tensor:
         targets, logits = batch["targets"], outputs["logits"]
-        if "smoothing" in batch:
-            targets += ops.expand_dims(batch["smoothing"], 2) * (0.5 - targets)
         weights = ops.array(self.task.class_weights) if self.task.class_weights else 1.0
         return ops.mean(weights * targets * ops.softplus(-logits) + (1 - targets) * ops.softplus(logits), -1)
 
@@ -102,13 +100,6 @@ class RegressionNetwork(WholeTextNetwork):
 
     def text_difference(self, outputs: Arrays, readout: Arrays) -> float:
         return float(np.abs(outputs["value"] - self.task.values(readout["logits"])).max())
-
-
-def class_losses(batch: Tensors, logits: Tensor) -> Tensor:
-    losses = cross_entropy(batch["targets"], logits)
-    if "smoothing" in batch:
-        losses += batch["smoothing"] * (-ops.mean(ops.log_softmax(logits), -1) - losses)
-    return losses
 
 
 def weights_by_class(batch: Tensors, class_weights: tuple[float, ...] | None) -> Tensor:

@@ -24,6 +24,7 @@ from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.windows import even_windows
 
 _SECTION_TOKENS = 4096
+Parts = list[list[int]]  # the ids of a text, or of a pair's two
 
 
 class Place(NamedTuple):
@@ -64,12 +65,12 @@ class InWindows(Wrapper):
 
     # From rows to examples.
 
-    def _windows(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
+    def _windows(self, documents: Sequence[Parts], tokenizer: BaseTokenizer) -> Examples:
         """An example for each. Of a pair, the longer text is windowed, and the other is in every window."""
         texts, places = [], []
-        for row, parts in enumerate(text_ids(rows, tokenizer, self.pairs, first_number)):
+        for row, parts in enumerate(documents):
             room = self.max_seq_length - tokenizer.overhead(len(parts))
-            longer = max(range(len(parts)), key=lambda index: len(parts[index]))
+            longer = _longer(parts)
             other = sum(map(len, parts)) - len(parts[longer])
             kept = min(other, room // 2)
             for own in even_windows(len(parts[longer]), room - kept, (room - kept) // 8):
@@ -78,11 +79,14 @@ class InWindows(Wrapper):
         return Examples.from_ids(tokenizer, texts, {}, places)
 
     def probe_examples(self, rows: Sequence[Row], tokenizer: BaseTokenizer) -> tuple[Examples, np.ndarray]:
-        windows = self._windows(rows, tokenizer)
+        windows = self._windows(text_ids(rows, tokenizer, self.pairs), tokenizer)
         return windows, _rows_of(windows)
 
     def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
-        windows, width = self._windows(rows, tokenizer, first_number), self.max_seq_length
+        return self._sections(text_ids(rows, tokenizer, self.pairs, first_number), tokenizer)
+
+    def _sections(self, documents: Sequence[Parts], tokenizer: BaseTokenizer) -> Examples:
+        windows, width = self._windows(documents, tokenizer), self.max_seq_length
         real = np.arange(width) < windows.lengths[:, None]
         tokens = {name: np.zeros(real.size, np.int32) for name in windows.tokens}
         for name, values in windows.tokens.items():
@@ -97,16 +101,26 @@ class InWindows(Wrapper):
         return Examples(tokens | {"in_window": real.ravel().astype(np.int32)}, sizes * width, {}, places, cut)
 
     def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
-        sections = self.featurize(rows, tokenizer)
+        documents, owners = text_ids(rows, tokenizer, self.pairs), list(range(len(rows)))
         blank = [row | {name: "" for name in ("text", "text_pair") if row.get(name)} for row in rows]
         fields = self.task.featurize_labelled(blank, tokenizer, training).fields
-        return dataclasses.replace(sections, fields={name: own[_rows_of(sections)] for name, own in fields.items()})
+        if training and self.task.link == "softmax":
+            from bert_tf.tasks.classification.excerpts import excerpts  # here, since SciPy is slow to load
+
+            texts = [parts[_longer(parts)] for parts in documents]
+            for row, own in excerpts(texts, fields["targets"], self.max_seq_length - tokenizer.overhead(1)):
+                documents.append([ids[own] if ids is texts[row] else ids for ids in documents[row]])
+                owners.append(row)
+        sections = self._sections(documents, tokenizer)
+        places = [place._replace(row=owners[place.row]) for place in sections.notes]
+        targets = {name: own[[place.row for place in places]] for name, own in fields.items()}
+        return dataclasses.replace(sections, fields=targets, notes=places)
 
     def rows_per_example(self, examples: Examples) -> int:
         return int(examples.lengths.max(initial=0)) // self.max_seq_length or 1
 
     def describe(self, examples: Examples) -> str:
-        each = examples.lengths.sum() / self.max_seq_length / (examples.notes[-1].row + 1)
+        each = examples.lengths.sum() / self.max_seq_length / (_rows_of(examples).max() + 1)
         return f"each read as {each:.1f} windows of {self.max_seq_length} tokens on average"
 
     # From sections back to rows.
@@ -137,3 +151,7 @@ class InWindows(Wrapper):
 
 def _rows_of(examples: Examples) -> np.ndarray:
     return np.array([place.row for place in examples.notes], int)
+
+
+def _longer(parts: Parts) -> int:
+    return max(range(len(parts)), key=lambda index: len(parts[index]))

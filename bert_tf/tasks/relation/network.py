@@ -6,8 +6,8 @@ from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import LinearHead
 from bert_tf.modeling.layers import Seed, Tensor, Tensors, fork
 from bert_tf.tasks import layout
-from bert_tf.tasks.classification.network import class_losses, weights_by_class
-from bert_tf.tasks.network import SupervisedNetwork
+from bert_tf.tasks.classification.network import weights_by_class
+from bert_tf.tasks.network import SupervisedNetwork, cross_entropy
 from bert_tf.tasks.relation.task import Relation
 
 
@@ -30,7 +30,7 @@ class RelationNetwork(SupervisedNetwork):
         return weights_by_class(batch, self.task.class_weights)
 
     def target_losses(self, batch: Tensors, outputs: Tensors) -> Tensor:
-        return class_losses(batch, outputs["logits"])
+        return cross_entropy(batch["targets"], outputs["logits"])
 
     def serve(self, inputs: Tensors) -> Tensors:
         ids = inputs["input_ids"]

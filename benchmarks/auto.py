@@ -1,0 +1,145 @@
+"""Runs `--auto` with no other setting on real data, and prints the figures of docs/accuracy.md.
+
+A run sees only its training file. `evaluate` then scores it on rows that chose nothing.
+"""
+
+import csv
+import functools
+import json
+import random
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from benchmarks import fine_tuning
+from benchmarks.common import DATA, TINY, bert_tf, eval_results, peer, run_parts
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+BANKING, WNUT = DATA / "intents", DATA / "tagging/wnut17"
+
+
+def scored(
+    command: str, train: Path, test: Path, folder: Path, model: str = TINY, cut: bool = False, **columns: object
+) -> str:
+    began, flags = time.monotonic(), columns | ({"long_text": "cut"} if cut else {})
+    bert_tf(command, auto=True, init_checkpoint=model, train_file=train, output_dir=folder / "run", **flags)
+    seconds = time.monotonic() - began
+    bert_tf("evaluate", model=folder / "run", input_file=test, output_dir=folder / "test", **columns)
+    results = eval_results(folder / "test")
+    metric = next(name for name in results if f"{name}_low" in results)
+    score, low, high = (results[metric + end] for end in ("", "_low", "_high"))
+    error = results.get("eval_calibration_error", float("nan"))
+    return f"{metric} {score:.4f} ({low:.3f} to {high:.3f}), calibration error {error:.3f}, {seconds:.0f} s"
+
+
+def _banking_rows(name: str) -> list[dict[str, str]]:
+    with (BANKING / f"banking77-{name}.csv").open(encoding="utf-8", newline="") as file:
+        return [{"text": row["text"], "label": row["category"]} for row in csv.DictReader(file)]
+
+
+def _written(path: Path, rows: Iterable[dict[str, str]]) -> Path:
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def banking(model: str, rows: str, folder: Path) -> str:
+    return scored("classify", BANKING / f"banking77-{rows}.csv", BANKING / "banking77-test.csv", folder, model)
+
+
+def setfit(folder: Path) -> str:
+    """Its time leaves out starting Python and importing, which ours includes."""
+    rows = {"train": _banking_rows("ten"), "test": _banking_rows("test")}
+    runs = {count: peer("few_shot.setfit", model=MINILM, folder=str(folder), pairs=count, **rows) for count in (5, 20)}
+    return "; ".join(
+        f"{n} iterations: accuracy {run['accuracy']:.4f}, {run['seconds']:.0f} s" for n, run in runs.items()
+    )
+
+
+def suspects(folder: Path) -> str:
+    rows, draw = _banking_rows("train"), random.Random(0)
+    labels, flipped = sorted({row["label"] for row in rows}), set(draw.sample(range(len(rows)), len(rows) // 20))
+    for index in sorted(flipped):
+        rows[index]["label"] = draw.choice([label for label in labels if label != rows[index]["label"]])
+    train = _written(folder / "train.jsonl", rows)
+    # The suspects come from the frozen model, so training need not be waited for.
+    bert_tf(
+        "classify", auto=True, init_checkpoint=MINILM, train_file=train, output_dir=folder / "run", num_train_steps=1
+    )
+    first = (folder / "run/suspects.jsonl").read_text("utf-8").splitlines()[:750]
+    return f"the first 750 hold {sum(json.loads(line)['row'] - 1 in flipped for line in first)} of {len(flipped)} flips"
+
+
+def glue(name: str, folder: Path, **columns: object) -> str:
+    return scored("classify", DATA / f"glue/{name}/train.tsv", DATA / f"glue/{name}/dev.tsv", folder, **columns)  # type: ignore[arg-type]
+
+
+def as_hand_set(name: str, folder: Path) -> str:
+    """The files and columns of that row of `benchmarks.fine_tuning`."""
+    command, make_flags, _ = fine_tuning.RUNS[name]
+    flags = make_flags(folder)
+    columns = {flag: value for flag, value in flags.items() if flag.endswith("_column")}
+    train, test = flags["train_file"], flags.get("dev_file") or flags["predict_file"]
+    return scored(command, Path(str(train)), Path(str(test)), folder, TINY, False, **columns)
+
+
+def wnut(sentences: int | None, folder: Path) -> str:
+    blocks = (WNUT / "wnut17train.conll").read_text("utf-8").replace("\t\n", "\n").split("\n\n")
+    (folder / "train.conll").write_text("\n\n".join(blocks[:sentences]) + "\n", "utf-8")
+    return scored("tag", folder / "train.conll", WNUT / "emerging.dev.conll", folder)
+
+
+def late_class(cut: bool, folder: Path) -> str:
+    """900 words of Wikipedia, which are over 1,000 tokens, then a Banking77 question, then up to 100 more words."""
+    draw, labels = random.Random(0), ("card_arrival", "exchange_rate", "lost_or_stolen_phone", "pending_top_up")
+    files = []
+    for name, shard, each in (("train", "wiki_00", 100), ("test", "wiki_01", 40)):
+        words, rows = (DATA / "corpus/wikipedia-en" / shard).read_text("utf-8").split(), []
+        for label in labels:
+            for row in draw.sample([row for row in _banking_rows(name) if row["label"] == label], each):
+                start = draw.randrange(len(words) - 1000)
+                before, after = words[start : start + 900], words[start + 900 : start + 900 + draw.randrange(100)]
+                rows.append({"text": " ".join([*before, row["text"], *after]), "label": label})
+        files.append(_written(folder / f"{name}.jsonl", rows))
+    return scored("classify", files[0], files[1], folder, cut=cut)
+
+
+def onestop(cut: bool, folder: Path) -> str:
+    """Every third article is for the test, at both of its levels."""
+    paths = sorted((DATA / "documents/onestop").glob("*/*.txt"))
+    tested = set(sorted({path.stem[:-4] for path in paths})[::3])
+    train, test = (
+        _written(
+            folder / f"{name}.jsonl",
+            (
+                {"text": p.read_text("utf-8-sig"), "label": p.parent.name}
+                for p in paths
+                if (p.stem[:-4] in tested) == side
+            ),
+        )
+        for name, side in (("train", False), ("test", True))
+    )
+    return scored("classify", train, test, folder, cut=cut)
+
+
+PARTS: dict[str, Callable[[Path], str]] = {
+    **{
+        f"banking-{name}-{rows}": functools.partial(banking, model, rows)
+        for name, model in (("minilm", MINILM), ("tiny", TINY))
+        for rows in ("ten", "train")
+    },
+    "setfit": setfit,
+    "suspects": suspects,
+    "RTE": functools.partial(glue, "RTE", text_column="sentence1", text_pair_column="sentence2"),
+    "CoLA": functools.partial(glue, "CoLA", text_column=4, label_column=2),
+    **{name: functools.partial(as_hand_set, name) for name in ("WMT17", "CODAH", "SQuAD-1.1")},
+    "WNUT": functools.partial(wnut, None),
+    "WNUT-500": functools.partial(wnut, 500),
+    **{
+        f"{part.__name__.replace('_', '-')}{'-cut' * cut}": functools.partial(part, cut)
+        for part in (late_class, onestop)
+        for cut in (False, True)
+    },
+}
+
+if __name__ == "__main__":
+    run_parts(__doc__, PARTS)
