@@ -8,6 +8,7 @@ from scipy import special
 
 import bert_tf
 from bert_tf.tasks.classification import windows
+from bert_tf.tasks.classification.excerpts import excerpts
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification
 from tests import toys
@@ -52,6 +53,18 @@ def test_the_answer_pools_what_the_plain_model_says_of_each_window(inner, sectio
         else:
             expected = special.softmax(np.log(np.exp(2 * own).mean(0)) / 2)
             assert list(answer["scores"].values()) == pytest.approx(expected, abs=1e-5)
+
+
+def test_excerpts_lie_around_the_word_that_tells_the_class_and_chance_gives_none():
+    random, classes = np.random.default_rng(0), np.arange(60) % 3
+    documents, places = random.integers(10, 500, (60, 300)), random.integers(300, size=60)
+    assert list(excerpts(documents.tolist(), classes, 40)) == []
+    documents[np.arange(60), places] = classes
+    found = list(excerpts(documents.tolist(), classes, 40))
+    assert [(row, len(documents[row][own])) for row, own in found] == [
+        (n, size) for n in range(60) for size in (5, 10, 20, 40)
+    ]
+    assert all(own.start <= places[row] < own.stop for row, own in found)
 
 
 def late_class(count, seed):
