@@ -5,6 +5,8 @@ bert-tf evaluate --model=run --input_file=test.csv --output_dir=scores
 
 import sys
 
+from bert_tf import InputError
+
 if not __package__:  # run by path: make the checkout importable
     sys.path[0] += "/.."
 
@@ -40,6 +42,8 @@ def main(values: flags.FlagValues) -> None:
     from bert_tf.training.run_folder import RunFolder
 
     task = task_to_evaluate(task_of(checkpoint, max_seq_length=values.max_seq_length))
+    if values.labels and "labels" not in task.settings():
+        raise InputError(f"A {task.name} model has no labels to name. Drop --labels.")
     if values.labels:
         task = task.replace(**task.evaluation_settings({"labels": tuple(values.labels)}, [], checkpoint.settings))
     reader = reader_for(task.name, command.table_options(values))

@@ -54,9 +54,11 @@ def read_files(values: flags.FlagValues, kind: type[SupervisedTask]) -> Splits:
         command.require(values, flag)
         return read(getattr(values, flag), flag != "test_file")
 
-    train, test = rows_of("train_file") if do_train else None, {"": rows_of("test_file")} if do_predict else {}
+    train = rows_of("train_file") if do_train else None
     wants_dev = values.dev_file or not holds_out(values, do_train) if do_eval else do_train and values.dev_file
-    return Splits(train, {"": rows_of("dev_file")} if wants_dev else {}, test)
+    return Splits(
+        train, {"": rows_of("dev_file")} if wants_dev else {}, {"": rows_of("test_file")} if do_predict else {}
+    )
 
 
 def holds_out(values: flags.FlagValues, do_train: bool) -> bool:

@@ -55,7 +55,8 @@ def main(values: flags.FlagValues) -> None:
 def _run(
     values: flags.FlagValues, data: ClassifierData, tuner: FineTuner, do_train: bool, do_eval: bool, do_predict: bool
 ) -> None:
-    if data.glue_task and (tuner.options.chooses_best or (values.auto and data.has("dev"))) and not values.best_metric:
+    auto_keeps_best = values.auto and data.has("dev") and "keep_best" not in tuner.options.given
+    if data.glue_task and (tuner.options.chooses_best or auto_keeps_best) and not values.best_metric:
         tuner.options = dataclasses.replace(tuner.options, best_metric=f"eval_{data.glue_task.main_metric}")
 
     # Reading the training table, or else the model, sets `data.problem` and `data.columns` for the other tables.

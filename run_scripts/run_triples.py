@@ -27,7 +27,7 @@ def define_flags(values: flags.FlagValues) -> None:
     text = "Tell true triples from false ones, which also ranks heads and tails; or tell the relation of two entities."
     flags.DEFINE_enum("problem", "triple", ["triple", "relation"], text, values)
     flags.DEFINE_integer("negatives", 5, "False triples to make for each true one in training.", 1, None, values)
-    fine_tuning.define_flags(values, SupervisedTask.options(), "auto", "dev_fraction", "retrain", "probe", "calibrate")
+    fine_tuning.define_flags(values, SupervisedTask.options(), "dev_fraction", "retrain", "probe", "calibrate")
 
 
 def main(values: flags.FlagValues) -> None:

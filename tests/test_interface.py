@@ -78,15 +78,8 @@ def test_the_docs_list_each_option_of_fine_tune():
 
 def test_every_flag_in_the_docs_exists():
     known = {prefix + flag.name for _, flag in all_flags() for prefix in ("", "no")[: 1 + flag.boolean]}
-    known |= {
-        "help",
-        "nocache_test_results",
-        "only",
-        "steps",
-        "padded",
-        "library",
-        "compile",
-    }  # Bazel's and the benchmarks'
+    known |= {"help", "nocache_test_results"}  # the last is Bazel's
+    known |= {"only", "steps", "padded", "library", "compile", "export_only"}  # the benchmarks'
     used = set()
     for page in PAGES:
         text = page.read_text("utf-8").replace("\\\n", "")

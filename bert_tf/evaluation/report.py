@@ -67,7 +67,7 @@ def page(assessment: Assessment, results: dict[str, float], curves: bytes | None
         parts += [_tag("h2", "Calibration"), _tag("p", gap), _picture(pictures.reliability(*bins), "Reliability")]
     if wrong := sorted((index for index, own in enumerate(verdicts) if own.error), key=lambda i: -verdicts[i].error):
         shown = (_error(assessment.rows[i], verdicts[i], assessment.task.row_format.fields, i) for i in wrong[:_ERRORS])
-        header = ("row", "text") if verdicts[wrong[0]].text else ("row", "text", "true", "predicted")
+        header = ("row", "text") if verdicts[wrong[0]].has_spans else ("row", "text", "true", "predicted")
         parts += [
             _tag("h2", "Worst errors"),
             _tag("p", f"{min(len(wrong), _ERRORS)} of {len(wrong):,}."),
@@ -96,9 +96,11 @@ def _confusions(pairs: Counter[tuple[str, str]]) -> Html:
 
 def _error(row: Row, verdict: Verdict, fields: Sequence[str], index: int) -> list[object]:
     names = [name for name in dict.fromkeys((*fields, "text_pair")) if row.get(name) is not None]
-    if not verdict.text:
-        texts = _tag("div", *(_tag("p", line) for name in names for line in _lines(row[name])))
-        return [row.get("id", index + 1), texts, _plain(verdict.true), _plain(verdict.predicted)]
+    number = row.get("id", row.get("row", index + 1))
+    if not verdict.has_spans:
+        cells = [verdict.text] if verdict.text else [row[name] for name in names]
+        texts = _tag("div", *(_tag("p", line) for cell in cells for line in _lines(cell)))
+        return [number, texts, _plain(verdict.true), _plain(verdict.predicted)]
     others = (
         _tag("p", _tag("b", row[name])) for name in names if isinstance(row[name], str) and row[name] != verdict.text
     )
@@ -106,7 +108,7 @@ def _error(row: Row, verdict: Verdict, fields: Sequence[str], index: int) -> lis
         _tag("p", _tag("small", f"{kind}: "), *_marked(verdict.text, spans, kind))
         for kind, spans in (("true", verdict.true_spans), ("predicted", verdict.predicted_spans))
     )
-    return [row.get("id", index + 1), _tag("div", *others, *marked)]
+    return [number, _tag("div", *others, *marked)]
 
 
 def _marked(text: str, spans: Sequence[Span], kind: str) -> Iterable[object]:

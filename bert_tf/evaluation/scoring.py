@@ -77,7 +77,7 @@ class TokenizedSet:
 
     def files(self, model: Model, assessment: Assessment) -> Mapping[str, str | bytes]:
         """The task's own reports, and each row's texts, answer and right answer."""
-        fields = dict.fromkeys(("text", "text_pair", *model.task.row_format.fields))
+        fields = dict.fromkeys(("row", "text", "text_pair", *model.task.row_format.fields))
         lines = [{name: row[name] for name in fields if name in row} for row in self.rows]
         for line, answer in zip(lines, self.answers(model), strict=True):
             line |= answer

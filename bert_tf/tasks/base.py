@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from bert_tf import InputError
+from bert_tf import InputError, log
 from bert_tf.checkpoints import forms
 from bert_tf.checkpoints.model_folder import SETTINGS
 from bert_tf.checkpoints.standard_heads import StandardHead, classifier_of, names_labels
@@ -163,8 +163,18 @@ class SupervisedTask(Task):
         return self
 
     def evaluation_settings(self, given: Settings, dev: Sequence[Row], stored: Settings) -> Settings:
-        """In place of those two, for a trained model: what changes when it is scored with these options."""
-        return given
+        """In place of those two, for a trained model: what changes when it is scored with these options.
+
+        It keeps its classes. But `labels` may name those of a model that names none.
+        """
+        others = {name: value for name, value in given.items() if name not in ("labels", "class_weights")}
+        named, own = tuple(given.get("labels", ())), getattr(self, "labels", ())
+        if named and len(named) == len(own) and not names_labels(stored):
+            log.info(f"The model does not name its labels. Taking them to be {', '.join(named)}, in that order.")
+            return others | {"labels": named}
+        if named and set(named) != set(own):
+            raise InputError(f"The model has the labels {list(own)}, not {list(named)}. Name another model.")
+        return others
 
     def targets(self, rows: Sequence[Row]) -> np.ndarray:
         """[N, ...], for a task whose rows give one example each. Any other has its own `featurize_labelled`."""
@@ -188,7 +198,7 @@ class SupervisedTask(Task):
 
     def subject(self, row: Row) -> str:
         """Rows that agree in this are never split between training and evaluation."""
-        return " ".join(str([row.get(field) for field in self.row_format.fields]).casefold().split())
+        return " | ".join(" ".join(str(row.get(field)).casefold().split()) for field in self.row_format.fields)
 
     def suited_settings(self, rows: Sequence[Row], tokenizer: BaseTokenizer) -> Settings:
         """The options of its own that `--auto` chooses for these training rows."""

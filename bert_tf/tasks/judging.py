@@ -16,9 +16,13 @@ class Verdict(NamedTuple):
     predicted: Any
     error: float  # 0 if the answer is right, and otherwise larger for a worse one
     pairs: Sequence[tuple[str, str]] = ()  # true and predicted classes, for the confusions
-    text: str = ""  # that the spans lie in
+    text: str = ""  # to show in place of the row's own; the spans lie in it
     true_spans: Sequence[Span] = ()
     predicted_spans: Sequence[Span] = ()
+
+    @property
+    def has_spans(self) -> bool:
+        return bool(self.true_spans or self.predicted_spans)
 
 
 class Decisions(NamedTuple):

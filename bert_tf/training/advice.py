@@ -36,4 +36,4 @@ def _is_near_guessing(assessment: Assessment) -> bool:
     score, low, baseline = (assessment.results.get(assessment.metric + end) for end in ("", "_low", "_baseline"))
     if score is None or low is None or baseline is None:
         return False
-    return baseline < 1 and (low <= baseline or score - baseline < 0.05 * (1 - baseline))
+    return score - baseline < (0.25 if low <= baseline else 0.05) * (1 - baseline)  # of the way to a perfect score

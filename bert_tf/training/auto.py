@@ -28,7 +28,8 @@ def reading(task: SupervisedTask, rows: Sequence[Row], start: Checkpoint, given:
     """How much of a row the model reads at once, and what becomes of the rest."""
     config, tokenizer = start.require_config(), start.require_tokenizer()
     longest, lengths = min(_LONGEST, config.max_position_embeddings), _lengths(task, rows, start)
-    length = given.get("max_seq_length", min(longest, max(128, 32 * math.ceil(np.quantile(lengths, 0.99) / 32))))
+    enough = max(type(task).max_seq_length, 32 * math.ceil(np.quantile(lengths, 0.99) / 32))  # never under the default
+    length = given.get("max_seq_length", min(longest, enough))
     choices = {"max_seq_length": length, **task.suited_settings(rows, tokenizer)}
     may_window = hasattr(task, "long_text") and not config.is_causal and not given.get("knowledge_file")
     much_is_cut = np.maximum(lengths - length, 0).sum() > _MUCH_CUT * lengths.sum()
@@ -58,7 +59,7 @@ def head(task: SupervisedTask, rows: Sequence[Row], start: Checkpoint, probe: Pr
     choices: Choices = {"probe": True}
     # Enough rows teach the pooler, which is transformers' head, all that the mean knows from the start.
     few_rows = len(rows) < 200 * max(2, task.answer_size)
-    if is_free and few_rows and probe.skill("mean") > probe.skill("pooler") + 0.01:
+    if is_free and few_rows and probe.prefers_mean:
         choices["layers"] = MEAN_HEAD
     return choices
 

@@ -10,7 +10,7 @@ import numpy as np
 from bert_tf import InputError, log, pictures
 from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.resolving import resolve
+from bert_tf.checkpoints.resolving import resolve, saved_steps
 from bert_tf.devices import Devices
 from bert_tf.evaluation import calibration
 from bert_tf.evaluation.scoring import TokenizedSet, json_lines, supervised
@@ -55,7 +55,8 @@ def fine_tune(
         task, options, held, probe = planning.plan(
             kind, given, start, rows, dev_rows.get("", []), options, devices, run
         )
-        dev_rows |= {"": list(itertools.compress(rows, held))} if held.any() else {}
+        if held.any():  # each with its number in the training file, for the reports
+            dev_rows[""] = [rows[index] | {"row": index + 1} for index in np.flatnonzero(held).tolist()]
 
     # 2. Tokenize what is held out, first, so that a fault in it does not waste the run.
     devs = {end: dev_set(task, own, tokenizer, options.eval_batch_size, f"dev{end}") for end, own in dev_rows.items()}
@@ -116,6 +117,9 @@ def _test_set(task: SupervisedTask, rows: list[Row], tokenizer: BaseTokenizer, s
                 labelled = task.featurize_labelled(rows, tokenizer, training=False)
         except InputError as error:  # they may be placeholders
             log.info(f"The {name} rows are not scored. {error}")
+    if labelled and not np.any((labelled.tokens | labelled.fields).get("targets", True)):
+        log.info(f"The {name} rows are not scored: their labels look like placeholders. `evaluate` would score them.")
+        labelled = None
     return TokenizedSet(rows, examples, size, labelled)
 
 
@@ -124,7 +128,7 @@ def _caveats(options: FineTuningOptions, held: int, retrained: bool) -> list[str
         f"The score is of a model trained without {held:,} held-out rows. The saved model was then trained on all "
         "rows, and is likely a little better.": retrained,
         f"These {held:,} rows were held out of the training file.": held and not retrained,
-        "They also chose the best step or the calibration, which flatters it a little.": (
+        "These rows also chose the best step or the calibration, which flatters the score a little.": (
             options.chooses_best or options.calibrate
         ),
     }
@@ -155,10 +159,19 @@ class _Trainer:
         trial, options = run.trial(), dataclasses.replace(options, overwrite=False)
         if run.has_model and not trial.has_model:
             raise InputError(f"{run.path} holds another run. Choose a new --output_dir, or add --overwrite.")
-        scored = _tuned(self._train(options, ~held, dev, trial), dev, options.calibrate, trial)
+        scored, last = self._train(options, ~held, dev, trial), trial.record["total_steps"]
+        if scored.step < last and _ended_as_well(scored, trial, options.best_metric, len(dev.rows)):
+            # The temperature and the thresholds must suit a model that has trained as long as the final one.
+            log.info("The last step is as good, within noise, so it is the one that is scored.")
+            trial.restore_step(scored, last)
+            scored.save(trial.model_path)
+        scored = _tuned(scored, dev, options.calibrate, trial)
 
         log.info("Training again, on all rows.")
-        options = _shortened(options, trial.history, scored, len(dev.rows))
+        if scored.step < last:
+            steps = min(round(scored.step / (1 - held.mean())), options.num_train_steps or math.inf)
+            options = dataclasses.replace(options, num_train_steps=max([int(steps), *saved_steps(run.path)]))
+            log.info(f"Longer training did not help, so this time it is --num_train_steps={options.num_train_steps}.")
         options = dataclasses.replace(options, keep_best=False, best_metric=None, early_stopping_patience=None)
         model, tuned = self._train(options, np.ones_like(held), None, run), supervised(scored)
         model = _with_temperature(model, tuned.temperature, run)
@@ -193,21 +206,17 @@ class _Trainer:
         return train(task, start, Packer(examples, devices.pack), options, devices, run, held_out, first_weights)
 
 
-def _shortened(options: FineTuningOptions, history: list[dict], kept: Model, rows: int) -> FineTuningOptions:
-    """To the trial's best step, if it went on to get worse by more than a standard error."""
-    metric = options.best_metric or kept.task.main_metric
-    scores = {row["step"]: row[metric] for row in history if row["split"] == "eval"}
-    if abs(scores[kept.step] - scores[max(scores)]) <= 0.5 / math.sqrt(rows) or options.num_train_steps:
-        return options
-    epochs = round(options.num_train_epochs * kept.step / history[-1]["step"], 2)
-    log.info(f"Longer training did harm, so this time it is --num_train_epochs={epochs}.")
-    return dataclasses.replace(options, num_train_epochs=epochs)
+def _ended_as_well(best: Model, run: RunFolder, metric: str | None, rows: int) -> bool:
+    """Whether the run went to its end, and scored there within a standard error of its best."""
+    scores = {row["step"]: row[metric or best.task.main_metric] for row in run.history if row["split"] == "eval"}
+    return abs(scores[best.step] - scores.get(run.record["total_steps"], math.inf)) <= 0.5 / math.sqrt(rows)
 
 
 def _tuned(model: Model, dev: TokenizedSet | None, calibrate: bool, run: RunFolder) -> Model:
     """Calibrated and with its thresholds set. That is done once: a later command's dev file may be the test set."""
-    if dev and not run.record.get("tuned"):
-        if calibrate and supervised(model).temperature == 1:
+    calibrate = calibrate and supervised(model).temperature == 1
+    if dev and (calibrate or not run.record.get("tuned")):
+        if calibrate:
             decisions = supervised(model).judge(*dev.outcome(model)).decisions
             model = _with_temperature(model, calibration.temperature(decisions), run)
         if best := supervised(model).best_thresholds(*dev.outcome(model)):

@@ -48,6 +48,11 @@ def plan(
 
     probe = None
     if options.auto and (kept := {} if options.overwrite else run.stored_choices()):
+        if dev and kept.get("dev_fraction") and "dev_fraction" not in options.given:
+            raise InputError(
+                f"The run in {run.path} held out rows of its own, in place of a dev file. To score it on that file, "
+                "use `evaluate`. To train anew with it, add --overwrite."
+            )
         choices |= kept
     elif options.auto:
         plain = task_so_far(**dict.fromkeys(registry.all_options(kind).keys() - kind.options().keys()))  # unwrapped

@@ -72,17 +72,33 @@ class Probe:
         centred = self._vectors[head] - self._vectors[head].mean(0)
         return linear.out_of_sample(centred, self._targets, self._link, _PENALTIES[self._link], folds)
 
+    @functools.cached_property
+    def _is_checkable(self) -> np.ndarray:
+        """[rows]. A probe that has not seen a class's only row cannot give that class."""
+        if self._link == "softmax":
+            return self._targets @ self._targets.sum(0) > 1
+        return np.ones(len(self._rows), bool)
+
     def skill(self, head: str) -> float:
         """Out of sample: 1 if it is always right, and 0 if it is no better than one answer for all rows."""
-        predictions, targets = self._predictions(head), self._targets
+        predictions, targets = self._predictions(head)[self._is_checkable], self._targets[self._is_checkable]
         if self._link == "softmax":
             wrong = np.mean(predictions.argmax(1) != targets.argmax(1))
             return float(1 - wrong / max(1e-9, 1 - targets.mean(0).max()))
         return float(1 - np.square(predictions - targets).sum() / max(1e-9, targets.var(0).sum() * len(targets)))
 
     @property
+    def _can_be_scored(self) -> bool:
+        return len(np.unique(self._targets[self._is_checkable], axis=0)) > 1
+
+    @property
     def is_useful(self) -> bool:
-        return self.skill("mean") > _LEAST_SKILL
+        """With one row a class, that cannot be measured, but nothing else would learn from so little."""
+        return not self._can_be_scored or self.skill("mean") > _LEAST_SKILL
+
+    @property
+    def prefers_mean(self) -> bool:
+        return not self._can_be_scored or self.skill("mean") > self.skill("pooler") + 0.01
 
     def first_weights(self, task: SupervisedTask, chosen: np.ndarray) -> Weights:
         """The head's, from the chosen rows."""
@@ -114,5 +130,5 @@ class Probe:
             | {name: self._rows[index][name] for name in ("id", "text", "text_pair") if name in self._rows[index]}
             | {"label": labels[index], "suggested": suggested[index], "score": round(float(scores[index]), 6)}
             for index in np.argsort(-scores, kind="stable").tolist()
-            if disputed[index]
+            if disputed[index] and self._is_checkable[index]
         ]

@@ -21,8 +21,9 @@ def write(
     """A dev set's suffix goes on its metrics and its files. Returns the first one's assessment."""
     assessments = {suffix: dev.assess(model, metric) for suffix, dev in devs.items()}
     scores = {name + suffix: value for suffix, own in assessments.items() for name, value in own.results.items()}
+    earlier = {} if scores else {name: v for name, v in run.eval_results().items() if not name.startswith("test_")}
     if scores or others:
-        run.write_eval_results(results := eval_results(model, scores) | dict(others))
+        run.write_eval_results(results := eval_results(model, scores) | dict(others) | earlier)
     for suffix, assessment in assessments.items():
         page = report.page(assessment, results, curves, notes)
         for name, content in {**devs[suffix].files(model, assessment), "report.html": page}.items():

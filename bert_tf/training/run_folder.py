@@ -205,6 +205,11 @@ class RunFolder:
         with files.writing(self.result_file(name)) as stream:
             stream.write(files.encode(content) if isinstance(content, str) else content)
 
+    def eval_results(self) -> dict[str, float]:
+        path = self.file("eval_results.txt")
+        lines = re.findall(r"^(\S+) = (\S+)$", files.read_bytes(path).decode(), re.M) if files.exists(path) else []
+        return {name: int(value) if value.isdecimal() else float(value) for name, value in lines}
+
     def write_eval_results(self, metrics: Mapping[str, float]) -> None:
         lines = [f"{name} = {round(value, 7)}" for name, value in sorted(metrics.items())]
         self.write_result("eval_results.txt", "\n".join(lines) + "\n")

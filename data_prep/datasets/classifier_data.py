@@ -11,6 +11,7 @@ from bert_tf.tasks.base import Task
 from bert_tf.tasks.classification.classes import sort_labels
 from bert_tf.tasks.examples import Row
 from data_prep.datasets import glue, labelled, relations, tfds
+from data_prep.datasets.inputs import with_any_labels
 from data_prep.tables.columns import Columns
 from data_prep.tables.options import TableOptions
 from data_prep.tables.tables import Source, Table
@@ -96,8 +97,11 @@ class ClassifierData:
             )
             self.problem = "relation"
         if self.problem == "relation":
-            return relations.read_relations(opened, self.columns, None, need_labels, self.options.ignore_labels)
+            return with_any_labels(self._read_relations, opened, need_labels)
         return self._read_table(opened.table(self.columns), need_labels)
+
+    def _read_relations(self, source: Source, need_labels: bool) -> list[Row]:
+        return relations.read_relations(source, self.columns, None, need_labels, self.options.ignore_labels)
 
     def _read_tfds(self, name: str, split: str, need_labels: bool) -> list[Row]:
         table = labelled.tfds_table(name, split, self.tfds_data_dir, self.options.bad_rows(need_labels))

@@ -1,11 +1,13 @@
 """The rows that `predict` runs on, streamed from text lines, a table or JSON Lines."""
 
+import contextlib
 import dataclasses
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from bert_tf import InputError, log
+from bert_tf import InputError, files, log
+from bert_tf.progress import unsaid
 from bert_tf.tasks.base import RowFormat
 from bert_tf.text.base import BaseTokenizer
 from data_prep.tables import tables
@@ -120,3 +122,16 @@ def _choose(chooser: Chooser, fields: Sequence[str], columns: Columns) -> list[s
     chooser.known(LABEL_NAMES)  # so that it is not taken for a text
     text = text or chooser.only("text", "--text_column")
     return [text] if len(fields) == 1 else [text, pair or chooser.only("second text", "--text_pair_column")]
+
+
+def with_any_labels(
+    read: Callable[[tables.InputFile, bool], list[Row]], source: tables.InputFile, need_labels: bool
+) -> list[Row]:
+    """For a reader that takes labels only when it needs them: a test file's are kept too, if every row has one."""
+    rows, labelled = read(source, need_labels), []
+    if not need_labels and not files.is_special(source.path):  # a pipe can be read only once
+        with unsaid(), contextlib.suppress(InputError):
+            labelled = read(source.again(), True)
+    if 0 < len(labelled) < len(rows):
+        log.info(f"Only {len(labelled):,} rows of {source.path} have a sound label, so it is not scored.")
+    return labelled if len(labelled) == len(rows) else rows

@@ -10,6 +10,7 @@ from bert_tf.tasks.examples import Row
 from data_prep.datasets import squad, tagged
 from data_prep.datasets.choices import ChoiceReader
 from data_prep.datasets.classifier_data import KINDS, PROBLEMS, ClassifierData
+from data_prep.datasets.inputs import with_any_labels
 from data_prep.tables.options import TableOptions
 from data_prep.tables.tables import InputFile, Source
 
@@ -34,7 +35,7 @@ class _PlainReader:
     read: Callable[[InputFile, bool], list[Row]]
 
     def read_file(self, source: Source, need_labels: bool) -> list[Row]:
-        return self.read(self.options.open(source, need_labels), need_labels)
+        return with_any_labels(self.read, self.options.open(source, need_labels), need_labels)
 
     def task_settings(self) -> dict[str, Any]:
         return {}

@@ -6,6 +6,8 @@ from html.parser import HTMLParser
 import pytest
 
 import bert_tf
+from data_prep.datasets.readers import reader_for
+from data_prep.tables.options import TableOptions
 from tests import toys
 from tests.conftest import FIXTURES
 
@@ -108,3 +110,36 @@ def test_a_model_with_nothing_to_score_and_rows_without_labels_are_refused(cli, 
     flags = {"input_file": saved("in.csv", "text\ngood\n"), "output_dir": tmp_path / "o", "status": 2}
     assert "no fine-tuned head" in cli("evaluate", model=MODELS / "pretraining", **flags).err
     assert "no label column" in cli("evaluate", model=MODELS / "classification", **flags).err
+
+
+def test_labels_cannot_rename_a_models_own(cli, saved, tmp_path):
+    tags = json.loads((MODELS / "tagging/bert_tf.json").read_text())["labels"]
+    rows = [{"words": ["the", "南京", "film"], "tags": ["O", tags[1], "O"]}]
+    flags = {"input_file": saved("in.jsonl", rows), "output_dir": tmp_path / "o"}
+    cli("evaluate", model=MODELS / "tagging", labels=",".join(tags[::-1]), **flags)
+    assert toys.eval_results(tmp_path / "o") == pytest.approx(bert_tf.load(MODELS / "tagging").evaluate(rows), abs=1e-6)
+    assert "has the labels" in cli("evaluate", model=MODELS / "tagging", labels="O,B-ELSE", status=2, **flags).err
+    assert "Drop --labels" in cli("evaluate", model=MODELS / "regression", labels="a", status=2, **flags).err
+
+
+def test_a_relations_entities_are_shown(cli, saved, tmp_path):
+    labels = json.loads((MODELS / "relation/bert_tf.json").read_text())["labels"]
+    rows = [{"text": "the 南京film", "e1": [6, 10], "e2": [4, 6], "label": label} for label in labels]
+    cli("evaluate", model=MODELS / "relation", input_file=saved("in.jsonl", rows), output_dir=tmp_path / "o")
+    tagged = "the <e2>南京</e2><e1>film</e1>"
+    assert tagged in Page(tmp_path / "o/report.html").text
+    assert lines(tmp_path / "o/dev_predictions.jsonl")[0]["text"] == tagged
+
+
+@pytest.mark.parametrize(
+    ("task", "row", "field", "kept"),
+    [
+        ("multiple_choice", {"context": "a", "choices": ["b", "c"], "label": "B"}, "label", {"label": 1}),
+        ("relation", {"text": "<e1>a</e1> <e2>b</e2>", "label": "has"}, "label", {"label": "has"}),
+        ("tagging", {"text": "a b", "entities": [[2, 3, "X"]]}, "entities", {"tags": ["O", "B-X"]}),
+    ],
+)
+def test_a_test_files_labels_are_read_if_every_row_has_one(saved, task, row, field, kept):
+    read, bare = reader_for(task, TableOptions()).read_file, {name: row[name] for name in row.keys() - {field}}
+    assert [own.items() >= kept.items() for own in read(saved("all.jsonl", [row, row]), False)] == [True, True]
+    assert [own.keys() & kept.keys() for own in read(saved("some.jsonl", [row, bare]), False)] == [set(), set()]

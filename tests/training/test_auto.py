@@ -8,11 +8,15 @@ import numpy as np
 import pytest
 
 import bert_tf
+from bert_tf import devices
 from bert_tf.checkpoints.resolving import resolve
+from bert_tf.evaluation.scoring import Assessment
 from bert_tf.modeling.config import BertConfig
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.question_answering.task import QuestionAnswering
-from bert_tf.training import auto, holdout
+from bert_tf.training import advice, auto, holdout
+from bert_tf.training.options import FineTuningOptions
+from bert_tf.training.probe import Probe
 from bert_tf.training.run_folder import RunFolder
 from tests import toys
 
@@ -48,6 +52,11 @@ def test_the_length_follows_the_texts(words, given, chosen):
     rows = [{"text": "good " * words, "label": label} for label in "ab"]
     start = toys.start(max_position_embeddings=512)
     assert auto.reading(Classification.from_rows(rows), rows, start, given) == chosen
+
+
+def test_short_passages_leave_room_for_windows_to_overlap():
+    rows = [{"question": "?", "context": "a film", "answers": [{"text": "film", "answer_start": 2}]}]
+    assert auto.reading(QuestionAnswering(), rows, toys.start(max_position_embeddings=512), {})["max_seq_length"] == 384
 
 
 def test_held_out_rows_have_each_class_in_its_share_and_no_text_that_is_trained_on():
@@ -89,11 +98,52 @@ def run(flags):
 def test_small_data_is_scored_on_held_out_rows_and_then_trained_on_whole(run):
     chosen, results = json.loads((run / "run.json").read_text())["auto"], toys.eval_results(run)
     assert chosen.items() >= {"dev_fraction": 0.2, "retrain": True, "probe": True, "learning_rate": 0.0059}.items()
-    assert len((run / "dev_predictions.jsonl").read_text("utf-8").splitlines()) == 24
+    held = [json.loads(line) for line in (run / "dev_predictions.jsonl").read_text("utf-8").splitlines()]
+    texts = [row["text"] for row in reviews(120)]
+    assert len(held) == 24 and all(texts[row["row"] - 1] == row["text"] for row in held)
+    assert (
+        resolve(run / "held_out").settings["global_step"] == resolve(run).settings["global_step"] == 12
+    )  # a temperature suits both
     assert results["eval_accuracy"] > 0.9 > 0.4 > results["eval_accuracy_baseline"]
     assert results["test_accuracy"] == 1 and results["test_accuracy_baseline"] == pytest.approx(1 / 3)
     data = [json.loads((own / "run.json").read_text())["data"]["the training data"] for own in (run, run / "held_out")]
     assert data[0] != data[1] and "Learning curves" in (run / "report.html").read_text("utf-8")
+
+
+def test_answering_later_keeps_the_dev_scores_and_a_later_dev_file_is_refused(cli, flags, run, saved, tmp_path):
+    again = shutil.copytree(run, tmp_path / "again")
+    cli("classify", output_dir=again, do_predict=True, test_file=saved("test.jsonl", reviews(4)))
+    before, after = toys.eval_results(run), toys.eval_results(again)
+    assert after["eval_loss"] == before["eval_loss"] and after["test_accuracy_baseline"] == 0.5
+    placeholders = saved("all.jsonl", [row | {"label": "bad"} for row in reviews(4)])
+    assert "look like placeholders" in cli("classify", output_dir=again, do_predict=True, test_file=placeholders).err
+    assert "rows of its own" in cli("classify", output_dir=again, dev_file=flags["test_file"], status=2, **flags).err
+
+
+def test_one_row_a_class_is_enough_for_the_probe(flags):
+    rows, start = list(reviews(3)), resolve(flags["init_checkpoint"])
+    task = Classification.from_rows(rows, max_seq_length=16)
+    probe = Probe(task, rows, start, devices.choose(distribution_strategy="off"), seed=0)
+    assert auto.head(task, rows, start, probe, is_free=True) == {"probe": True, "layers": (-1,)}
+    assert probe.suspects() == []
+
+
+@pytest.mark.slow
+def test_after_an_early_stop_the_second_run_is_as_long_as_the_best_was(cli, flags, tmp_path):
+    flags = flags | {"num_train_steps": 400, "eval_steps": 4, "early_stopping_patience": 1}
+    cli("classify", output_dir=tmp_path, **flags)
+    best = max(toys.metrics(tmp_path / "held_out", "eval"), key=lambda row: row["eval_accuracy"])["step"]
+    assert resolve(tmp_path).settings["global_step"] == best * 120 / 96 < 400
+
+
+@pytest.mark.parametrize(
+    ("score", "low", "baseline", "warns"),
+    [(1, 0.963, 0.97, False), (0.98, 0.949, 0.95, False), (0.56, 0.5, 0.53, True), (0.54, 0.535, 0.53, True)],
+)
+def test_only_a_small_gain_is_called_guessing(score, low, baseline, warns):
+    results = {"a": score, "a_low": low, "a_high": 1, "a_baseline": baseline}
+    assessment = Assessment(None, [{}] * 100, results, "a", None, None)
+    assert bool(advice.on_run(assessment, [], FineTuningOptions(auto=True), toys.CONFIG)) == warns
 
 
 def test_the_flipped_labels_are_the_first_suspects(run):
@@ -105,6 +155,7 @@ def test_the_flipped_labels_are_the_first_suspects(run):
     assert [row["score"] for row in suspects] == sorted((row["score"] for row in suspects), reverse=True)
 
 
+@pytest.mark.slow
 def test_the_flags_that_it_logs_repeat_the_run(cli, flags, run, tmp_path):
     again = shutil.copytree(run, tmp_path / "again")
     said = cli("classify", output_dir=again, **flags).err
@@ -133,22 +184,20 @@ def test_a_stopped_run_goes_on_with_its_choices(cli, flags, run, tmp_path, monke
     assert toys.trained_alike(run, tmp_path / "run")
 
 
-def test_the_temperature_is_in_the_weights_that_transformers_reads(flags, tmp_path, oracle):
-    options = {"train": flags["train_file"], "dev": flags["test_file"], "layers": (), "verbose": False, **QUICK}
-    models = {
-        calibrate: bert_tf.fine_tune(
-            flags["init_checkpoint"], auto=True, calibrate=calibrate, output_dir=tmp_path / str(calibrate), **options
-        )
+def test_a_finished_run_is_calibrated_in_the_weights_that_transformers_reads(flags, tmp_path, oracle):
+    options = {"train": flags["train_file"], "dev": flags["test_file"], "output_dir": tmp_path, **QUICK}
+    models = [
+        bert_tf.fine_tune(flags["init_checkpoint"], calibrate=calibrate, verbose=False, learning_rate=1e-3, **options)
         for calibrate in (False, True)
-    }
-    temperature = resolve(tmp_path / "True").settings["temperature"]
-    plain, tuned = (np.array(list(model.predict(["a good"])[0]["scores"].values())) for model in models.values())
+    ]
+    temperature = resolve(tmp_path).settings["temperature"]
+    plain, tuned = (np.array(list(model.predict(["a good"])[0]["scores"].values())) for model in models)
     assert abs(temperature - 1) > 0.1
     np.testing.assert_allclose(tuned, plain ** (1 / temperature) / (plain ** (1 / temperature)).sum(), atol=1e-3)
-    ids = bert_tf.Tokenizer.from_pretrained(tmp_path / "True").encode("a good").ids
+    ids = bert_tf.Tokenizer.from_pretrained(tmp_path).encode("a good").ids
     theirs = oracle(
         "forward",
-        model=tmp_path / "True/model",
+        model=tmp_path / "model",
         architecture="BertForSequenceClassification",
         inputs={"input_ids": [ids]},
     )
@@ -198,7 +247,7 @@ def test_every_task_learns_with_no_setting(flags, tmp_path, task):
         task,
         train=list(other_rows(task)),
         auto=True,
-        retrain=False,
+        retrain=task in ("tagging", "question_answering"),
         xla=False,
         output_dir=tmp_path,
     )

@@ -8,10 +8,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from bert_tf import InputError, log
-from bert_tf.checkpoints.standard_heads import names_labels
 from bert_tf.options import option
 from bert_tf.tasks import metrics
-from bert_tf.tasks.base import Settings, SupervisedTask
+from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.examples import Arrays, Examples, Row
 from bert_tf.tasks.judging import Decisions, Judgement, Verdict
 
@@ -60,17 +59,6 @@ class ClassTask(SupervisedTask):
     @staticmethod
     def _balanced(count: int, rows: int, classes: int) -> float:
         return rows / (classes * count)
-
-    def evaluation_settings(self, given: Settings, dev: Sequence[Row], stored: Settings) -> Settings:
-        """A trained model keeps its classes. But `labels` may name those of a model that names none."""
-        others = {name: value for name, value in given.items() if name not in ("labels", "class_weights")}
-        named = tuple(given.get("labels", ()))
-        if len(named) == len(self.labels) and not names_labels(stored):
-            log.info(f"The model does not name its labels. Taking them to be {', '.join(named)}, in that order.")
-            return others | {"labels": named}
-        if named and set(named) != set(self.labels):
-            raise InputError(f"The model has the labels {list(self.labels)}, not {list(named)}. Name another model.")
-        return others
 
     def _indices(self, rows: Sequence[Row]) -> list[list[int]]:
         index = {label: number for number, label in enumerate(self.labels)}

@@ -20,6 +20,12 @@ class MarkedText(NamedTuple):
     text: str  # without tags
     edges: tuple[int, ...]  # where each of TAGS would stand, in code points
 
+    def with_tags(self) -> str:
+        text = self.text
+        for edge, _, tag in sorted(zip(self.edges, (1, 0, 1, 0), TAGS, strict=True), reverse=True):  # ends go first
+            text = text[:edge] + tag + text[edge:]
+        return text
+
 
 def marked_text(row: Row, where: str) -> MarkedText:
     """From the spans `e1` and `e2`, beside which a tag is plain text, or else from the tags in the text."""

@@ -15,6 +15,7 @@ from bert_tf.tasks import metrics
 from bert_tf.tasks.base import RowFormat, length_option
 from bert_tf.tasks.classification.classes import ClassTask
 from bert_tf.tasks.examples import Arrays, Examples, Row, with_cuts_marked
+from bert_tf.tasks.judging import Judgement
 from bert_tf.tasks.relation.marked_text import TAGS, choose_markers, mark, marked_text
 from bert_tf.text.base import BaseTokenizer
 
@@ -27,6 +28,7 @@ class Relation(ClassTask):
     network_class = "bert_tf.tasks.relation.network:RelationNetwork"
     head_settings = ("labels", "marker_ids")
     main_metric = "eval_macro_f1"
+    link = None  # a vector of the whole text does not say which entities are meant
     row_format = RowFormat(kind="entities")
 
     max_seq_length: int = length_option(128, at_least=8)  # two marked entities need that many
@@ -63,6 +65,11 @@ class Relation(ClassTask):
 
     def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
         return relation_scores(self.labels, *metrics.class_counts(self.confusion(examples, readout)))
+
+    def judge(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Judgement:
+        judgement = super().judge(rows, examples, readout)
+        texts = (marked_text(row, "A row").with_tags() for row in rows)
+        return judgement._replace(verdicts=[v._replace(text=t) for v, t in zip(judgement.verdicts, texts, strict=True)])
 
 
 def relation_scores(
