@@ -28,8 +28,8 @@ def scored(
     results = eval_results(folder / "test")
     metric = next(name for name in results if f"{name}_low" in results)
     score, low, high = (results[metric + end] for end in ("", "_low", "_high"))
-    error = results.get("eval_calibration_error", float("nan"))
-    return f"{metric} {score:.4f} ({low:.3f} to {high:.3f}), calibration error {error:.3f}, {seconds:.0f} s"
+    others = (f"{name} {results[name]:.3f}" for name in ("eval_matthews", "eval_calibration_error") if name in results)
+    return ", ".join([f"{metric} {score:.4f} ({low:.3f} to {high:.3f})", *others, f"{seconds:.0f} s"])
 
 
 def _banking_rows(name: str) -> list[dict[str, str]]:
@@ -46,13 +46,11 @@ def banking(model: str, rows: str, folder: Path) -> str:
     return scored("classify", BANKING / f"banking77-{rows}.csv", BANKING / "banking77-test.csv", folder, model)
 
 
-def setfit(folder: Path) -> str:
+def setfit(iterations: int, folder: Path) -> str:
     """Its time leaves out starting Python and importing, which ours includes."""
     rows = {"train": _banking_rows("ten"), "test": _banking_rows("test")}
-    runs = {count: peer("few_shot.setfit", model=MINILM, folder=str(folder), pairs=count, **rows) for count in (5, 20)}
-    return "; ".join(
-        f"{n} iterations: accuracy {run['accuracy']:.4f}, {run['seconds']:.0f} s" for n, run in runs.items()
-    )
+    run = peer("few_shot.setfit", model=MINILM, folder=str(folder), pairs=iterations, **rows)
+    return f"accuracy {run['accuracy']:.4f}, {run['seconds']:.0f} s"
 
 
 def suspects(folder: Path) -> str:
@@ -127,7 +125,7 @@ PARTS: dict[str, Callable[[Path], str]] = {
         for name, model in (("minilm", MINILM), ("tiny", TINY))
         for rows in ("ten", "train")
     },
-    "setfit": setfit,
+    **{f"setfit-{iterations}": functools.partial(setfit, iterations) for iterations in (5, 20)},
     "suspects": suspects,
     "RTE": functools.partial(glue, "RTE", text_column="sentence1", text_pair_column="sentence2"),
     "CoLA": functools.partial(glue, "CoLA", text_column=4, label_column=2),

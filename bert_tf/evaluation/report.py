@@ -20,6 +20,7 @@ body { font: 15px/1.6 system-ui, sans-serif; color: #1c1c1c; background: white; 
 h2 { margin-top: 1.8em } img { max-width: 100% } table { border-collapse: collapse }
 th, td { padding: .3em .8em; border-bottom: 1px solid #ddd; text-align: left; vertical-align: top }
 td { overflow-wrap: break-word; max-width: 38em } td p { margin: 0 0 .3em; white-space: pre-wrap }
+td > div { min-width: min(24em, 45vw) } td:has(div) ~ td { overflow-wrap: anywhere; min-width: 5em }
 .matrix td { text-align: right } small { color: #666 } .lead { font-size: 1.2em }
 mark { padding: 0 .15em; border-radius: .2em } mark small { margin-left: .3em; color: #333 }
 .true { background: #c5ecc9 } .predicted { background: #ffd9a8 }

@@ -10,12 +10,14 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.modeling.config import BertConfig
 from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.examples import Row
+from bert_tf.training.options import FineTuningOptions
 from bert_tf.training.probe import MEAN_HEAD, Probe, can_start
 
 Choices = dict[str, Any]
 
 _SMALL = 5000  # rows
 _SAMPLE = 2000
+_LOPSIDED = 0.6  # the commonest class's share of the rows
 _LONGEST, _WINDOW, _MUCH_CUT = 512, 128, 0.2
 
 
@@ -70,18 +72,24 @@ def schedule(task: SupervisedTask, rows: Sequence[Row], start: Checkpoint, token
     batch_size = min(len(rows), 8 if are_long else 32)
     steps = min(2000 * math.sqrt(128 / config.hidden_size), 5e6 / (batch_size * tokens_a_row))
     most = 5 if are_long or "pooling" in start.settings else 20  # a sentence encoder has little left to learn
+    if rows[0].keys() & {"text_pair", "choices"}:  # these are learned by heart sooner than they are compared
+        most = min(most, max(4, round(300 * batch_size / len(rows))))
     epochs = min(most, max(2, round(steps * batch_size / len(rows))))
     return {"learning_rate": learning_rate(config), "train_batch_size": batch_size, "num_train_epochs": epochs}
 
 
-def evaluation(rows: Sequence[Row], has_dev: bool, fraction: float | None) -> Choices:
-    if has_dev:
-        return {"keep_best": True, "calibrate": True}
-    if fraction == 0:
+def evaluation(task: SupervisedTask, rows: Sequence[Row], has_dev: bool, options: FineTuningOptions) -> Choices:
+    if not has_dev and options.dev_fraction == 0:
         return {}
+    choices: Choices = {"keep_best": True, "calibrate": True}
+    may_choose = not options.best_metric and (options.keep_best or "keep_best" not in options.given)
+    if may_choose and task.link == "softmax" and max(task.count_labels(rows).values()) >= _LOPSIDED * len(rows):
+        choices["best_metric"] = "eval_macro_f1"  # accuracy may be best while the model gives only that class
+    if has_dev:
+        return choices
     small = len(rows) < _SMALL
     own = 0.2 if small else round(float(np.clip(0.05 * len(rows), 500, 2000)) / len(rows), 4)
-    return {"dev_fraction": own, "retrain": small, "keep_best": True, "calibrate": True}
+    return {"dev_fraction": own, "retrain": small} | choices
 
 
 def as_flags(choices: Choices) -> str:

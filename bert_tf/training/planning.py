@@ -63,7 +63,7 @@ def plan(
         sample = rows[:: max(1, len(rows) // 500)]
         with unsaid():
             tokens = task.featurize(sample, start.require_tokenizer()).lengths.sum() / len(sample)
-        choices |= auto.schedule(task, rows, start, tokens) | auto.evaluation(rows, bool(dev), options.dev_fraction)
+        choices |= auto.schedule(task, rows, start, tokens) | auto.evaluation(task, rows, bool(dev), options)
     run.choices = dict(choices)
     overruled = {*given, *options.given, *["num_train_epochs"] * ("num_train_steps" in options.given)}
     choices = {name: value for name, value in choices.items() if name not in overruled}
@@ -75,7 +75,7 @@ def plan(
     held = holdout.held_out(task, rows, options.dev_fraction, options.seed) if options.dev_fraction else None
     if held is not None and not held.any():
         log.warning("No row can be held out without losing a class or a text, so there is no score. Add more rows.")
-        options = dataclasses.replace(options, keep_best=False, calibrate=False, retrain=False)
+        options = dataclasses.replace(options, keep_best=False, best_metric=None, calibrate=False, retrain=False)
     elif held is None and (options.retrain or (options.calibrate and not dev)):
         raise InputError(f"--{'retrain' if options.retrain else 'calibrate'} needs held-out rows. Give --dev_fraction.")
     held = np.zeros(len(rows), bool) if held is None else held

@@ -54,6 +54,27 @@ def test_the_length_follows_the_texts(words, given, chosen):
     assert auto.reading(Classification.from_rows(rows), rows, start, given) == chosen
 
 
+@pytest.mark.parametrize(("count", "pair", "epochs"), [(2400, False, 20), (2400, True, 4), (960, True, 10)])
+def test_pairs_get_fewer_epochs(count, pair, epochs):
+    rows = [row | ({"text_pair": "a"} if pair else {}) for row in reviews(count)]
+    assert auto.schedule(Classification.from_rows(rows), rows, toys.start(), 10)["num_train_epochs"] == epochs
+
+
+@pytest.mark.parametrize(
+    ("labels", "given", "metric"),
+    [
+        ("aaabb", {}, "eval_macro_f1"),
+        ("aabbc", {}, None),
+        ("aaabb", {"keep_best": False}, None),
+        ("aaabb", {"best_metric": "eval_loss"}, None),
+    ],
+)
+def test_a_class_that_has_most_rows_cannot_make_guessing_the_best_model(labels, given, metric):
+    rows = [{"text": str(n), "label": label} for n, label in enumerate(labels)]
+    options = FineTuningOptions(**given, given=frozenset(given))
+    assert auto.evaluation(Classification.from_rows(rows), rows, True, options).get("best_metric") == metric
+
+
 def test_short_passages_leave_room_for_windows_to_overlap():
     rows = [{"question": "?", "context": "a film", "answers": [{"text": "film", "answer_start": 2}]}]
     assert auto.reading(QuestionAnswering(), rows, toys.start(max_position_embeddings=512), {})["max_seq_length"] == 384
