@@ -5,13 +5,12 @@ bert-tf evaluate --model=run --input_file=test.csv --output_dir=scores
 
 import sys
 
-from bert_tf import InputError
-
 if not __package__:  # run by path: make the checkout importable
     sys.path[0] += "/.."
 
 from absl import flags
 
+from bert_tf import InputError
 from bert_tf.tasks.registry import task_of, task_to_evaluate
 from data_prep import command
 from data_prep.datasets.readers import reader_for
