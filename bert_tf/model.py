@@ -32,7 +32,8 @@ class Model:
         self.devices, self.config, self.step = devices, start.require_config(), 0
         self._origin = dataclasses.replace(start, read_weights=dict)  # without its copy of the weights
         with devices.strategy.scope(), _seeded(seed), explained_errors():
-            self._use(task, build(task, self.config, devices.policy, recompute))
+            network = build(task, self.config, devices.policy, recompute)
+        self._use(task, network)  # outside the scope, where `alone` would find all the workers' strategy
 
     def _use(self, task: Task, network: Network) -> None:
         self.task, self.network, self.variables = task, network, named_weights(network)

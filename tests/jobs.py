@@ -73,7 +73,13 @@ def ended(process, status=0):
 
 def wait_for_step(process, run, step):
     """Until training has begun, and the metrics have reached the step."""
-    next(line for line in process.stderr if line.startswith(("Training ", "error")) and "random" not in line)
+    said = []
+    for line in process.stderr:
+        said.append(line)
+        if line.startswith(("Training ", "error")) and "random" not in line:
+            break
+    else:
+        raise AssertionError(f"It ended with {process.wait()}:\n{''.join(said)}")
     while process.poll() is None and last_step(run) < step:
         time.sleep(0.001)
     assert process.poll() is None, process.stderr.read()

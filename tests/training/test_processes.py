@@ -45,6 +45,7 @@ def test_two_workers_give_one_workers_weights_after_one_is_killed(cli, tmp_path)
         assert "Resuming at step" in (output := jobs.ended(chief)) and "2 CPUs on 2 workers" in output
     cli(job[0], **job[1], output_dir=tmp_path / "one")
     assert toys.trained_alike(run, tmp_path / "one")
+    assert toys.metrics(run, "eval")[-1] == pytest.approx(toys.metrics(tmp_path / "one", "eval")[-1], abs=1e-4)
     assert len(toys.metrics(run, "train")) == 30 and len(list(run.glob("events.*"))) == 2  # the chief's, each time
 
 
