@@ -82,7 +82,7 @@ def fine_tune(
         )
         if options.auto and task.link:
             run.write_result("suspects.jsonl", json_lines(suspects := probe.suspects()))
-            doubt = "" if probe.is_useful else " Trust it little: the probe that made it hardly beats guessing here."
+            doubt = "" if probe.beats_guessing else " Trust it little: its probe is not shown to beat guessing here."
             log.info(f"Wrote {run.file('suspects.jsonl')}: {len(suspects):,} rows whose label may be wrong.{doubt}")
     stored_thresholds = {name: stored.get(name, value) for name, value in task.thresholds.items()}
     for own in (model, scored):

@@ -15,7 +15,7 @@ from bert_tf.tasks.examples import Row
 from bert_tf.training import holdout, linear
 
 _FOLDS = 5
-_LEAST_SKILL = 0.1
+_LEAST_SKILL, _FEWEST_ROWS = 0.1, 50
 _PENALTIES = {"softmax": 1 / 30, "sigmoid": 1 / 100, "identity": 1.0}
 MEAN_HEAD = (-1,)  # as `layers`
 
@@ -89,12 +89,17 @@ class Probe:
 
     @property
     def _can_be_scored(self) -> bool:
-        return len(np.unique(self._targets[self._is_checkable], axis=0)) > 1
+        targets = self._targets[self._is_checkable]
+        return len(targets) >= _FEWEST_ROWS and len(np.unique(targets, axis=0)) > 1
+
+    @property
+    def beats_guessing(self) -> bool:
+        return self._can_be_scored and self.skill("mean") > _LEAST_SKILL
 
     @property
     def is_useful(self) -> bool:
-        """With one row a class, that cannot be measured, but nothing else would learn from so little."""
-        return not self._can_be_scored or self.skill("mean") > _LEAST_SKILL
+        """On very few rows that cannot be measured, but nothing else would learn from so little."""
+        return self.beats_guessing or not self._can_be_scored
 
     @property
     def prefers_mean(self) -> bool:

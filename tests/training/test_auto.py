@@ -141,12 +141,14 @@ def test_answering_later_keeps_the_dev_scores_and_a_later_dev_file_is_refused(cl
     assert "rows of its own" in cli("classify", output_dir=again, dev_file=flags["test_file"], status=2, **flags).err
 
 
-def test_one_row_a_class_is_enough_for_the_probe(flags):
-    rows, start = list(reviews(3)), resolve(flags["init_checkpoint"])
+@pytest.mark.parametrize("classes", [60, 2])
+def test_rows_too_few_to_score_the_probe_on_get_it_unscored(flags, classes):
+    rows = [{"text": f"a {n}", "label": n % classes} for n in range(max(6, classes))]
+    start = resolve(flags["init_checkpoint"])
     task = Classification.from_rows(rows, max_seq_length=16)
     probe = Probe(task, rows, start, devices.choose(distribution_strategy="off"), seed=0)
     assert auto.head(task, rows, start, probe, is_free=True) == {"probe": True, "layers": (-1,)}
-    assert probe.suspects() == []
+    assert not probe.beats_guessing and (classes == 2 or probe.suspects() == [])
 
 
 @pytest.mark.slow
