@@ -6,36 +6,21 @@ load("@rules_python//python:defs.bzl", "py_binary", "py_library", "py_test")
 package(default_visibility = ["//visibility:public"])
 
 py_library(
-    name = "core",
-    srcs = glob(
-        ["bert_tf/**/*.py"],
-        exclude = [
-            "bert_tf/api/**",
-            "bert_tf/server/**",
-        ],
-    ),
+    name = "bert_tf",
+    srcs = glob(["bert_tf/**/*.py"]),
+    data = glob(["bert_tf/**/*.html"]),
 )
 
 py_library(
     name = "data_prep",
     srcs = glob(["data_prep/**/*.py"]),
-    deps = [":core"],
-)
-
-py_library(
-    name = "bert_tf",
-    srcs = glob([
-        "bert_tf/api/**/*.py",
-        "bert_tf/server/**/*.py",
-    ]),
-    data = ["bert_tf/server/page.html"],
-    deps = [":data_prep"],
+    deps = [":bert_tf"],
 )
 
 py_library(
     name = "run_scripts",
     srcs = glob(["run_scripts/**/*.py"]),
-    deps = [":bert_tf"],
+    deps = [":data_prep"],
 )
 
 py_library(

@@ -14,8 +14,8 @@ UV ?=
 INSTALL = $(if $(UV),$(UV) pip install --quiet --python $(@D)/bin/python,$(@D)/bin/python -m pip install)
 
 # What a TPU run leans on. tensorflow-tpu stops at 2.20.
-CORE_TESTS := tests/test_original.py tests/training/test_optimizer.py tests/training/test_devices.py \
-    tests/training/test_tpu_strategy.py tests/data_prep/corpus/test_record_order.py \
+CORE_TESTS := tests/test_original.py tests/training/test_optimizer.py tests/distribute/test_devices.py \
+    tests/distribute/test_tpu_strategy.py tests/data/records/test_record_order.py \
     'tests/training/test_step.py::test_with_dropout_off_every_split_gives_the_same_weights[both, under XLA]' \
     tests/test_stored_formats.py::test_a_version_1_run_folder_is_known_as_complete_and_goes_on \
     --deselect tests/training/test_optimizer.py::test_adamw_is_pytorchs

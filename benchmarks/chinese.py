@@ -11,9 +11,9 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.common import DATA, bert_tf, fine_tuned, run_parts
+from bert_tf.data.datasets import squad
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.question_answering import squad_metrics
-from data_prep.datasets import squad
 
 CHINESE = "google-bert/bert-base-chinese"
 SETTINGS = {"init_checkpoint": CHINESE, "num_layers": 2, "train_batch_size": 16, "num_train_epochs": 1}

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import DATA, TINY, bert_tf, eval_results, peer, run_parts
-from data_prep.datasets import squad
+from bert_tf.data.datasets import squad
 
 BATCH_SIZE, STEPS, RATE, LENGTH = 32, 371, 5.5e-4, 512  # one epoch at the rate of --auto, with next to nothing cut
 

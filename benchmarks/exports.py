@@ -12,12 +12,12 @@ import numpy as np
 from benchmarks.common import DATA
 from bert_tf.api.predictor import Predictor
 from bert_tf.checkpoints import model_folder, resolving
-from bert_tf.devices import for_serving
+from bert_tf.distribute.devices import for_serving
 from bert_tf.export.exporting import FORMATS, export
-from bert_tf.exported import Exported
-from bert_tf.model import Model
 from bert_tf.progress import showing
-from bert_tf.runner import Runner
+from bert_tf.runtime.model import Model
+from bert_tf.runtime.onnx_model import OnnxModel
+from bert_tf.runtime.runner import Runner
 from bert_tf.tasks.examples import Row
 
 BATCH_SIZE, REPEATS = 32, 3
@@ -58,7 +58,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder, showing(sys.stderr):
             kind = FORMATS[format_name]
             export(source, folder, format_name, int8=int8)
-            exported = Exported(model.task, source, kind.load(folder))
+            exported = OnnxModel(model.task, source, kind.load(folder))
             table.append(table_row(name, classifier(exported), Path(folder, kind.marker), rows))
     print("\n".join(table))
 

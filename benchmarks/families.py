@@ -14,9 +14,9 @@ import bert_tf
 from benchmarks.common import peer, run_parts
 from benchmarks.released import CHINESE, ENGLISH, paragraphs
 from bert_tf.checkpoints.resolving import resolve
-from bert_tf.devices import for_serving
+from bert_tf.distribute.devices import for_serving
 from bert_tf.export.checking import padded
-from bert_tf.model import Model
+from bert_tf.runtime.model import Model
 
 MODELS = {  # with the class of transformers that has its head
     "distilbert-sst-2": ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "ForSequenceClassification"),

@@ -13,7 +13,7 @@ BATCH = 256
 
 
 def measure(path: Path, text_bytes: int, steps: int) -> str:
-    from data_prep.corpus.record_reader import Records
+    from bert_tf.data.records.record_reader import Records
 
     records = Records(str(path), "the records")
     records.fit(BertConfig(vocab_size=30522), None)  # so that ids are checked, as in training

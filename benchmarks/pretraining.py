@@ -95,7 +95,7 @@ def mini(folder: Path) -> str:
 
 def _tokens_a_step(folder: Path) -> float:
     start_tensorflow(long_rows=True)  # as `pretrain` does, or later runs would lack its settings
-    from data_prep.corpus.record_reader import Records
+    from bert_tf.data.records.record_reader import Records
 
     texts = Records(str(_records(folder)["input_file"]), "--input_file").first_texts(20_000)
     return 32 * float((texts >= 0).sum(1).mean())

@@ -11,8 +11,8 @@ import bert_tf
 from benchmarks import common
 from benchmarks.common import DATA, TINY, peer
 from bert_tf.checkpoints.resolving import resolve
-from bert_tf.devices import for_serving
-from bert_tf.model import Model
+from bert_tf.distribute.devices import for_serving
+from bert_tf.runtime.model import Model
 
 ENCODERS = (TINY, "google-bert/bert-base-uncased", "google-bert/bert-base-chinese")
 ENGLISH, CHINESE = DATA / "squad/dev-v1.1.json", DATA / "chinese/cmrc2018_dev.json"

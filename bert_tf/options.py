@@ -89,10 +89,11 @@ class Options:
         fields = (field for field in dataclasses.fields(cls) if "help" in field.metadata)
         return {f.name: Option(f.name, **{"kind": _kind(f.type), "default": f.default, **f.metadata}) for f in fields}
 
-    def fixed_for_run(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The values, by field, without those that a resumed run may change."""
-        free = [field.name for field in dataclasses.fields(self) if not field.metadata.get("fixed_for", "run")]
-        return {name: value for name, value in values.items() if name not in free}
+
+def fixed_for_run(options: Options, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the values, by field of `options`, that a resumed run is not allowed to change."""
+    free = [field.name for field in dataclasses.fields(options) if not field.metadata.get("fixed_for", "run")]
+    return {name: value for name, value in values.items() if name not in free}
 
 
 def take(keywords: dict[str, Any], declared: Mapping[str, Option]) -> dict[str, Any]:

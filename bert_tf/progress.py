@@ -85,7 +85,7 @@ def showing(stream: TextIO) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def unsaid() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Around a trial of something that will be done again for real."""
 
     def nothing(_: logging.LogRecord) -> bool:

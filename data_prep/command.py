@@ -12,10 +12,10 @@ from absl import flags
 
 from bert_tf import InputError, files, log
 from bert_tf.checkpoints.resolving import is_part_of_model
-from bert_tf.cluster import WorkerDone
+from bert_tf.data.tables.options import TableOptions
+from bert_tf.distribute.cluster import WorkerDone
 from bert_tf.options import Option
 from bert_tf.progress import showing
-from data_prep.tables.options import TableOptions
 
 DefineFlags = Callable[[flags.FlagValues], None]
 Main = Callable[[flags.FlagValues], None]

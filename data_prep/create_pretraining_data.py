@@ -26,13 +26,13 @@ from bert_tf.checkpoints import resolving
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.families.bert import Bert
 from bert_tf.checkpoints.families.family import Family
+from bert_tf.data.records.settings import RecordSettings
 from bert_tf.tasks.pretraining.recipes import RECIPES
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.tokenizer import WordPieceTokenizer, warn_of_unknowns
 from data_prep import command
 from data_prep.corpus import beam_runner, local_runner, pair_faults
 from data_prep.corpus.documents import INPUT_FORMATS
-from data_prep.corpus.instances import RecordSettings
 from data_prep.corpus.job import Runner, ShardJob
 from data_prep.corpus.outputs import check_space, output_names, parse_outputs, write_outputs
 from data_prep.corpus.scratch import scratch_for

@@ -76,8 +76,8 @@ def _extend(paths: list[str], values: flags.FlagValues) -> None:
     if values.output_file:
         write_vocabulary(values.output_file, tokenizer.vocabulary + words)
     if values.output_dir:
-        from bert_tf.devices import for_serving
-        from bert_tf.model import Model
+        from bert_tf.distribute.devices import for_serving
+        from bert_tf.runtime.model import Model
 
         model = Model.trained(grown, for_serving())
         if lost := [name for name in grown.weights if name not in model.variables and ".pooler." not in name]:

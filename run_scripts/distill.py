@@ -14,15 +14,15 @@ from absl import flags
 
 from bert_tf import InputError
 from bert_tf.checkpoints import resolving
+from bert_tf.data.datasets import prediction_rows
+from bert_tf.data.datasets.readers import reader_for
+from bert_tf.data.tables.options import TableOptions
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Splits
 from bert_tf.tasks.registry import all_options
 from bert_tf.training.options import DistillationOptions
 from data_prep import command
-from data_prep.datasets import prediction_rows
-from data_prep.datasets.readers import reader_for
-from data_prep.tables.options import TableOptions
 from run_scripts import fine_tuning, shared_flags
 
 _STUDENTS_OPTIONS = all_options(Classification) | all_options(Regression)
@@ -45,9 +45,9 @@ def main(values: flags.FlagValues) -> None:
     command.require(values, "teacher")
     shared_flags.check_output_dir(values, training=True)
     with fine_tuning.fine_tuner(values, training=True, kind=DistillationOptions) as tuner:
+        from bert_tf.distillation.distilling import distill
+        from bert_tf.distillation.teacher import Teacher
         from bert_tf.training import starting_model
-        from bert_tf.training.distillation import distill
-        from bert_tf.training.teacher import Teacher
 
         given = command.given_options(values, _STUDENTS_OPTIONS)
         teacher = Teacher(resolving.complete(resolving.resolve(values.teacher)), given.pop("labels", ()))

@@ -10,8 +10,9 @@ if not __package__:  # run by path: make the checkout importable
 
 from absl import flags
 
-from bert_tf import files, loading
+from bert_tf import files
 from bert_tf.evaluation.scoring import dev_set
+from bert_tf.runtime import loading
 from bert_tf.training.run_folder import RunFolder
 from data_prep import command
 from run_scripts import shared_flags

@@ -18,7 +18,10 @@ from absl import flags
 
 from bert_tf import InputError, files, log
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.data.datasets.inputs import features_row, is_table, read_inputs
+from bert_tf.data.tables.columns import Columns
 from bert_tf.modeling.config import parse_layers
+from bert_tf.prediction.output.destination import JSON, JSON_LINES, Destination
 from bert_tf.prediction.vectors import Vectors
 from bert_tf.progress import Progress
 from bert_tf.tasks.base import LAYERS_HELP, RowFormat
@@ -26,14 +29,11 @@ from bert_tf.tasks.embedding.task import Embedding, TokenStates, embedding_of
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.registry import task_of
 from data_prep import command
-from data_prep.datasets.inputs import features_row, is_table, read_inputs
-from data_prep.output.destination import JSON, JSON_LINES, Destination
-from data_prep.tables.columns import Columns
 from run_scripts import shared_flags
 from run_scripts.runtime import start_tensorflow
 
 if TYPE_CHECKING:
-    from bert_tf.devices import Devices
+    from bert_tf.distribute.devices import Devices
 
 _ORIGINAL_LENGTH = 128
 
@@ -96,7 +96,7 @@ def _is_originals_line(values: flags.FlagValues) -> bool:
 
 def _tpu(values: flags.FlagValues) -> "Devices":
     start_tensorflow()
-    from bert_tf.devices import choose
+    from bert_tf.distribute.devices import choose
 
     return choose(tpu=values.master or "", dtype=values.dtype)
 

@@ -10,6 +10,7 @@ from absl import flags
 
 from bert_tf import log
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.data.datasets.readers import reader_for
 from bert_tf.options import Option
 from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.examples import Row, Splits
@@ -17,11 +18,10 @@ from bert_tf.tasks.registry import all_options
 from bert_tf.text.knowledge import Knowledge
 from bert_tf.training.options import FineTuningOptions, TrainingOptions
 from data_prep import command
-from data_prep.datasets.readers import reader_for
 from run_scripts import shared_flags
 
 if TYPE_CHECKING:
-    from bert_tf.devices import Devices
+    from bert_tf.distribute.devices import Devices
     from bert_tf.training.fine_tuning import Outcome
     from bert_tf.training.run_folder import RunFolder
 

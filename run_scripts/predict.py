@@ -14,16 +14,17 @@ from collections.abc import Iterable, Iterator
 
 from absl import flags
 
-from bert_tf import InputError, files, loading, log
-from bert_tf.prediction.rows import predictions
+from bert_tf import InputError, files, log
+from bert_tf.data.datasets import prediction_rows
+from bert_tf.data.tables.originals import RecordingFile
+from bert_tf.prediction.output.destination import Destination
+from bert_tf.prediction.output.prediction_table import WRITERS, PredictionTable
+from bert_tf.prediction.rows import predict_rows
 from bert_tf.prediction.summary import summarize
 from bert_tf.progress import Progress
+from bert_tf.runtime import loading
 from bert_tf.tasks.examples import Row
 from data_prep import command
-from data_prep.datasets import prediction_rows
-from data_prep.output.destination import Destination
-from data_prep.output.prediction_table import WRITERS, PredictionTable
-from data_prep.tables.originals import RecordingFile
 from run_scripts import shared_flags
 
 
@@ -56,7 +57,7 @@ def main(values: flags.FlagValues) -> None:
     def answers(rows: Iterable[Row], total: int | None = None) -> Iterator[Row]:
         nonlocal count, truncated
         model, progress = loading.trained(checkpoint, task, values.dtype), Progress("predicted", total)
-        for count, answer in enumerate(predictions(model, rows, values.predict_batch_size), 1):
+        for count, answer in enumerate(predict_rows(model, rows, values.predict_batch_size), 1):
             truncated += "truncated" in answer
             progress.update(count, "" if total else "rows")
             yield answer

@@ -8,13 +8,15 @@ import numpy as np
 from absl import flags
 
 from bert_tf import InputError, log
-from bert_tf.batching.inference import explained_errors
-from bert_tf.batching.masking import Masking, unmasked
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.families import registry
 from bert_tf.checkpoints.weight_names import Weights
-from bert_tf.devices import Devices
-from bert_tf.model import Model
+from bert_tf.data.batching.masking import Masking, unmasked
+from bert_tf.data.batching.sources import explained_errors
+from bert_tf.data.records.held_out_text import HeldOutText
+from bert_tf.data.records.record_reader import Records
+from bert_tf.distribute.devices import Devices
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.pretraining.first_weights import first_weights
 from bert_tf.tasks.pretraining.recipes import RECIPES, Recipe
 from bert_tf.training import auto, pretraining_plan
@@ -23,8 +25,6 @@ from bert_tf.training.options import PretrainingOptions
 from bert_tf.training.run_folder import RunFolder
 from bert_tf.training.word_frequency import WordFrequency, is_on_plateau
 from data_prep import command
-from data_prep.corpus.held_out_text import HeldOutText
-from data_prep.corpus.record_reader import Records
 from run_scripts import shared_flags
 
 _PAPERS_SHARE = 0.15  # of tokens that are masked
@@ -272,7 +272,7 @@ class PretrainingRun:
             options,
             devices,
             self.run,
-            HeldOut(self._evaluate, self.held_out, self.scores_start) if self.evaluates else None,
+            HeldOut(self._evaluate, self.held_out, scores_start=self.scores_start) if self.evaluates else None,
             self._first_weights,
             # The dropout of 0 that --auto chooses suits pretraining, and fine-tuning must not inherit it.
             self.config if options.auto and "dropout" not in options.given else None,
@@ -303,7 +303,7 @@ class PretrainingRun:
 
     def _evaluate(self, model: Model) -> dict[str, float]:
         results = model.inference.run(self.held_out, self.options.eval_batch_size, "evaluating")
-        self._scores[model.step] = metrics = self.task.metrics(results.losses, results.readout) | self._baseline
+        self._scores[model.step] = metrics = self.task.metrics(results.losses, results.predictions) | self._baseline
         return metrics
 
 

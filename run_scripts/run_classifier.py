@@ -17,14 +17,14 @@ from absl import flags
 
 from bert_tf import InputError
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.data.datasets import glue, relations
+from bert_tf.data.datasets.classifier_data import KINDS, PROBLEMS, ClassifierData
 from bert_tf.tasks.base import task_name
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Row, Splits
 from bert_tf.tasks.registry import all_options, task_of, trainable
 from data_prep import command
-from data_prep.datasets import glue, relations
-from data_prep.datasets.classifier_data import KINDS, PROBLEMS, ClassifierData
 from run_scripts import fine_tuning, shared_flags
 from run_scripts.fine_tuning import FineTuner
 from run_scripts.runtime import start_tensorflow

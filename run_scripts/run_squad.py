@@ -14,12 +14,12 @@ if not __package__:  # run by path: make the checkout importable
 from absl import flags
 
 from bert_tf import InputError, files, log
+from bert_tf.data.datasets import squad
 from bert_tf.tasks.examples import Row, Splits
 from bert_tf.tasks.question_answering.span_decoding import Ranking
 from bert_tf.tasks.question_answering.task import QuestionAnswering
 from bert_tf.tasks.registry import all_options
 from data_prep import command
-from data_prep.datasets import squad
 from run_scripts import fine_tuning, shared_flags
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def _run(
         origin = f"as given; the model keeps {kept:g}" if command.given(values, name) else "as stored with the model"
         log.info(f"The no-answer threshold is {task.null_score_diff_threshold:g}, {origin}.")
     for test in tests.values():
-        write_predictions(tuner.run, task, rows, task.rankings(test.examples, test.results(model).readout))
+        write_predictions(tuner.run, task, rows, task.rankings(test.examples, test.results(model).predictions))
 
 
 def read(values: flags.FlagValues, flag: str, split: str, need_answers: bool) -> list[Row]:

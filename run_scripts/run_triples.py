@@ -13,11 +13,11 @@ from collections.abc import Sequence
 from absl import flags
 
 from bert_tf import InputError, files, log
+from bert_tf.data.datasets.triples import Graph, Triple, read_names, read_triples
 from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Splits
 from data_prep import command
-from data_prep.datasets.triples import Graph, Triple, read_names, read_triples
 from run_scripts import fine_tuning, shared_flags
 
 
@@ -72,7 +72,7 @@ def _run(
     def score(triples: Sequence[Triple]) -> list[float]:
         rows = list(map(graph.ends if of_relations else graph.statement, triples))
         examples = model.task.featurize(rows, model.tokenizer)
-        logits = model.run(examples, values.predict_batch_size, "ranking").readout["logits"]
+        logits = model.run(examples, values.predict_batch_size, "ranking").predictions["logits"]
         if of_relations:
             return [row[labels.index(triple.relation)] for row, triple in zip(logits.tolist(), triples, strict=True)]
         return (logits[:, 1] - logits[:, 0]).tolist()

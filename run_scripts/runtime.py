@@ -9,8 +9,8 @@ import os
 import platform
 import sys
 
-from bert_tf.loading import uncollected
 from bert_tf.progress import silenced_stderr
+from bert_tf.runtime.loading import uncollected
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # of malloc.h
 _MADV_HUGEPAGE = 14

@@ -15,13 +15,13 @@ from collections.abc import Iterator
 from absl import flags
 
 from bert_tf import InputError, files, log
-from bert_tf.device_options import SERVING_DTYPE
+from bert_tf.data.datasets.scored import read_cases
+from bert_tf.distribute.options import SERVING_DTYPE
+from bert_tf.prediction.output.destination import Destination
 from bert_tf.progress import Progress
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.registry import task_of
 from data_prep import command
-from data_prep.datasets.scored import read_cases
-from data_prep.output.destination import Destination
 from run_scripts import shared_flags
 from run_scripts.runtime import start_tensorflow
 

@@ -12,7 +12,8 @@ if not __package__:  # run by path: make the checkout importable
 
 from absl import flags
 
-from bert_tf import InputError, loading
+from bert_tf import InputError
+from bert_tf.runtime import loading
 from bert_tf.server.options import Address, Limits
 from data_prep import command
 from run_scripts import shared_flags

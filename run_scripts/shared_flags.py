@@ -11,8 +11,10 @@ from absl import flags
 from bert_tf import InputError, files, log
 from bert_tf.checkpoints import google, model_folder, onnx_export, resolving
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.cluster import Cluster
-from bert_tf.device_options import SERVING_DTYPE, DeviceOptions
+from bert_tf.data.datasets.readers import reader_for
+from bert_tf.data.tables.options import TableOptions
+from bert_tf.distribute.cluster import Cluster
+from bert_tf.distribute.options import SERVING_DTYPE, DeviceOptions
 from bert_tf.modeling.config import SIZES, BertConfig
 from bert_tf.tasks.base import SupervisedTask, Task
 from bert_tf.tasks.examples import Row
@@ -22,12 +24,10 @@ from bert_tf.text.vocabulary import read_vocabulary
 from bert_tf.training.options import TrainingOptions
 from bert_tf.training.run_folder import RunFolder
 from data_prep.command import define_options, given, given_options, require, table_options
-from data_prep.datasets.readers import reader_for
-from data_prep.tables.options import TableOptions
 from run_scripts.runtime import start_tensorflow
 
 if TYPE_CHECKING:
-    from bert_tf.devices import Devices
+    from bert_tf.distribute.devices import Devices
 
 _MODEL_HELP = "A hub name, a model folder, a run folder, a Google checkpoint or a keras-hub preset folder."
 
@@ -100,7 +100,7 @@ def check_output_dir(values: flags.FlagValues, training: bool) -> None:
 
 def devices(values: flags.FlagValues, long_rows: bool = False) -> "Devices":
     start_tensorflow(long_rows)
-    from bert_tf.devices import choose
+    from bert_tf.distribute.devices import choose
 
     options = given_options(values, DeviceOptions.options())
     if values.use_tpu:

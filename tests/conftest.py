@@ -41,7 +41,7 @@ def _untune_the_replicas_queues():
     """A strategy puts a queue before each replica, which no option reaches. Their tuners cost the suite minutes."""
     from tensorflow.python.data.ops import multi_device_iterator_ops as queues
 
-    from bert_tf.batching.sources import untuned
+    from bert_tf.data.batching.sources import untuned
 
     create = queues._create_device_dataset
     queues._create_device_dataset = lambda *arguments: untuned(create(*arguments))

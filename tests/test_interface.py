@@ -9,10 +9,10 @@ from absl import flags
 
 import bert_tf
 from bert_tf.api.predictor import Predictor
-from bert_tf.device_options import DeviceOptions
+from bert_tf.data.tables.options import TableOptions
+from bert_tf.distribute.options import DeviceOptions
 from bert_tf.tasks.registry import all_options, trainable
 from bert_tf.training.options import FineTuningOptions
-from data_prep.tables.options import TableOptions
 from run_scripts.cli import COMMANDS
 from tests.conftest import ROOT
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from bert_tf import devices
 from bert_tf.checkpoints.resolving import resolve
-from bert_tf.model import Model
+from bert_tf.distribute import devices
+from bert_tf.runtime.model import Model
 from tests import original_lines, toys
 from tests.conftest import GOLDEN
 

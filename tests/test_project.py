@@ -18,37 +18,25 @@ from run_scripts.cli import COMMANDS
 from tests.conftest import ROOT
 from tools import readme_check
 
-BASE = {
-    "bert_tf.errors",
-    "bert_tf.interrupts",
-    "bert_tf.progress",
-    "bert_tf.files",
-    "bert_tf.options",
-    "bert_tf.pictures",
-}
-# From low to high. A part imports from lower rows, and from its own only where that is allowed below.
+BASE = {"bert_tf.errors", "bert_tf.interrupts", "bert_tf.progress", "bert_tf.files", "bert_tf.options"}
+# From low to high. A part imports only from lower rows, except that those of BASE may import each other.
 LAYERS = [
     BASE,
-    {"bert_tf.cluster", "bert_tf.device_options"},
-    {"bert_tf.text", "bert_tf.modeling"},
+    {"bert_tf.text", "bert_tf.modeling", "bert_tf.distribute"},
     {"bert_tf.checkpoints"},
     {"bert_tf.tasks"},
-    {"bert_tf.devices", "bert_tf.batching"},
-    {"bert_tf.runner", "bert_tf.onnx_runtime"},
-    {"bert_tf.model", "bert_tf.exported"},
-    {"bert_tf.loading"},
+    {"bert_tf.data"},
+    {"bert_tf.runtime"},
     {"bert_tf.evaluation"},
     {"bert_tf.training", "bert_tf.prediction"},
-    {"bert_tf.export"},
-    {"data_prep"},
+    {"bert_tf.distillation", "bert_tf.export"},
     {"bert_tf.api"},
-    {"bert_tf.server"},
+    {"bert_tf.server", "data_prep"},
     {"run_scripts"},
     {"benchmarks", "tools"},
     {"tests"},
 ]
 IN_THE_ROOT = {"bert_tf.__version__", "bert_tf.InputError", "bert_tf.log"}  # which load no other part
-ROWS_THAT_SHARE = (BASE, {"bert_tf.devices", "bert_tf.batching"})
 ROW = {part: row for row, parts in enumerate(LAYERS) for part in parts}
 
 
@@ -110,7 +98,7 @@ def import_faults(root):
             other = part_of(name)
             if other.startswith("bert_tf") and other not in ROW and other not in IN_THE_ROOT:
                 other = "bert_tf.api"  # the public names
-            shared = other == part or any({part, other} <= row for row in ROWS_THAT_SHARE)
+            shared = other == part or {part, other} <= BASE
             if ROW.get(other, -1) >= ROW[part] and not shared:
                 yield f"{path} imports {name}"
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import bert_tf
-from bert_tf.batching import inference
+from bert_tf.data.records.record_reader import Records
 from bert_tf.export import export_folder
+from bert_tf.runtime import inference
 from bert_tf.tasks.registry import trainable
-from data_prep.corpus.record_reader import Records
 from tests import stopped_runs, toys
 from tests.conftest import FIXTURES
 

@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks.common import eval_results as eval_results
-from bert_tf import devices
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.resolving import resolve
-from bert_tf.model import Model
+from bert_tf.distribute import devices
 from bert_tf.modeling.config import BertConfig
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.pretraining.task import Pretraining
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from run_scripts.cli import main

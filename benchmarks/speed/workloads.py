@@ -10,9 +10,9 @@ import numpy as np
 
 from benchmarks.common import DATA, TINY, bert_tf
 from bert_tf.checkpoints.resolving import resolve
+from bert_tf.data.datasets import glue, squad
 from bert_tf.modeling.config import BertConfig
 from bert_tf.text.tokenizer import WordPieceTokenizer
-from data_prep.datasets import glue, squad
 
 VOCAB_FILE = DATA / "vocab/uncased.txt"
 RELEASED = {"tiny": TINY, "base": "google-bert/bert-base-uncased"}
@@ -29,8 +29,8 @@ def model_folder(folder: Path, size: str, task_name: str) -> str:
     path = folder / f"{size}-{task_name}"
     if not (path / "config.json").exists():
         from bert_tf.checkpoints.checkpoint import Checkpoint
-        from bert_tf.devices import for_serving
-        from bert_tf.model import Model
+        from bert_tf.distribute.devices import for_serving
+        from bert_tf.runtime.model import Model
 
         start = resolve(RELEASED[size]) if size in RELEASED else Checkpoint(size, config(size), _tokenizer())
         model = Model(make_task(task_name), start, for_serving())

@@ -10,11 +10,11 @@ import tensorflow as tf
 
 from benchmarks.speed.workloads import forward_flops, make_task
 from benchmarks.step import job
-from bert_tf import devices
-from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.model import Model
+from bert_tf.data.batching.packing import Packer
+from bert_tf.distribute import devices
 from bert_tf.modeling.config import BertConfig
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.examples import Examples
 from bert_tf.training.options import TrainingOptions
 from bert_tf.training.step import Step

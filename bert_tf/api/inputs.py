@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from bert_tf import InputError
+from bert_tf.data.datasets import choices, inputs, labels, prediction_rows
+from bert_tf.data.datasets.classifier_data import PROBLEMS
+from bert_tf.data.datasets.readers import Reader
+from bert_tf.data.tables.options import TableOptions
+from bert_tf.data.tables.tables import InMemory, InputFile
 from bert_tf.tasks.base import RowFormat
 from bert_tf.tasks.examples import Row
-from data_prep.datasets import choices, inputs, labels, prediction_rows
-from data_prep.datasets.classifier_data import PROBLEMS
-from data_prep.datasets.readers import Reader
-from data_prep.tables.options import TableOptions
-from data_prep.tables.tables import InMemory, InputFile
 
 Data = Iterable[str | tuple[Any, ...] | list[Any] | Mapping[str, Any]] | os.PathLike[str]  # or a DataFrame
 

@@ -1,10 +1,11 @@
 """`bert_tf.load`. It is apart from training, since an ONNX export loads without TensorFlow."""
 
-from bert_tf import files, loading
+from bert_tf import files
 from bert_tf.api.predictor import Predictor
 from bert_tf.checkpoints import resolving
-from bert_tf.device_options import SERVING_DTYPE
+from bert_tf.distribute.options import SERVING_DTYPE
 from bert_tf.options import Option, take
+from bert_tf.runtime import loading
 from bert_tf.tasks.base import Task
 from bert_tf.tasks.question_answering.task import QuestionAnswering
 from bert_tf.tasks.registry import task_of

@@ -8,28 +8,30 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any
 
-from bert_tf import InputError, devices, files, log
+from bert_tf import InputError, files, log
 from bert_tf.api.inputs import Data, labelled, to_predict
 from bert_tf.api.predictor import Predictor
 from bert_tf.checkpoints import resolving
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.cluster import Cluster
-from bert_tf.device_options import DeviceOptions
+from bert_tf.data.datasets.readers import reader_for
+from bert_tf.data.tables.options import TableOptions
+from bert_tf.distillation import distilling
+from bert_tf.distillation.teacher import Teacher
+from bert_tf.distribute import devices
+from bert_tf.distribute.cluster import Cluster
+from bert_tf.distribute.options import DeviceOptions
 from bert_tf.interrupts import stopping_on_sigterm
-from bert_tf.model import Model
 from bert_tf.options import take
 from bert_tf.progress import showing
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Row, Splits
 from bert_tf.tasks.registry import all_options, trainable
 from bert_tf.text.knowledge import Knowledge
-from bert_tf.training import distillation, fine_tuning, starting_model
+from bert_tf.training import fine_tuning, starting_model
 from bert_tf.training.options import DistillationOptions, FineTuningOptions
 from bert_tf.training.run_folder import RunFolder
-from bert_tf.training.teacher import Teacher
-from data_prep.datasets.readers import reader_for
-from data_prep.tables.options import TableOptions
 
 
 def fine_tune(
@@ -120,9 +122,7 @@ def distill(
             if student is None:
                 models = starting_model.for_student(own.checkpoint.require_config())
                 student = _chosen_model(models, [*texts, *rows.get("train", ())], training, run)
-            outcome = distillation.distill(
-                own, task_options, _checkpoint(student), texts, splits, training, chosen, run
-            )
+            outcome = distilling.distill(own, task_options, _checkpoint(student), texts, splits, training, chosen, run)
             return _loaded(run, outcome.model)
 
 

@@ -11,21 +11,21 @@ import numpy as np
 from bert_tf import files, log
 from bert_tf.api.inputs import Data, labelled, listed, to_predict
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.data.datasets.inputs import PAIR_SEPARATOR, features_row
+from bert_tf.data.datasets.readers import reader_for
+from bert_tf.data.datasets.scored import of_frames
+from bert_tf.data.tables.options import TableOptions
 from bert_tf.evaluation.scoring import dev_set, eval_results
 from bert_tf.modeling.config import Layer
 from bert_tf.options import take
 from bert_tf.prediction import bert_score
-from bert_tf.prediction.rows import predictions
+from bert_tf.prediction.rows import predict_rows
 from bert_tf.prediction.vectors import Vectors
-from bert_tf.runner import Runner
+from bert_tf.runtime.runner import Runner
 from bert_tf.tasks.base import RowFormat
 from bert_tf.tasks.embedding.task import Embedding, embedding_of
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.registry import task_to_evaluate
-from data_prep.datasets.inputs import PAIR_SEPARATOR, features_row
-from data_prep.datasets.readers import reader_for
-from data_prep.datasets.scored import of_frames
-from data_prep.tables.options import TableOptions
 
 
 class Predictor:
@@ -37,7 +37,7 @@ class Predictor:
 
     def predict(self, rows: Data) -> list[Row]:
         """An answer for each row, in order. A row is a string, a tuple, or a dictionary of the task's fields."""
-        return list(predictions(self._model, to_predict(rows, self._model.task.row_format), self._batch_size))
+        return list(predict_rows(self._model, to_predict(rows, self._model.task.row_format), self._batch_size))
 
     def evaluate(self, rows: Data | str, **options: Any) -> dict[str, float]:
         """The scores on labelled rows, as eval_results.txt has them. `options` say how to read a table."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bert_tf import InputError, files, log
-from bert_tf.checkpoints import forms
+from bert_tf.checkpoints import schema
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.model_files import in_folder
 from bert_tf.checkpoints.weight_names import POOLER, NameTable, Weights
@@ -58,7 +58,7 @@ def is_preset(folder: str) -> bool:
 
 def read(folder: str) -> Checkpoint:
     path = files.join(folder, CONFIG)
-    stored = forms.read(path, {"config": dict})
+    stored = schema.read(path, {"config": dict})
     if stored.get("class_name") != "BertBackbone":
         raise InputError(f"{folder} is a keras-hub preset of {stored.get('class_name')}. Name one of BertBackbone.")
     fields = {ours: stored["config"][theirs] for ours, theirs in _FIELDS.items() if theirs in stored.get("config", {})}
@@ -71,7 +71,7 @@ def read(folder: str) -> Checkpoint:
 def _read_tokenizer(folder: str) -> WordPieceTokenizer | None:
     if not all(map(in_folder(folder), (TOKENIZER, _VOCABULARY))):
         return None
-    options = forms.read(files.join(folder, TOKENIZER), {"config": dict}).get("config", {})
+    options = schema.read(files.join(folder, TOKENIZER), {"config": dict}).get("config", {})
     vocabulary = read_vocabulary(files.join(folder, _VOCABULARY))
     lower, strip = options.get("lowercase", False), options.get("strip_accents", False)
     if lower and not strip and not _has_accents(vocabulary):  # keras-hub's default, which makes café [UNK]

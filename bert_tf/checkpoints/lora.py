@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bert_tf import InputError, files, log
-from bert_tf.checkpoints import config_fields, forms, hub, tensor_files
+from bert_tf.checkpoints import config_fields, hub, schema, tensor_files
 from bert_tf.checkpoints.families.family import Family, Fields
 from bert_tf.checkpoints.model_files import Locate, in_folder
 from bert_tf.checkpoints.weight_names import Weights
@@ -126,7 +126,7 @@ def find(name: str, locate: Locate) -> Adapter | None:
     """Returns the adapter among a model's files, if there is one."""
     if not (path := locate(CONFIG)):
         return None
-    settings = forms.read(path, _FORM)
+    settings = schema.read(path, _FORM)
     unmerged = [key for key in _VARIANTS if settings.get(key)]
     unmerged += ["peft_type"] * (settings.get("peft_type") != "LORA")
     unmerged += ["task_type"] * (settings.get("task_type") not in (None, *_HEADS))

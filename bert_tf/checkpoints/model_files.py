@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bert_tf import InputError, files
-from bert_tf.checkpoints import forms
+from bert_tf.checkpoints import schema
 
 Locate = Callable[[str], str | None]  # a file's name -> its path, or None if the model has no such file
 
@@ -27,7 +27,7 @@ def in_folder(folder: str) -> Locate:
 
 
 def optional_json(locate: Locate, name: str, form: dict[str, Any] | None = None) -> dict[str, Any]:
-    return forms.read(path, form or {}) if (path := locate(name)) else {}
+    return schema.read(path, form or {}) if (path := locate(name)) else {}
 
 
 def _own_folders(folder: str) -> list[str]:

@@ -9,9 +9,9 @@ import numpy as np
 from bert_tf import InputError, __version__, files, log
 from bert_tf.checkpoints import (
     config_fields,
-    forms,
     lora,
     pooling_block,
+    schema,
     sentence_transformers,
     tensor_files,
     tokenizer_files,
@@ -58,10 +58,10 @@ def is_model_folder(path: str) -> bool:
 
 
 def read_config(path: str) -> BertConfig:
-    fields = forms.read(path, _CONFIG_FORM)
+    fields = schema.read(path, _CONFIG_FORM)
     family = registry.named_in(fields, path)
     config_fields.check(fields, family, path)
-    fields = forms.checked(family.read_fields(fields), _CONFIG_FORM, path)
+    fields = schema.checked(family.read_fields(fields), _CONFIG_FORM, path)
     activation = fields.get("hidden_act", "gelu")
     fields = fields | {"hidden_act": _ACTIVATION_ALIASES.get(activation, activation)}
     return family.config_class.from_fields(fields, path)
@@ -75,7 +75,7 @@ def read(name: str, locate: Locate) -> Checkpoint:
     if config_path is None:
         raise InputError(f"{name} has no {CONFIG}, so it is not a model.")
     config = read_config(config_path)
-    fields = forms.read(config_path, _CONFIG_FORM)
+    fields = schema.read(config_path, _CONFIG_FORM)
     family = registry.named_in(fields, config_path)
     fields = adapter.with_its_head(fields, family) if adapter else fields
     if path := locate(SETTINGS):
@@ -106,7 +106,7 @@ def _with_base(adapter: Locate, base: Locate) -> Locate:
 def read_settings(path: str) -> dict[str, Any]:
     settings = files.read_json(path)
     files.check_version(settings, FORMAT_VERSION, path)
-    return forms.checked(settings, _SETTINGS_FORM, path)
+    return schema.checked(settings, _SETTINGS_FORM, path)
 
 
 def check_vocabulary(name: str, settings: dict[str, Any], tokenizer: BaseTokenizer | None) -> None:

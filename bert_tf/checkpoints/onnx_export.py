@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from bert_tf import InputError, files
-from bert_tf.checkpoints import forms, model_folder, tokenizer_files
+from bert_tf.checkpoints import model_folder, schema, tokenizer_files
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.families import registry
 from bert_tf.checkpoints.model_files import in_folder
@@ -62,7 +62,7 @@ def read(folder: str) -> Checkpoint:
 
     locate, path = in_folder(folder), files.join(folder, model_folder.SETTINGS)
     settings = model_folder.read_settings(locate(model_folder.SETTINGS) or path)
-    settings = forms.checked(
+    settings = schema.checked(
         settings, {SHAPE: dict, CHECKSUM: int, GRAPH_LABELS: list[str], "max_seq_length": int}, path
     )
     if not settings.keys() >= {"task", "max_seq_length"}:

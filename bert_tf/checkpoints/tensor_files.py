@@ -14,7 +14,7 @@ import numpy as np
 import safetensors.numpy
 
 from bert_tf import InputError, files
-from bert_tf.checkpoints import forms
+from bert_tf.checkpoints import schema
 from bert_tf.checkpoints.model_files import Locate
 from bert_tf.checkpoints.weight_names import Weights
 
@@ -109,7 +109,9 @@ def _shards(name: str, locate: Locate, whole: str) -> list[str]:
     if path := locate(whole):
         return [path]
     index, paths = locate(whole + INDEX), []
-    for shard in sorted(set(forms.read(index, {"weight_map": dict[str, str]})["weight_map"].values())) if index else ():
+    for shard in (
+        sorted(set(schema.read(index, {"weight_map": dict[str, str]})["weight_map"].values())) if index else ()
+    ):
         if re.search(r"[/\\]", shard) or not (path := locate(shard)):
             raise InputError(f"{name} has no {shard}, which its index lists. Copy or download the whole model again.")
         paths.append(path)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from bert_tf import InputError, files, log
-from bert_tf.checkpoints import forms, tokenizer_options
+from bert_tf.checkpoints import schema, tokenizer_options
 from bert_tf.checkpoints.model_files import Locate, optional_json
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.json_tokenizer import Description, JsonTokenizer
@@ -32,18 +32,18 @@ _TOKEN = {"content": str, "id": int}
 _NORMALIZER = {"precompiled_charsmap": str}
 _OPTIONS_FORM = {
     "tokenizer_class": str,
-    "added_tokens_decoder": forms.by_number(_TOKEN),
+    "added_tokens_decoder": schema.by_number(_TOKEN),
     "model_input_names": list[str],
     **dict.fromkeys(tokenizer_options.TOKEN_LISTS, (list, dict)),
     **dict.fromkeys(SPECIAL, (str, _TOKEN)),
 }
 _COMBINED_FORM = {
     "model": {"vocab": (dict, list)},
-    "normalizer": _NORMALIZER | {"normalizers": forms.list_of(_NORMALIZER)},
+    "normalizer": _NORMALIZER | {"normalizers": schema.list_of(_NORMALIZER)},
     "pre_tokenizer": dict,
     "post_processor": dict,
     "truncation": {"direction": str},
-    "added_tokens": forms.list_of(_TOKEN),
+    "added_tokens": schema.list_of(_TOKEN),
 }
 
 
@@ -142,7 +142,7 @@ def _read_files(locate: Locate, is_ours: bool) -> TokenizerFiles:
     if is_ours and not options.get(_HONOURED):
         for name in (*tokenizer_options.TOKEN_LISTS, "split_special_tokens"):
             options.pop(name, None)
-    added = forms.checked(optional_json(locate, ADDED), dict[str, int], ADDED)
+    added = schema.checked(optional_json(locate, ADDED), dict[str, int], ADDED)
     special = {} if is_ours or "added_tokens_decoder" in options else optional_json(locate, _SPECIAL_MAP, _OPTIONS_FORM)
     tokenizer_options.check_options(special, _SPECIAL_MAP)
     # As in transformers, the map's `additional_special_tokens` come too late to change how added tokens are matched.
@@ -208,7 +208,7 @@ def _read_wordpiece(
     combined, path = found.combined, found.locate(VOCABULARY)
     vocabulary = read_vocabulary(path) if path else []
     if combined and not (is_ours and path):
-        entries = forms.checked(combined["model"]["vocab"], dict[str, int], COMBINED, "vocab")
+        entries = schema.checked(combined["model"]["vocab"], dict[str, int], COMBINED, "vocab")
         is_same = len(vocabulary) <= max(entries.values(), default=0) + 1 and all(
             vocabulary[index : index + 1] == [token.strip()] for token, index in entries.items()
         )

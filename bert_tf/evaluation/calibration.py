@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bert_tf.tasks.judging import Decisions, Judgement
+from bert_tf.tasks.evaluator import Decisions, Evaluation
 from bert_tf.tasks.metrics import softmax
 
 _BINS = 15
@@ -25,7 +25,7 @@ class Reliability(NamedTuple):
         return float(np.average(np.abs(self.confidence - self.accuracy), weights=self.counts))
 
 
-def reliability(judgement: Judgement) -> Reliability | None:
+def reliability(judgement: Evaluation) -> Reliability | None:
     if (confidence := judgement.confidences) is not None:
         right = np.array([not verdict.error for verdict in judgement.verdicts])
     elif judgement.decisions and len(judgement.decisions.targets):

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from bert_tf.tasks.judging import Judgement
+from bert_tf.tasks.evaluator import Evaluation
 
 _Z = 1.959964
 
 
-def interval(name: str, score: float, judgement: Judgement, rows: int) -> tuple[float, float]:
+def interval(name: str, score: float, judgement: Evaluation, rows: int) -> tuple[float, float]:
     """Wilson's for a share of rows, which stays honest when all are right. Otherwise the bootstrap's, over rows."""
     right = sum(not verdict.error for verdict in judgement.verdicts)
     if name in ("accuracy", "exact_match") and judgement.verdicts and np.isclose(score, right / rows):

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from bert_tf import pictures
+from bert_tf.evaluation import plots
 from bert_tf.evaluation.scoring import Assessment
+from bert_tf.tasks.evaluator import RowResult, Span
 from bert_tf.tasks.examples import Row
-from bert_tf.tasks.judging import Span, Verdict
 
 _ERRORS, _MATRIX_CLASSES, _CONFUSIONS, _CHARACTERS = 30, 12, 20, 1500
 _HEAD = """<!doctype html><html><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -65,7 +65,7 @@ def page(assessment: Assessment, results: dict[str, float], curves: bytes | None
         parts += [_tag("h2", "Confusions"), _confusions(pairs)]
     if bins:
         gap = f"Confidence and accuracy differ by {bins.error:.3f} on average. Below the line, the model is too sure."
-        parts += [_tag("h2", "Calibration"), _tag("p", gap), _picture(pictures.reliability(*bins), "Reliability")]
+        parts += [_tag("h2", "Calibration"), _tag("p", gap), _picture(plots.reliability(*bins), "Reliability")]
     if wrong := sorted((index for index, own in enumerate(verdicts) if own.error), key=lambda i: -verdicts[i].error):
         shown = (_error(assessment.rows[i], verdicts[i], assessment.task.row_format.fields, i) for i in wrong[:_ERRORS])
         header = ("row", "text") if verdicts[wrong[0]].has_spans else ("row", "text", "true", "predicted")
@@ -95,7 +95,7 @@ def _confusions(pairs: Counter[tuple[str, str]]) -> Html:
     return _tag("table", header, *lines, class_="matrix")
 
 
-def _error(row: Row, verdict: Verdict, fields: Sequence[str], index: int) -> list[object]:
+def _error(row: Row, verdict: RowResult, fields: Sequence[str], index: int) -> list[object]:
     names = [name for name in dict.fromkeys((*fields, "text_pair")) if row.get(name) is not None]
     number = row.get("id", row.get("row", index + 1))
     if not verdict.has_spans:

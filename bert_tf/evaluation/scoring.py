@@ -7,14 +7,14 @@ from typing import cast
 
 import numpy as np
 
-from bert_tf.batching.results import Results
 from bert_tf.evaluation.calibration import Reliability, reliability
 from bert_tf.evaluation.intervals import interval
 from bert_tf.evaluation.summary import describe
-from bert_tf.runner import Runner
+from bert_tf.runtime.results import Results
+from bert_tf.runtime.runner import Runner
 from bert_tf.tasks.base import SupervisedTask
+from bert_tf.tasks.evaluator import Evaluation
 from bert_tf.tasks.examples import Examples, Row
-from bert_tf.tasks.judging import Judgement
 from bert_tf.text.base import BaseTokenizer
 
 
@@ -24,7 +24,7 @@ class Assessment:
     rows: list[Row]
     results: dict[str, float]  # as eval_results.txt has them
     metric: str  # the main one's name there
-    judgement: Judgement
+    judgement: Evaluation
     reliability: Reliability | None
 
     @property
@@ -52,11 +52,11 @@ class TokenizedSet:
         return self._last[2]
 
     def answers(self, model: Runner) -> list[Row]:
-        return model.answers(self.rows, self.examples, self.results(model).readout)
+        return model.answers(self.rows, self.examples, self.results(model).predictions)
 
     def outcome(self, model: Runner) -> tuple:
         """What a task scores."""
-        return self.rows, self.labelled, self.results(model).readout
+        return self.rows, self.labelled, self.results(model).predictions
 
     def evaluate(self, model: Runner) -> dict[str, float]:
         loss = {"loss": sum(self.results(model).losses.values())} if model.has_losses else {}

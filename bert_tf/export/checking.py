@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from bert_tf.model import Model
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.examples import Arrays, Row, encode_texts, padded
 
 _SAMPLES = (

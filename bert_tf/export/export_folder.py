@@ -1,8 +1,8 @@
 """Where an export goes. A list of its files stays with it, so that a later export replaces those and nothing else."""
 
 from bert_tf import InputError, files
-from bert_tf.checkpoints import forms, model_folder, resolving, tokenizer_files
-from bert_tf.model import Model
+from bert_tf.checkpoints import model_folder, resolving, schema, tokenizer_files
+from bert_tf.runtime.model import Model
 
 FORMAT_VERSION = 1
 MANIFEST = resolving.EXPORT_FILE
@@ -44,6 +44,6 @@ def _own_files(folder: str) -> list[str]:
     path = files.join(folder, MANIFEST)
     if not files.exists(path):
         return []
-    manifest = forms.read(path, {"files": list[str]})
+    manifest = schema.read(path, {"files": list[str]})
     files.check_version(manifest, FORMAT_VERSION, path)
     return files.present(folder, manifest.get("files", []))

@@ -15,12 +15,12 @@ from bert_tf import InputError, files, log
 from bert_tf.checkpoints import google, keras_hub
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.weight_names import POOLER
-from bert_tf.devices import for_serving
+from bert_tf.distribute.devices import for_serving
 from bert_tf.evaluation.scoring import dev_set
 from bert_tf.export import checking, export_folder, extras, litert, onnx, saved_model, weight_formats
 from bert_tf.export.text_signature import gets_text_signature
-from bert_tf.exported import Exported, Graph
-from bert_tf.model import Model
+from bert_tf.runtime.model import Model
+from bert_tf.runtime.onnx_model import Graph, OnnxModel
 from bert_tf.tasks.base import SupervisedTask, Task
 from bert_tf.tasks.classification.windows import in_windows
 from bert_tf.tasks.embedding.task import embedding_of
@@ -126,7 +126,7 @@ def _score_comparison(
 
     def compare(graph: Graph) -> None:
         name = before.metric
-        old, new = before.results[name], dev.assess(Exported(task, source, graph)).results[name]
+        old, new = before.results[name], dev.assess(OnnxModel(task, source, graph)).results[name]
         log.info(f"{name} on {len(rows):,} rows: {old:.4f} before the export, {new:.4f} after ({new - old:+.4f}).")
         if new < min(old, low := before.results.get(f"{name}_low", -math.inf)) - _ROUNDING:
             raise InputError(

@@ -10,8 +10,8 @@ import tensorflow as tf
 from bert_tf import InputError, files
 from bert_tf.export import export_folder
 from bert_tf.export.saved_model import ID_INPUTS
-from bert_tf.model import Model
 from bert_tf.progress import silenced_stderr
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.examples import Arrays
 
 MARKER = "model.tflite"

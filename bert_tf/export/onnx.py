@@ -11,9 +11,9 @@ from bert_tf import InputError, files, log
 from bert_tf.checkpoints import onnx_export
 from bert_tf.export import export_folder
 from bert_tf.export.saved_model import ID_INPUTS
-from bert_tf.model import Model
 from bert_tf.modeling.layers import Tensors
-from bert_tf.onnx_runtime import Session
+from bert_tf.runtime.model import Model
+from bert_tf.runtime.onnx_session import Session
 from bert_tf.tasks.classification.windows import in_windows
 
 MARKER = onnx_export.GRAPH

@@ -8,7 +8,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from bert_tf.export.onnx_graph import inputs_of
-from bert_tf.onnx_runtime import SKIPS_PADDING
+from bert_tf.runtime.onnx_session import SKIPS_PADDING
 
 _FOR_EACH_TOKEN = {"MatMul", "Add", "Mul", "LayerNormalization", "Gelu", "FastGelu", "Relu", "Tanh", "Identity"}
 _CONSTANTS = {"_/0": np.int32(0), "_/1": np.int64(1), "_/line": [-1]}

@@ -9,9 +9,9 @@ import tensorflow as tf
 from bert_tf import files
 from bert_tf.export import export_folder, warmup
 from bert_tf.export import text_signature as text
-from bert_tf.model import Model
 from bert_tf.modeling.encoder import Encoder
 from bert_tf.modeling.layers import Tensors, named_weights
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.examples import Arrays, Row
 
 MARKER = "saved_model.pb"

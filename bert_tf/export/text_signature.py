@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from bert_tf import InputError, log
 from bert_tf.export import extras
-from bert_tf.model import Model
 from bert_tf.modeling.layers import Tensors
 from bert_tf.prediction.rows import run_in_chunks
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.classification.windows import in_windows
 from bert_tf.tasks.embedding.task import embedding_of
 from bert_tf.tasks.examples import Row
@@ -89,9 +89,9 @@ def trace(
 def difference(model: Model, exported: Callable[..., Tensors], rows: list[Row]) -> float:
     """The largest between an exported signature's numbers and the model's own; infinite if a label is wrong."""
     model = _answering(model)
-    signature, (_, examples, readout) = model.network.text_signature(), next(run_in_chunks(model, rows, len(rows)))
+    signature, (_, examples, predictions) = model.network.text_signature(), next(run_in_chunks(model, rows, len(rows)))
     assert signature
     if task := in_windows(model.task):
-        _, readout = task.by_row(examples, readout)
+        _, predictions = task.by_row(examples, predictions)
     outputs = exported(**{name: tf.constant([row[name] for row in rows]) for name in rows[0]})
-    return signature.difference({name: values.numpy() for name, values in outputs.items()}, readout)
+    return signature.difference({name: values.numpy() for name, values in outputs.items()}, predictions)

@@ -10,9 +10,9 @@ import numpy as np
 from bert_tf import InputError, files, log
 from bert_tf.checkpoints import google, keras_hub, pooling_block
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.devices import for_serving
+from bert_tf.distribute.devices import for_serving
 from bert_tf.export import checking, export_folder
-from bert_tf.model import Model
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.classification.windows import in_windows
 from bert_tf.tasks.embedding.task import embedding_of
 from bert_tf.tasks.examples import Arrays

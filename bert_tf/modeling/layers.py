@@ -80,8 +80,8 @@ _STAND_IN: contextvars.ContextVar[Callable[..., Tensor] | None] = contextvars.Co
 
 
 @contextlib.contextmanager
-def undrawn(stand_in: Callable[..., Tensor]) -> Iterator[None]:
-    """For layers whose weights are about to be loaded: matrices start as `stand_in(shape, dtype)`, until `draw`."""
+def skip_initialization(stand_in: Callable[..., Tensor]) -> Iterator[None]:
+    """For layers whose weights are about to be loaded: matrices start as `stand_in(shape, dtype)`, until `initialize`."""
     token = _STAND_IN.set(stand_in)
     try:
         yield
@@ -89,9 +89,9 @@ def undrawn(stand_in: Callable[..., Tensor]) -> Iterator[None]:
         _STAND_IN.reset(token)
 
 
-def draw(weight: keras.Variable) -> None:
-    """Gives it the first value that it would have had outside `undrawn`."""
-    if initializer := getattr(weight, "own_initializer", None):
+def initialize(weight: keras.Variable) -> None:
+    """Gives it the first value that it would have had outside `skip_initialization`."""
+    if initializer := getattr(weight, "deferred_initializer", None):
         weight.assign(initializer(weight.shape))
 
 
@@ -108,7 +108,7 @@ class Part(keras.layers.Layer):
     def matrix(self, rows: int, columns: int, **options: Any) -> keras.Variable:
         initializer = keras.initializers.TruncatedNormal(stddev=self.config.initializer_range)
         weight = self.add_weight(shape=(rows, columns), initializer=_STAND_IN.get() or initializer, **options)
-        weight.own_initializer = initializer
+        weight.deferred_initializer = initializer
         return weight
 
 

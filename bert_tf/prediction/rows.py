@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from bert_tf.runner import Runner
+from bert_tf.runtime.runner import Runner
 from bert_tf.tasks.examples import Arrays, Examples, Row
 
 Rows = Iterable[str | Mapping[str, Any]]
@@ -38,15 +38,15 @@ def _up_to_enough_text(rows: Iterator[Row]) -> Iterator[Row]:
 def run_in_chunks(
     model: Runner, rows: Rows, batch_size: int, rows_at_once: int = ROWS_AT_ONCE
 ) -> Iterator[tuple[list[Row], Examples, Arrays]]:
-    """Each chunk's rows, their examples, and the network's readout."""
+    """Each chunk's rows, their examples, and the network's predictions."""
     for before, chunk in chunks(rows, rows_at_once):
         examples = model.task.featurize(chunk, model.tokenizer, first_number=before + 1)
         label = f"rows {before + 1:,} to {before + len(chunk):,}"
-        yield chunk, examples, model.run(examples, batch_size, label).readout
+        yield chunk, examples, model.run(examples, batch_size, label).predictions
 
 
-def predictions(model: Runner, rows: Rows, batch_size: int) -> Iterator[Row]:
+def predict_rows(model: Runner, rows: Rows, batch_size: int) -> Iterator[Row]:
     """Streams an answer for each row."""
     at_once = min(ROWS_AT_ONCE, max(batch_size, _NUMBERS_AT_ONCE // model.task.answer_size))
-    for chunk, examples, readout in run_in_chunks(model, rows, batch_size, at_once):
-        yield from model.answers(chunk, examples, readout)
+    for chunk, examples, predictions in run_in_chunks(model, rows, batch_size, at_once):
+        yield from model.answers(chunk, examples, predictions)

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from bert_tf import loading
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.prediction.rows import ROWS_AT_ONCE, Rows, run_in_chunks
-from bert_tf.runner import Runner
+from bert_tf.runtime import loading
+from bert_tf.runtime.runner import Runner
 from bert_tf.tasks.embedding.task import Embedding
 
 if TYPE_CHECKING:
-    from bert_tf.devices import Devices
+    from bert_tf.distribute.devices import Devices
 
 _VALUES_AT_ONCE = 1 << 26  # 256 MB of token states, if every text were of the greatest length
 
@@ -49,13 +49,15 @@ class Vectors:
 
     def texts(self, rows: Rows) -> Iterator[tuple[np.ndarray, int]]:
         """For each chunk of rows, their vectors [N, size] and how many were cut to length."""
-        for _, examples, readout in run_in_chunks(self.model, rows, self._batch_size):
-            yield readout["embedding"], examples.num_truncated
+        for _, examples, predictions in run_in_chunks(self.model, rows, self._batch_size):
+            yield predictions["embedding"], examples.num_truncated
 
     def tokens(self, rows: Rows) -> Iterator[Tokens]:
         """For a `TokenStates` task."""
         batches = _VALUES_AT_ONCE // (self.task.max_seq_length * self.size * self._batch_size)
         at_once = min(max(1, batches) * self._batch_size, ROWS_AT_ONCE)
-        for _, examples, readout in run_in_chunks(self.model, rows, self._batch_size, at_once):
-            for ids, states, cut in zip(examples.split("input_ids"), readout["states"], examples.notes, strict=True):
+        for _, examples, predictions in run_in_chunks(self.model, rows, self._batch_size, at_once):
+            for ids, states, cut in zip(
+                examples.split("input_ids"), predictions["states"], examples.metadata, strict=True
+            ):
                 yield Tokens(ids, states[: len(ids)], cut)

@@ -19,7 +19,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bert_tf import InputError, __version__, files, log
-from bert_tf.runner import Runner
+from bert_tf.runtime.runner import Runner
 from bert_tf.server.access import Access
 from bert_tf.server.batcher import Batcher, Plan, Work
 from bert_tf.server.fields import Body
@@ -200,7 +200,7 @@ def _with_json_reply(plan: Plan) -> Plan:
 
     def tokenize() -> Work:
         work = plan.tokenize()
-        return work._replace(reply=lambda readout: _json(work.reply(readout)))
+        return work._replace(reply=lambda predictions: _json(work.reply(predictions)))
 
     return plan._replace(tokenize=tokenize)
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from bert_tf.runner import Runner
+from bert_tf.runtime.runner import Runner
 from bert_tf.tasks.examples import Arrays, Examples, stacked
 
 _USUAL_LENGTH = 128
@@ -25,7 +25,7 @@ _LARGE_REQUESTS_AT_ONCE = 4  # each may take hundreds of MB while it is tokenize
 class Work(NamedTuple):
     model: Runner
     examples: Examples
-    reply: Callable[[Arrays], Any]  # from their readout
+    reply: Callable[[Arrays], Any]  # from their predictions
 
 
 class Plan(NamedTuple):
@@ -39,7 +39,7 @@ class _Job:
     future: Future[Any] = dataclasses.field(default_factory=Future)
     work: Work | None = None
     taken: int = 0  # of its examples
-    readouts: list[Arrays] = dataclasses.field(default_factory=list)
+    parts: list[Arrays] = dataclasses.field(default_factory=list)
 
     def take(self, tokens: int) -> "_Share":
         """The next examples that fit, and at least one."""
@@ -50,7 +50,7 @@ class _Job:
 
     def finish(self, work: Work) -> None:
         with self.failing_alone():
-            self.future.set_result(work.reply(stacked(self.readouts)))
+            self.future.set_result(work.reply(stacked(self.parts)))
 
     @contextlib.contextmanager
     def failing_alone(self) -> Iterator[None]:
@@ -137,7 +137,7 @@ class Batcher:
         try:
             examples = Examples.joined([share.examples for share in shares])
             # The model cuts these into steps of like lengths.
-            readout = shares[0].work.model.run(examples, max(8, self._max_tokens // _USUAL_LENGTH)).readout
+            predictions = shares[0].work.model.run(examples, max(8, self._max_tokens // _USUAL_LENGTH)).predictions
         except BaseException:
             if len(shares) == 1:
                 with shares[0].job.failing_alone():
@@ -149,7 +149,7 @@ class Batcher:
         self._on_batch(int(examples.lengths.sum()))
         first = 0
         for job, work, own in shares:
-            job.readouts.append({name: values[first : first + len(own)] for name, values in readout.items()})
+            job.parts.append({name: values[first : first + len(own)] for name, values in predictions.items()})
             first += len(own)
             if job.taken < len(work.examples):
                 continue

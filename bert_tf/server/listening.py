@@ -9,8 +9,8 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from bert_tf import InputError
 from bert_tf.interrupts import handled_by
-from bert_tf.progress import unsaid
-from bert_tf.runner import Runner
+from bert_tf.progress import quiet
+from bert_tf.runtime.runner import Runner
 from bert_tf.server.access import Access
 from bert_tf.server.app import App, own_log
 from bert_tf.server.options import Address, Limits
@@ -72,7 +72,7 @@ def http_server(app: App) -> uvicorn.Server:
 def serve(model: Runner, name: str, address: Address, limits: Limits, access: Access) -> None:
     """After SIGTERM or Ctrl-C it takes no more requests, answers those that it has, and returns."""
     app = App(model, name, limits, access)
-    with unsaid(), contextlib.closing(app.batcher):
+    with quiet(), contextlib.closing(app.batcher):
         app.warm_up()
         server = http_server(app)
         # uvicorn handles the signals while it runs, and then raises them again.

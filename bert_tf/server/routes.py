@@ -1,4 +1,4 @@
-"""From each route's body to work for the model, and from its readout to the reply. Knows nothing of HTTP."""
+"""From each route's body to work for the model, and from its predictions to the reply. Knows nothing of HTTP."""
 
 import base64
 import functools
@@ -9,7 +9,7 @@ import numpy as np
 
 from bert_tf import InputError
 from bert_tf.api.inputs import as_row
-from bert_tf.runner import Runner
+from bert_tf.runtime.runner import Runner
 from bert_tf.server import fields
 from bert_tf.server.batcher import Plan, Work
 from bert_tf.server.fields import Body
@@ -79,8 +79,8 @@ class Routes:
             numbers = base64.b64encode(vector.astype("<f4").tobytes()).decode() if form == "base64" else vector.tolist()
             return {"object": "embedding", "index": index, "embedding": numbers, **({"truncated": True} if cut else {})}
 
-        def reply(examples: Examples, readout: Arrays) -> Body:
-            data = list(map(item, range(len(texts)), readout["embedding"], examples.notes))
+        def reply(examples: Examples, predictions: Arrays) -> Body:
+            data = list(map(item, range(len(texts)), predictions["embedding"], examples.metadata))
             usage = dict.fromkeys(("prompt_tokens", "total_tokens"), int(examples.lengths.sum()))
             return {"object": "list", "data": data, "model": self._name, "usage": usage}
 
@@ -110,7 +110,7 @@ class Routes:
 
     def _answered(self, rows: list[Row], reply: Callable[[list[Row]], object]) -> Work:
         examples = self._token_limit.featurize(rows)
-        return Work(self._model, examples, lambda readout: reply(self._model.answers(rows, examples, readout)))
+        return Work(self._model, examples, lambda predictions: reply(self._model.answers(rows, examples, predictions)))
 
     def _by_head(self, request: Reranking, relevance: Callable[[Row], float]) -> Work:
         texts = request.cut_texts(self._model.tokenizer)
@@ -127,9 +127,9 @@ class Routes:
         rows = [{"text": text} for text in texts]
         documents = task.for_role("document").featurize(rows, model.tokenizer)
 
-        def reply(readout: Arrays) -> Body:
-            scores = _vector_relevance(task, readout["embedding"])
-            return request.reply(texts, scores.tolist(), [query.notes[0] or cut for cut in documents.notes])
+        def reply(predictions: Arrays) -> Body:
+            scores = _vector_relevance(task, predictions["embedding"])
+            return request.reply(texts, scores.tolist(), [query.metadata[0] or cut for cut in documents.metadata])
 
         return Work(model, Examples.joined([query, documents]), reply)
 

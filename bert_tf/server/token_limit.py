@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from bert_tf import InputError
-from bert_tf.runner import Runner
+from bert_tf.runtime.runner import Runner
 from bert_tf.server.options import EXAMPLE_TOKENS
 from bert_tf.tasks.examples import Examples, Row
 

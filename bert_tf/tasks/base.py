@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from bert_tf import InputError, log
-from bert_tf.checkpoints import forms
+from bert_tf.checkpoints import schema
 from bert_tf.checkpoints.model_folder import SETTINGS
 from bert_tf.checkpoints.standard_heads import StandardHead, classifier_of, names_labels
 from bert_tf.modeling.config import BertConfig, Layer, parse_layers
 from bert_tf.options import Options, option
+from bert_tf.tasks.evaluator import Evaluation
 from bert_tf.tasks.examples import Arrays, Examples, Row
-from bert_tf.tasks.judging import Judgement
 from bert_tf.text.base import BaseTokenizer
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ class RowFormat(NamedTuple):
     kind: str = "texts"  # or words, choices or entities, which have readers of their own
     may_pair: bool = False  # a text_pair is read where there is one
     columns: tuple[str, ...] = ()  # of a table, to look for first
+    label_fields: tuple[str, ...] = ("label",)  # a labelled row has one of these; a table's label goes into the first
 
 
 def task_name(stored: Settings) -> str:
@@ -55,6 +56,7 @@ class Task(Options, abc.ABC):
 
     name: ClassVar[str]
     network_class: ClassVar[str]  # the other half, as "module:Class", since importing it loads Keras
+    reader_class: ClassVar[str] = "bert_tf.data.datasets.readers:TableReader"
     head_kind: ClassVar[str | None] = None  # if transformers has the same head; see `StandardHead`
     problem_type: ClassVar[str | None] = None
     wrappers: ClassVar[tuple[type["Wrapper"], ...]] = ()  # the papers' extras that may be put around it
@@ -72,8 +74,8 @@ class Task(Options, abc.ABC):
         """Errors count the rows from `first_number`, since these may be one chunk of the user's."""
 
     @abc.abstractmethod
-    def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
-        """An answer for each of the rows that `examples` came from. `readout` is the network's, [N, ...]."""
+    def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
+        """An answer for each of the rows that `examples` came from. `predictions` is the network's, [N, ...]."""
 
     @property
     def answer_size(self) -> int:
@@ -130,7 +132,7 @@ class Task(Options, abc.ABC):
                 "positions. Use a shorter length, or a model with a larger max_position_embeddings."
             )
 
-    def readout(self, examples: Examples, outputs: Arrays) -> Arrays:
+    def predictions_from_export(self, examples: Examples, outputs: Arrays) -> Arrays:
         """The network's, from what an export gives for these examples: a row for each of their `sequences`."""
         return outputs
 
@@ -143,7 +145,7 @@ class Task(Options, abc.ABC):
     @classmethod
     def from_settings(cls, stored: Settings) -> Self:
         form = {field.name: field.type for field in dataclasses.fields(cls)}
-        own = forms.checked({name: stored[name] for name in form if name in stored}, form, SETTINGS)
+        own = schema.checked({name: stored[name] for name in form if name in stored}, form, SETTINGS)
         fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in own.items()}
         return cls(**fields)
 
@@ -283,7 +285,7 @@ class SupervisedTask(Task):
         """The order that each epoch shuffles."""
         return examples
 
-    def best_thresholds(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
+    def best_thresholds(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, float]:
         """New values for `thresholds`, to suit these dev rows."""
         return {}
 
@@ -293,19 +295,19 @@ class SupervisedTask(Task):
         return {}
 
     @abc.abstractmethod
-    def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
+    def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, float]:
         """As fractions of 1, under names such as "accuracy"."""
 
-    def judge(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Judgement:
+    def judge(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Evaluation:
         """This one suits a task whose rows give one example each, and knows no baseline."""
 
         def rescore(chosen: np.ndarray) -> dict[str, float]:
-            fields, outputs = ({name: v[chosen] for name, v in own.items()} for own in (examples.fields, readout))
+            fields, outputs = ({name: v[chosen] for name, v in own.items()} for own in (examples.fields, predictions))
             return self.metrics([rows[i] for i in chosen], Examples({}, examples.lengths[chosen], fields), outputs)
 
-        return Judgement(rescore, {})
+        return Evaluation(rescore, {})
 
-    def reports(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Mapping[str, str | bytes]:
+    def reports(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Mapping[str, str | bytes]:
         """Texts and pictures for people on how the model did, by file name."""
         return {}
 

@@ -29,7 +29,7 @@ class Examples:
     tokens: Arrays  # a value per token, [sum(lengths)]: input_ids, segment_ids and any others
     lengths: np.ndarray  # [N]
     fields: Arrays  # a value per example, [N, ...]: labels and the like
-    notes: Sequence[Any] = ()  # what the task needs to decode each example; the model never sees it
+    metadata: Sequence[Any] = ()  # what the task needs to decode each example; the model never sees it
     num_truncated: int = 0  # of the user's rows
 
     def __len__(self) -> int:
@@ -50,10 +50,10 @@ class Examples:
         split = {name: self.split(name) for name in self.tokens}
         tokens = {name: np.concatenate([parts[index] for index in order]) for name, parts in split.items()}
         fields = {name: values[order] for name, values in self.fields.items()}
-        return type(self)(tokens, self.lengths[order], fields, [self.notes[i] for i in order], self.num_truncated)
+        return type(self)(tokens, self.lengths[order], fields, [self.metadata[i] for i in order], self.num_truncated)
 
     def part(self, first: int, stop: int) -> Self:
-        """For running; it has no notes."""
+        """For running; it has no metadata."""
         start, end = self.lengths[:first].sum(), self.lengths[:stop].sum()
         tokens = {name: values[start:end] for name, values in self.tokens.items()}
         return type(self)(tokens, self.lengths[first:stop], {name: v[first:stop] for name, v in self.fields.items()})
@@ -78,7 +78,7 @@ class Examples:
         tokenizer: BaseTokenizer,
         texts: Sequence[Sequence[Sequence[int]]],
         fields: Arrays,
-        notes: Sequence[Any] = (),
+        metadata: Sequence[Any] = (),
         num_truncated: int = 0,
     ) -> Self:
         """Each example is the ids of one text or two, and becomes `[CLS] first [SEP]`, then `second [SEP]`."""
@@ -89,7 +89,7 @@ class Examples:
             segments += own_segments
         tokens = {"input_ids": np.array(ids, np.int32), "segment_ids": np.array(segments, np.int32)}
         lengths = np.array([tokenizer.overhead(len(parts)) + sum(map(len, parts)) for parts in texts], np.int32)
-        return cls(tokens, lengths, fields, notes, num_truncated)
+        return cls(tokens, lengths, fields, metadata, num_truncated)
 
 
 def stacked(parts: Sequence[Arrays]) -> Arrays:
@@ -123,11 +123,11 @@ def text_field(row: Row, name: str, number: int) -> str:
 def encode_texts(
     rows: Sequence[Row], tokenizer: BaseTokenizer, max_length: int, pairs: bool | None, first_number: int = 1
 ) -> Examples:
-    """Its notes say which rows were cut."""
+    """Its metadata say which rows were cut."""
     whole = text_ids(rows, tokenizer, pairs, first_number)
     kept = [truncate(parts, max_length - tokenizer.overhead(len(parts)), tokenizer.truncation_side) for parts in whole]
     cut = [parts != original for parts, original in zip(kept, whole, strict=True)]
-    return Examples.from_ids(tokenizer, kept, {}, notes=cut, num_truncated=sum(cut))
+    return Examples.from_ids(tokenizer, kept, {}, metadata=cut, num_truncated=sum(cut))
 
 
 def as_branches(texts: Examples, exists: np.ndarray) -> tuple[Examples, np.ndarray]:
@@ -136,14 +136,14 @@ def as_branches(texts: Examples, exists: np.ndarray) -> tuple[Examples, np.ndarr
     They fill the places of `exists` [N, C] in order. Also gives where each starts in its example, [N, C].
     """
     lengths, cut = np.zeros(exists.shape, np.int32), np.zeros(exists.shape, bool)
-    lengths[exists], cut[exists] = texts.lengths, texts.notes
+    lengths[exists], cut[exists] = texts.lengths, texts.metadata
     firsts = texts.lengths.cumsum() - texts.lengths
     tokens = texts.tokens | {
         "position_ids": (np.arange(lengths.sum()) - firsts.repeat(texts.lengths)).astype(np.int32),
         "branches": (1 + exists.nonzero()[1]).repeat(texts.lengths).astype(np.int32),
     }
-    notes, starts = [any(own) for own in cut], (lengths.cumsum(1, np.int32) - lengths) * exists
-    return Examples(tokens, lengths.sum(1, np.int32), {}, notes, sum(notes)), starts
+    metadata, starts = [any(own) for own in cut], (lengths.cumsum(1, np.int32) - lengths) * exists
+    return Examples(tokens, lengths.sum(1, np.int32), {}, metadata, sum(metadata)), starts
 
 
 def text_ids(

@@ -22,14 +22,16 @@ class TextSignature(NamedTuple):
 
     inputs: dict[str, tuple[str, ...]]  # the texts that it takes, by the signature's name
     outputs: Callable[[Tensors, Tensors], Tensors]  # from `serve`'s outputs and inputs
-    difference: Callable[[Arrays, Arrays], float]  # between those and the model's readout; infinite for a wrong label
+    difference: Callable[
+        [Arrays, Arrays], float
+    ]  # between those and the model's predictions; infinite for a wrong label
 
 
 class Network(keras.layers.Layer):
     """An encoder and a task's heads. A weight's stored name is its path of attributes, as in "classifier.kernel"."""
 
     allows_packing: ClassVar[bool] = True
-    compares_examples: ClassVar[bool] = False  # one's loss depends on the others; see `training.gradient_cache`
+    uses_in_batch_negatives: ClassVar[bool] = False  # one's loss depends on the others; see `training.gradient_cache`
     exports_vectors: ClassVar[bool] = True  # those who export a pretrained model mostly want its vectors
     export_obstacle: str | None = None  # why `serve` would answer wrongly, and what to do instead
     sought_ids: tuple[int, ...] = ()  # that `serve` looks for among a row's tokens, so that its check must put them in
@@ -46,13 +48,17 @@ class Network(keras.layers.Layer):
         """The heads' outputs. Dropout is on with a `seed`."""
         raise NotImplementedError
 
-    def readout(self, batch: Tensors, outputs: Tensors) -> Tensors:
+    def predictions(self, batch: Tensors, outputs: Tensors) -> Tensors:
         """As much of the outputs as the other half needs, for each slot: [R, S, ...]. The rest stays on the device."""
         return outputs
 
     @property
     def loss_names(self) -> tuple[str, ...]:
         return (self.task.name,)
+
+    @property
+    def weight_scales(self) -> Any:
+        return self.task.weight_scales
 
     def loss_weights(self, batch: Tensors) -> Tensors:
         """For each named loss, the weight of each of its terms; nothing if the batch has no targets.

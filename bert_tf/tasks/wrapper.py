@@ -4,12 +4,12 @@ import abc
 import dataclasses
 from typing import Any, ClassVar, Self, cast
 
-from bert_tf.checkpoints import forms
+from bert_tf.checkpoints import schema
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.model_folder import SETTINGS
 from bert_tf.modeling.config import BertConfig
 from bert_tf.options import Options
-from bert_tf.tasks.base import Settings, SupervisedTask
+from bert_tf.tasks.base import SupervisedTask
 
 
 class Wrapper(Options, abc.ABC):
@@ -26,7 +26,7 @@ class Wrapper(Options, abc.ABC):
     @classmethod
     def restored(cls, task: Any, checkpoint: Checkpoint) -> SupervisedTask:
         """For a stored model whose `setting` is not None."""
-        value = forms.checked(checkpoint.settings[cls.setting], cls.options()[cls.setting].kind, SETTINGS, cls.setting)
+        value = schema.checked(checkpoint.settings[cls.setting], cls.options()[cls.setting].kind, SETTINGS, cls.setting)
         return cls(task=task, **{cls.setting: value}).as_task()
 
     def __getattr__(self, name: str) -> Any:
@@ -37,9 +37,6 @@ class Wrapper(Options, abc.ABC):
 
     def settings(self) -> dict[str, Any]:
         return self.task.settings() | {self.setting: getattr(self, self.setting)}
-
-    def fixed_for_run(self, values: Settings) -> dict[str, Any]:
-        return self.task.fixed_for_run(values)
 
     def replace(self, **settings: Any) -> Self:
         return dataclasses.replace(self, task=self.task.replace(**settings))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.devices import Devices
+from bert_tf.distribute.devices import Devices
 from bert_tf.modeling.config import BertConfig
 from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.examples import Row

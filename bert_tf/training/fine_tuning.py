@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bert_tf import InputError, log, pictures
-from bert_tf.batching.packing import Packer
+from bert_tf import InputError, log
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.resolving import resolve, saved_steps
 from bert_tf.checkpoints.weight_names import Weights
-from bert_tf.devices import Devices
-from bert_tf.evaluation import calibration
+from bert_tf.data.batching.packing import Packer
+from bert_tf.distribute.devices import Devices
+from bert_tf.evaluation import calibration, plots
 from bert_tf.evaluation.scoring import TokenizedSet, dev_set, json_lines, supervised
 from bert_tf.evaluation.summary import describe, describe_problem
-from bert_tf.model import Model
-from bert_tf.progress import unsaid
+from bert_tf.progress import quiet
+from bert_tf.runtime.model import Model
 from bert_tf.tasks import registry
 from bert_tf.tasks.base import Settings, SupervisedTask, task_name
 from bert_tf.tasks.examples import Row, Splits
@@ -85,7 +85,7 @@ def fine_tune(
         model, scored, history = trainer.run(options, held, devs.get(""), run)
         stored, notes = model.task.settings(), _caveats(options, int(held.sum()), scored is not model)
         run.write_result(
-            "learning_curves.png", curves := pictures.learning_curves(history, options.best_metric or task.main_metric)
+            "learning_curves.png", curves := plots.learning_curves(history, options.best_metric or task.main_metric)
         )
         if options.auto and task.link and not task.is_taught:
             run.write_result("suspects.jsonl", json_lines(suspects := probe.suspects()))
@@ -117,7 +117,7 @@ def fine_tune(
 def _before_training(
     task: SupervisedTask, start: Checkpoint, dev: TokenizedSet, devices: Devices, seed: int
 ) -> dict[str, float]:
-    with unsaid():
+    with quiet():
         model = Model.to_train(task, start, devices.alone(), seed)
     scores = dev.evaluate(model)
     log.info("before training:  " + "  ".join(f"{name} {value:.4f}" for name, value in scores.items()))
@@ -129,7 +129,7 @@ def _test_set(task: SupervisedTask, rows: list[Row], tokenizer: BaseTokenizer, s
     describe(name, rows, examples, task, tokenizer)
     if all(map(task.is_labelled, rows)):
         try:
-            with unsaid():
+            with quiet():
                 labelled = task.featurize_labelled(rows, tokenizer, training=False)
         except InputError as error:  # they may be placeholders
             log.info(f"The {name} rows are not scored. {error}")
@@ -226,7 +226,7 @@ class _Trainer:
                 options, gradient_accumulation_steps=max(options.gradient_accumulation_steps, parts)
             )
 
-        held_out = HeldOut(dev.evaluate, Packer(dev.examples, devices.pack)) if dev else None
+        held_out = HeldOut(dev.evaluate, Packer(dev.examples, devices.pack), task.main_metric) if dev else None
 
         def first_weights(_: Model) -> Weights:
             return self.probe.first_weights(task, chosen) if options.probe else {}
@@ -269,5 +269,5 @@ def _with_temperature(model: Model, temperature: float, run: RunFolder) -> Model
     model.task = task.replace(temperature=temperature)
     model.save(run.model_path)
     log.info(f"Calibrated the probabilities, with a temperature of {temperature}.")
-    with unsaid():
+    with quiet():
         return Model.trained(resolve(run.model_path), model.devices, model.task)

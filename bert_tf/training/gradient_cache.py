@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from bert_tf.batching.sharding import count_micro_batches
+from bert_tf.data.batching.sharding import count_micro_batches
 from bert_tf.modeling.layers import Tensors
 
 
@@ -19,7 +19,7 @@ def completed(
 ) -> Tensors:
     """A replica's share [micro-batch, row, slot, ...] of `size` examples, with what its losses need of the others."""
     context, is_one_part = tf.distribute.get_replica_context(), share["input_ids"].shape[0] == 1
-    if not network.compares_examples or (is_one_part and context.num_replicas_in_sync == 1):
+    if not network.uses_in_batch_negatives or (is_one_part and context.num_replicas_in_sync == 1):
         return share
     places = _places(share["example_ids"] > 0, size)
 

@@ -10,16 +10,16 @@ from collections.abc import Callable
 from typing import Any
 
 from bert_tf import InputError, log
-from bert_tf.batching.inference import explained_errors
-from bert_tf.batching.sources import BatchSource
 from bert_tf.checkpoints import resolving
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.weight_names import Weights
-from bert_tf.devices import Devices
+from bert_tf.data.batching.sources import BatchSource, explained_errors
+from bert_tf.distribute.devices import Devices
 from bert_tf.interrupts import Stopped
-from bert_tf.model import Model
 from bert_tf.modeling.config import BertConfig
-from bert_tf.progress import Progress, format_duration, unsaid
+from bert_tf.options import fixed_for_run
+from bert_tf.progress import Progress, format_duration, quiet
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.base import Task
 from bert_tf.tasks.metrics import is_error
 from bert_tf.text.vocabulary import fingerprint
@@ -36,6 +36,7 @@ _SECONDS_PER_CALL = 1.0  # how long the compiled loop keeps control from the pro
 class HeldOut:
     evaluate: Callable[[Model], dict[str, float]]
     source: BatchSource
+    main_metric: str = "loss"  # picks the best step, unless --best_metric names another
     scores_start: bool = False  # step 0 is evaluated too, and so the starting model can be the best one
 
 
@@ -62,21 +63,25 @@ def train(
     total, _ = options.steps(source.size)
     if options.dropout is not None:
         start = start.with_dropout(options.dropout)
-    if options.chooses_best and not options.best_metric:
-        options = dataclasses.replace(options, best_metric=task.main_metric)
-    if options.best_metric and not held_out:
-        raise InputError("Keeping the best model and stopping early need data to evaluate on. Give some.")
+    if options.chooses_best:
+        if not held_out:
+            raise InputError("Keeping the best model and stopping early need data to evaluate on. Give some.")
+        options = dataclasses.replace(options, best_metric=options.best_metric or held_out.main_metric)
     if start.weights and run.owns(start.name):
         raise InputError(
             f"--init_checkpoint lies in --output_dir={run.path}, where training would replace it. To go on with "
             "that run, repeat its command with more steps; to start another from it, choose a new --output_dir."
         )
-    fixed = task.fixed_for_run(task.settings()) | dataclasses.asdict(start.require_config()) | also_fixed
+    fixed = (
+        fixed_for_run(getattr(task, "task", task), task.settings())
+        | dataclasses.asdict(start.require_config())
+        | also_fixed
+    )
     with devices.cluster.explained_lost_workers():  # making a weight is a step that all the workers take together
         _check_workers_agree(devices, fixed)
         # Before the folder is touched, so that a wrong checkpoint costs nothing.
         model = Model.to_train(task, start, devices, options.seed, options.recompute)
-    fixed |= options.fixed_for_run(vars(options))
+    fixed |= fixed_for_run(options, vars(options))
     shortened = shortening.for_run(options, total, model.config, run)
     data = {TRAINING_DATA: source.fingerprint(), "--init_checkpoint": start.fingerprint()}
     if start.tokenizer:
@@ -119,7 +124,7 @@ def train(
 
 def starting_model(task: Task, start: Checkpoint, devices: Devices, seed: int, first_weights: FirstWeights) -> Model:
     """The model of step 0. It is built again when it is needed, so a run keeps no checkpoint of it."""
-    with unsaid():
+    with quiet():
         model = Model.to_train(task, start, devices.alone(), seed)
     _assign(model, first_weights(model))
     return model
@@ -133,7 +138,7 @@ def _assign(model: Model, weights: Weights) -> None:
 def _with_config(model: Model, config: BertConfig) -> Model:
     if config == model.config:
         return model
-    with unsaid():
+    with quiet():
         return Model.trained(dataclasses.replace(model.as_checkpoint(), config=config), model.devices, model.task)
 
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from bert_tf import InputError, log
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.devices import Devices
-from bert_tf.progress import unsaid
+from bert_tf.distribute.devices import Devices
+from bert_tf.options import fixed_for_run
+from bert_tf.progress import quiet
 from bert_tf.tasks import registry
 from bert_tf.tasks.base import Settings, SupervisedTask, task_name
 from bert_tf.tasks.examples import Row
@@ -98,7 +99,7 @@ def _choose(
     """Applies the rules of `--auto` in turn, since each needs the task that the earlier ones have shaped."""
 
     def task_with(settings: Settings) -> SupervisedTask:
-        with unsaid():  # the final task logs what there is to say
+        with quiet():  # the final task logs what there is to say
             return registry.new_task(kind, settings, start, rows, dev)
 
     unwrapped = dict.fromkeys(registry.all_options(kind).keys() - kind.options().keys())
@@ -110,7 +111,7 @@ def _choose(
     choices |= auto.head(task, rows, start, probe, is_free)
 
     sample = rows[:: max(1, len(rows) // 500)]
-    with unsaid():
+    with quiet():
         tokens_a_row = task.featurize(sample, start.require_tokenizer()).lengths.sum() / len(sample)
     choices |= auto.schedule(task, rows, start, tokens_a_row) | auto.batching(task, rows, devices, options)
     # Every part of a batch, and every worker, needs a row.
@@ -153,7 +154,9 @@ def _resumed_task(
     except InputError:
         return None
     # A setting that the run's release did not have keeps its default.
-    defaults = task.fixed_for_run({field.name: field.default for field in dataclasses.fields(kind)})
+    defaults = fixed_for_run(
+        getattr(task, "task", task), {field.name: field.default for field in dataclasses.fields(kind)}
+    )
     return task.replace(**{name: value for name, value in defaults.items() if name not in {*stored, *settings}})
 
 

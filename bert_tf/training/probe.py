@@ -7,8 +7,8 @@ import numpy as np
 from bert_tf import InputError
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.weight_names import POOLER, Weights
-from bert_tf.devices import Devices
-from bert_tf.model import Model
+from bert_tf.distribute.devices import Devices
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.embedding.task import HeadInputs
 from bert_tf.tasks.examples import Row
@@ -58,7 +58,7 @@ class Probe:
         for name in weights.keys() & model.variables.keys():
             model.variables[name].assign(weights[name].astype(np.float32))
         poolers = {name: own.numpy() for name, own in model.variables.items() if "pooler." in name}
-        vectors = model.run(examples, 64, "reading the rows").readout
+        vectors = model.run(examples, 64, "reading the rows").predictions
         firsts, counts = np.unique(owners, return_index=True, return_counts=True)[1:]
         sizes = counts[:, None].astype(np.float32)
         return {name: np.add.reduceat(own, firsts) / sizes for name, own in vectors.items()}, poolers

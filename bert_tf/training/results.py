@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from bert_tf import log
 from bert_tf.evaluation import report
 from bert_tf.evaluation.scoring import Assessment, TokenizedSet, eval_results
-from bert_tf.runner import Runner
+from bert_tf.runtime.runner import Runner
 from bert_tf.training.run_folder import RunFolder
 
 

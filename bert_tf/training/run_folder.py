@@ -23,7 +23,7 @@ from bert_tf.training import result_files
 from bert_tf.training.result_files import ResultList
 
 if TYPE_CHECKING:  # `evaluate` writes its results here, and may run without TensorFlow
-    from bert_tf.model import Model
+    from bert_tf.runtime.model import Model
     from bert_tf.training.optimizer import Optimizer
 
 FORMAT_VERSION = 1

@@ -4,7 +4,7 @@ import random
 from collections.abc import Sequence
 
 from bert_tf import InputError, log
-from bert_tf.devices import Devices
+from bert_tf.distribute.devices import Devices
 from bert_tf.modeling.config import BertConfig
 from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.examples import Row

@@ -9,10 +9,10 @@ import functools
 import tensorflow as tf
 
 from bert_tf import InputError
-from bert_tf.batching.sharding import count_micro_batches, distribute, shard
-from bert_tf.batching.sources import BatchSource
-from bert_tf.model import Model
+from bert_tf.data.batching.sharding import count_micro_batches, distribute, shard
+from bert_tf.data.batching.sources import BatchSource
 from bert_tf.modeling.layers import Tensors
+from bert_tf.runtime.model import Model
 from bert_tf.training import gradient_cache
 from bert_tf.training.optimizer import Optimizer, Schedule
 from bert_tf.training.options import TrainingOptions
@@ -33,7 +33,7 @@ class Step:
                 fuse=devices.fuse_update,
                 layer_rate_decay=options.layer_rate_decay,
                 unfreeze_steps=options.unfreeze_steps,
-                weight_scales=model.task.weight_scales,
+                weight_scales=model.network.weight_scales,
             )
         self._variables = list(self.optimizer.variables.values())
         compiled = functools.partial(tf.function, jit_compile=True, autograph=False)

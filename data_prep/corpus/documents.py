@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 from bert_tf import files
+from bert_tf.data.tables import tables
+from bert_tf.data.tables.columns import Columns
 from bert_tf.files import limits
 from data_prep.corpus import formats
 from data_prep.corpus.sentences import split_sentences
-from data_prep.tables import tables
-from data_prep.tables.columns import Columns
 
 INPUT_FORMATS = {
     "sentences": "a sentence a line, a blank line between documents",

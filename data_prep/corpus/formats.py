@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from bert_tf import InputError, files, log
+from bert_tf.data.tables import tables
+from bert_tf.data.tables.cells import text_cell
+from bert_tf.data.tables.columns import TEXT_NAMES, Columns, key
 from data_prep.corpus.sentences import WINDOW, segment
-from data_prep.tables import tables
-from data_prep.tables.cells import text_cell
-from data_prep.tables.columns import TEXT_NAMES, Columns, key
 
 Passages = Iterator[tuple[int, str]]
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from bert_tf import files, log
 from bert_tf.checkpoints import tokenizer_files
+from bert_tf.data.records.settings import RecordSettings
 from bert_tf.progress import Progress
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.vocabulary import fingerprint
 from data_prep.corpus import scratch, shuffle
-from data_prep.corpus.instances import RecordSettings
 from data_prep.corpus.record_builder import make_records
 from data_prep.corpus.shards import ShardStore
 from data_prep.corpus.words import segmenter_version

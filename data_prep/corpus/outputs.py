@@ -10,12 +10,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from bert_tf import InputError, files, log
+from bert_tf.data.records import manifest
+from bert_tf.data.records.settings import RecordSettings
 from bert_tf.progress import Progress
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.vocabulary import fingerprint
 from data_prep import command
-from data_prep.corpus import manifest, shuffle
-from data_prep.corpus.instances import RecordSettings
+from data_prep.corpus import shuffle
 from data_prep.corpus.words import segmenter_version
 
 # Records of English at length 128 take 1.9 bytes for each byte of text, in each pass.

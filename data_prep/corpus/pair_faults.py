@@ -2,9 +2,9 @@
 
 from collections import Counter
 
+from bert_tf.data.records.settings import RecordSettings
 from bert_tf.tasks.pretraining.recipes import RECIPES
 from bert_tf.text.base import BaseTokenizer
-from data_prep.corpus.instances import RecordSettings
 from data_prep.corpus.record_builder import make_records
 from data_prep.corpus.shards import ShardStore
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from bert_tf.data.records.settings import RecordSettings
 from bert_tf.text.base import BaseTokenizer
 from data_prep.corpus import segments, tfrecord, words
-from data_prep.corpus.instances import InstanceBuilder, RecordSettings
+from data_prep.corpus.instances import InstanceBuilder
 from data_prep.corpus.shards import Shard
 
 _BATCH_POSITIONS = 1 << 17  # bounds the memory, and keeps the arrays in the cache

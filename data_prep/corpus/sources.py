@@ -6,10 +6,10 @@ import importlib.metadata
 from collections.abc import Iterator
 
 from bert_tf import InputError, files, log
+from bert_tf.data.datasets import tfds
 from bert_tf.progress import Progress
 from data_prep.corpus import formats
 from data_prep.corpus.documents import INPUT_FORMATS, Chunk, into_chunks, read_chunks
-from data_prep.datasets import tfds
 
 
 @dataclasses.dataclass

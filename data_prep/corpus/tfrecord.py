@@ -11,8 +11,9 @@ from collections.abc import Iterator
 import google_crc32c
 import numpy as np
 
+from bert_tf.data.records.manifest import FRAME_BYTES
+
 _NO_BYTE = -1
-FRAME_BYTES = 16  # a length of 8 bytes, and a checksum of 4 after both it and the message
 
 
 def encode_records(features: dict[str, np.ndarray]) -> list[bytes]:

@@ -10,9 +10,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from bert_tf import InputError, log
+from bert_tf.data.records.settings import SEGMENTERS
 from bert_tf.text.base import BaseTokenizer
-
-SEGMENTERS = {"jieba": "jieba's dictionary finds the words", "spaces": "the text has spaces between its words"}
 
 _IDEOGRAPH = "[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f]"
 _RUN, _GAP = re.compile(f"{_IDEOGRAPH}+"), re.compile(f"{_IDEOGRAPH}[ \t\u3000]+(?={_IDEOGRAPH})")

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import bert_tf
 from bert_tf.checkpoints.resolving import resolve
-from bert_tf.pictures import short_names
+from bert_tf.evaluation.plots import short_names
 from bert_tf.prediction import rows as prediction
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification
@@ -101,7 +101,7 @@ def test_a_cross_encoder_keeps_the_activation_that_it_names(oracle, tmp_path):
 def test_many_labels_make_a_chunk_of_fewer_rows(monkeypatch):
     model, sizes = toys.model(Classification(labels=tuple(map(str, range(5000))), max_seq_length=9)), []
     monkeypatch.setattr(model, "answers", lambda rows, *_: sizes.append(len(rows)) or [])
-    list(prediction.predictions(model, ["good"] * 500, 32))
+    list(prediction.predict_rows(model, ["good"] * 500, 32))
     assert sum(sizes) == 500 and np.max(sizes) * 5000 <= 2**20
 
 

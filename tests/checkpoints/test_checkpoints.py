@@ -9,10 +9,10 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 import bert_tf
-from bert_tf import devices
 from bert_tf.checkpoints import google, growing, resolving, tensor_files
+from bert_tf.distribute import devices
 from bert_tf.errors import InputError
-from bert_tf.model import Model
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.pretraining.task import Pretraining
 from tests import toys
 from tests.conftest import GOLDEN

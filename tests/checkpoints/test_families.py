@@ -12,9 +12,9 @@ from scipy.special import expit, softmax
 import bert_tf
 from bert_tf.checkpoints import resolving
 from bert_tf.checkpoints.families.registry import FAMILIES
+from bert_tf.data.records.manifest import read_manifest
 from bert_tf.export import checking, onnx, saved_model
 from bert_tf.modeling.layers import named_weights
-from data_prep.corpus.manifest import read_manifest
 from tests import toys
 from tests.checkpoints.conftest import agrees, edited
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from bert_tf import devices
-from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints import tensor_files
 from bert_tf.checkpoints.resolving import resolve
-from bert_tf.model import Model
+from bert_tf.data.batching.packing import Packer
+from bert_tf.distribute import devices
 from bert_tf.modeling.encoder import SelfAttention
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.classification.task import Classification
 from tests import toys
 
@@ -51,5 +51,5 @@ def test_blocks_are_traced_once_and_keep_their_own_weights(monkeypatch):
     examples = TASK.featurize([{"text": "good film"}], model.tokenizer)
     expected = model.network.forward(Packer(examples, True).batch(np.zeros(1, "int32")))["logits"][0]
     monkeypatch.setattr(SelfAttention, "mix", lambda *own, real=SelfAttention.mix: calls.append(1) or real(*own))
-    assert model.run(examples, 8).readout["logits"] == pytest.approx(expected.numpy(), abs=1e-5)
+    assert model.run(examples, 8).predictions["logits"] == pytest.approx(expected.numpy(), abs=1e-5)
     assert len(calls) == 2  # the last block runs on fewer positions

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from bert_tf import InputError
 from bert_tf.checkpoints.onnx_weights import without_weights
-from bert_tf.onnx_runtime import Session
+from bert_tf.runtime.onnx_session import Session
 
 CHANCE = np.random.default_rng(0)
 TABLE, KERNEL, BIAS = (CHANCE.normal(size=shape).astype(np.float32) for shape in ((300, 70), (70, 250), (250,)))

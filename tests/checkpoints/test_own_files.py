@@ -10,7 +10,7 @@ import bert_tf
 from bert_tf import InputError
 from bert_tf.checkpoints.families.bert import Bert
 from bert_tf.checkpoints.resolving import complete, is_part_of_model, resolve
-from data_prep.corpus.record_reader import Records
+from bert_tf.data.records.record_reader import Records
 from tests import toys
 from tests.conftest import FIXTURES
 

@@ -5,11 +5,11 @@ import json
 import pytest
 
 import bert_tf
-from bert_tf import devices
 from bert_tf.api.predictor import Predictor
 from bert_tf.checkpoints import tensor_files
 from bert_tf.checkpoints.resolving import resolve
-from bert_tf.model import Model
+from bert_tf.distribute import devices
+from bert_tf.runtime.model import Model
 from bert_tf.tasks import registry
 from bert_tf.tasks.classification.task import Classification
 from tests import toys

@@ -14,11 +14,11 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 import bert_tf
-from bert_tf import devices
 from bert_tf.checkpoints import resolving
+from bert_tf.distribute import devices
 from bert_tf.errors import InputError
 from bert_tf.export import exporting
-from bert_tf.model import Model
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.facts import WithFacts
 from bert_tf.tasks.multiple_choice.task import MultipleChoice

@@ -6,8 +6,8 @@ from html.parser import HTMLParser
 import pytest
 
 import bert_tf
-from data_prep.datasets.readers import reader_for
-from data_prep.tables.options import TableOptions
+from bert_tf.data.datasets.readers import reader_for
+from bert_tf.data.tables.options import TableOptions
 from tests import toys
 from tests.conftest import FIXTURES
 

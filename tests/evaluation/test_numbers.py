@@ -6,20 +6,20 @@ from scipy import special, stats
 
 from bert_tf.evaluation import calibration
 from bert_tf.evaluation.intervals import interval
-from bert_tf.tasks.judging import Decisions, Judgement, Verdict
+from bert_tf.tasks.evaluator import Decisions, Evaluation, RowResult
 from bert_tf.training import linear
 
 
 @pytest.mark.parametrize(("right", "rows"), [(81, 263), (20, 20), (0, 7)])
 def test_an_accuracy_has_wilsons_interval(right, rows):
-    judgement = Judgement(None, {}, [Verdict(0, 0, index >= right) for index in range(rows)])
+    judgement = Evaluation(None, {}, [RowResult(0, 0, index >= right) for index in range(rows)])
     expected = stats.binomtest(right, rows).proportion_ci(method="wilson")
     assert interval("accuracy", right / rows, judgement, rows) == pytest.approx(tuple(expected), abs=1e-6)
 
 
 def test_another_score_has_the_bootstraps_which_for_a_mean_is_two_standard_errors():
     values = np.random.default_rng(0).normal(3, 2, 400)
-    low, high = interval("f1", values.mean(), Judgement(lambda chosen: {"f1": values[chosen].mean()}, {}), 400)
+    low, high = interval("f1", values.mean(), Evaluation(lambda chosen: {"f1": values[chosen].mean()}, {}), 400)
     error = 1.96 * values.std() / 20
     assert (low, high) == pytest.approx((values.mean() - error, values.mean() + error), abs=0.02)
 
@@ -27,7 +27,7 @@ def test_another_score_has_the_bootstraps_which_for_a_mean_is_two_standard_error
 def test_the_calibration_error_is_the_weighted_gap_of_each_bin():
     """Four answers at 0.9 with two right, and one at 0.7 that is right: (4 × 0.4 + 0.3) / 5."""
     logits = np.log([[0.9, 0.06, 0.04]] * 4 + [[0.2, 0.7, 0.1]])
-    judgement = Judgement(None, {}, decisions=Decisions(logits, np.array([0, 0, 1, 2, 1])))
+    judgement = Evaluation(None, {}, decisions=Decisions(logits, np.array([0, 0, 1, 2, 1])))
     assert calibration.reliability(judgement).error == pytest.approx(0.38)
 
 

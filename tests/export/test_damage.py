@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import bert_tf
-from bert_tf import loading
 from bert_tf.api.predictor import Predictor
 from bert_tf.checkpoints import onnx_export, onnx_weights
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.modeling.config import BertConfig
+from bert_tf.runtime import loading
 from bert_tf.tasks.registry import task_of
 from run_scripts.cli import main
 from tests.conftest import FIXTURES

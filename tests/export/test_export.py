@@ -13,11 +13,11 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 from packaging.requirements import Requirement
 
-from bert_tf import devices
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.resolving import resolve
+from bert_tf.distribute import devices
 from bert_tf.export import checking, exporting, extras, saved_model, weight_formats
-from bert_tf.model import Model
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification, MultiLabel

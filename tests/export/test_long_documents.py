@@ -11,11 +11,11 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import bert_tf
-from bert_tf import devices
 from bert_tf.api.predictor import Predictor
 from bert_tf.checkpoints.resolving import resolve
+from bert_tf.distribute import devices
 from bert_tf.export import litert, onnx, saved_model
-from bert_tf.model import Model
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.classification import windows
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification, MultiLabel

@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bert_tf
-from bert_tf.exported import like_lengths
+from bert_tf.runtime.onnx_model import like_lengths
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.embedding.task import POOLINGS
 from bert_tf.tasks.examples import padded
@@ -110,7 +110,7 @@ def test_what_the_first_release_exported_is_a_model_too():
 
 
 def test_every_pooling_is_the_networks(monkeypatch):
-    monkeypatch.setattr("bert_tf.batching.inference.for_any_size", lambda function, free_axes: function)
+    monkeypatch.setattr("bert_tf.runtime.inference.for_any_size", lambda function, free_axes: function)
     model, export = bert_tf.load(MODELS / "embedding"), bert_tf.load(RELEASED / "embedding")
     pooling = "+".join(POOLINGS)
     vectors = export.embed(TEXTS, pooling)
@@ -130,7 +130,7 @@ def test_every_pooling_is_the_networks(monkeypatch):
     ],
 )
 def test_it_scores_as_the_model_does_but_has_no_loss(exported, task, rows, monkeypatch):
-    monkeypatch.setattr("bert_tf.batching.inference.for_any_size", lambda function, free_axes: function)
+    monkeypatch.setattr("bert_tf.runtime.inference.for_any_size", lambda function, free_axes: function)
     expected = {name: v for name, v in bert_tf.load(MODELS / task).evaluate(rows).items() if "loss" not in name}
     assert bert_tf.load(exported(MODELS / task)).evaluate(rows) == pytest.approx(expected, abs=1e-5)
 
@@ -170,7 +170,7 @@ def test_int8_is_small_close_scored_and_the_same_whatever_else_is_in_the_batch(c
 
 
 def test_the_score_after_is_the_exports_own_and_a_worse_export_is_not_written(cli, saved, tmp_path, monkeypatch):
-    monkeypatch.setattr(Classification, "readout", lambda self, examples, outputs: {"logits": -outputs["logits"]})
+    monkeypatch.setattr(Classification, "predictions", lambda self, examples, outputs: {"logits": -outputs["logits"]})
     case = CASES["classification"]
     rows = [
         {"text": row["text"] if isinstance(row, dict) else row, "label": answer["label"]}

@@ -17,13 +17,13 @@ import tensorflow as tf
 from google.protobuf import empty_pb2, unknown_fields
 from numpy.testing import assert_allclose, assert_array_equal
 
-from bert_tf import devices
 from bert_tf.api.predictor import Predictor
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.resolving import resolve
+from bert_tf.distribute import devices
 from bert_tf.errors import InputError
 from bert_tf.export import saved_model, text_signature
-from bert_tf.model import Model
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification, MultiLabel
 from bert_tf.tasks.pretraining.task import Pretraining

@@ -6,8 +6,9 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from bert_tf.api.predictor import Predictor
-from bert_tf.batching.masking import Masking, unmasked
-from bert_tf.batching.packing import Packer
+from bert_tf.data.batching.masking import Masking, unmasked
+from bert_tf.data.batching.packing import Packer
+from bert_tf.data.records.record_reader import Records
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.tasks.classification.task import Classification
@@ -16,7 +17,6 @@ from bert_tf.tasks.network import build
 from bert_tf.tasks.pretraining.recipes import RECIPES
 from bert_tf.tasks.pretraining.task import Pretraining
 from bert_tf.tasks.registry import new_task
-from data_prep.corpus.record_reader import Records
 from tests import toys
 
 TOKENIZER = toys.start().tokenizer

@@ -17,19 +17,20 @@ import pyarrow.parquet as pq
 import pytest
 from openpyxl.utils.escape import unescape
 
-from bert_tf import InputError, loading
+from bert_tf import InputError
+from bert_tf.data.datasets import prediction_rows
+from bert_tf.data.tables.options import TableOptions
+from bert_tf.data.tables.originals import RecordingFile
+from bert_tf.data.tables.tables import read_table
 from bert_tf.files import limits
+from bert_tf.prediction.output import parquet
+from bert_tf.prediction.output.destination import Destination
+from bert_tf.prediction.output.prediction_table import WRITERS, PredictionTable
 from bert_tf.prediction.summary import Summary, summarize
+from bert_tf.runtime import loading
 from bert_tf.tasks.base import RowFormat
 from bert_tf.tasks.replaced_tokens.task import ReplacedTokens
 from bert_tf.tasks.tagging.task import Tagging
-from data_prep.datasets import prediction_rows
-from data_prep.output import parquet
-from data_prep.output.destination import Destination
-from data_prep.output.prediction_table import WRITERS, PredictionTable
-from data_prep.tables.options import TableOptions
-from data_prep.tables.originals import RecordingFile
-from data_prep.tables.tables import read_table
 from tests.conftest import FIXTURES, ROOT
 
 EXPORT, MODELS = FIXTURES / "onnx-v1/classification", FIXTURES / "models-v1"

@@ -11,12 +11,12 @@ import sys
 import numpy as np
 import pytest
 
+from bert_tf.data.datasets import squad
+from bert_tf.data.records.manifest import read_manifest
 from bert_tf.errors import InputError
 from bert_tf.tasks.question_answering import squad_metrics
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from data_prep.corpus import words
-from data_prep.corpus.manifest import read_manifest
-from data_prep.datasets import squad
 from tests.data_prep.corpus.test_prepare import read
 from tests.tasks.test_question_answering import TOKENIZER, V1, pointing, row
 

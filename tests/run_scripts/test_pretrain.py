@@ -11,9 +11,9 @@ import pytest
 import tensorflow as tf
 
 from bert_tf import files
-from bert_tf.batching.inference import Inference
 from bert_tf.checkpoints.resolving import resolve, saved_steps
 from bert_tf.errors import InputError
+from bert_tf.runtime.inference import Inference
 from bert_tf.training import loop
 from bert_tf.training.run_folder import RunFolder
 from tests import toys

@@ -6,11 +6,11 @@ import shutil
 import numpy as np
 import pytest
 
-from bert_tf.batching.masking import unmasked
 from bert_tf.checkpoints.resolving import resolve
+from bert_tf.data.batching.masking import unmasked
+from bert_tf.data.records.record_reader import Records
 from bert_tf.tasks.language_model.task import LanguageModel
 from bert_tf.tasks.pretraining.recipes import RECIPES
-from data_prep.corpus.record_reader import Records
 from tests import toys
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import bert_tf
+from bert_tf.data.datasets import squad
 from bert_tf.errors import InputError
 from bert_tf.tasks.question_answering import squad_metrics
-from data_prep.datasets import squad
 from run_scripts.cli import main
 from tests import local_tfds, toys
 

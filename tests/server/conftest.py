@@ -7,8 +7,8 @@ import threading
 
 import pytest
 
-from bert_tf import loading
 from bert_tf.checkpoints.resolving import resolve
+from bert_tf.runtime import loading
 from bert_tf.server.access import Access
 from bert_tf.server.app import App
 from bert_tf.server.listening import http_server, listen

@@ -23,7 +23,7 @@ ODD = [None, 5, 1.5, True, "", [], [5], [[]], {}, {"a": 1}, "\ud800", ["a", None
 
 @pytest.fixture(autouse=True)
 def untraced(monkeypatch):
-    monkeypatch.setattr("bert_tf.batching.inference.for_any_size", lambda function, free_axes: function)
+    monkeypatch.setattr("bert_tf.runtime.inference.for_any_size", lambda function, free_axes: function)
 
 
 @pytest.mark.parametrize("task", sorted(CASES.keys() - {"embedding", "language_model"}))

@@ -73,7 +73,7 @@ def test_balanced_class_weights_give_pytorchs_loss(oracle, kind, labels, weights
     model = toys.model(task)
     examples = task.featurize_labelled(rows, model.tokenizer, training=True)
     results = model.run(examples, 2)
-    arguments = {"logits": results.readout["logits"], "targets": examples.fields["targets"], "weight": weights}
+    arguments = {"logits": results.predictions["logits"], "targets": examples.fields["targets"], "weight": weights}
     assert results.losses[task.name] == pytest.approx(oracle("torch_loss", kind=task.name, **arguments), abs=1e-5)
 
 

@@ -3,9 +3,9 @@ import dataclasses
 import numpy as np
 import pytest
 
-from bert_tf.devices import choose
-from bert_tf.model import Model
+from bert_tf.distribute.devices import choose
 from bert_tf.modeling import encoder, modernbert
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.pretraining.first_weights import first_weights
 from bert_tf.tasks.pretraining.recipes import RECIPES
 from tests import toys

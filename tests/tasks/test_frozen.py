@@ -35,7 +35,9 @@ def test_a_head_reads_the_layers_that_transformers_computes(oracle, tmp_path, mi
 
     texts = [ids[1 : length - 1] for ids, length in zip(inputs["input_ids"], mask.sum((1, 2)), strict=True)]
     examples = Examples.from_ids(model.tokenizer, [[ids] for ids in texts], {})
-    assert_allclose(model.run(examples, 3).readout["logits"], model.run(examples, 1).readout["logits"], atol=1e-5)
+    assert_allclose(
+        model.run(examples, 3).predictions["logits"], model.run(examples, 1).predictions["logits"], atol=1e-5
+    )
 
 
 def test_a_frozen_first_block_stays_as_it_was_while_its_head_learns(cli, tmp_path):

@@ -8,8 +8,9 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 import bert_tf
-from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints.resolving import resolve
+from bert_tf.data.batching.packing import Packer
+from bert_tf.data.datasets.triples import Graph, Triple
 from bert_tf.tasks import layout
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.facts import WithFacts
@@ -17,7 +18,6 @@ from bert_tf.tasks.registry import new_task, task_of
 from bert_tf.tasks.tagging.task import Tagging
 from bert_tf.text.knowledge import Knowledge
 from bert_tf.training.fine_tuning import describe
-from data_prep.datasets.triples import Graph, Triple
 from tests import toys
 
 TOKENIZER = toys.start().tokenizer

@@ -95,7 +95,7 @@ def test_evaluation_gives_the_same_scores_in_any_spelling(saved):
 def test_texts_under_two_spellings_are_matches_and_not_negatives():
     task, train = Retrieval(max_seq_length=12), rows("x", "y", "X", "ｙ")
     assert task.featurize_labelled(train, TOKENIZER, training=True).fields["targets"][:, 0].tolist() == [1, 2, 1, 2]
-    search = task.featurize_labelled(train, TOKENIZER, training=False).notes[0]
+    search = task.featurize_labelled(train, TOKENIZER, training=False).metadata[0]
     assert [sorted(own) for own in search.matches] == [[0, 2], [1, 3], [0, 2], [1, 3]]
 
 

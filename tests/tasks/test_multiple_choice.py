@@ -8,16 +8,16 @@ from numpy.testing import assert_allclose
 
 import bert_tf
 from bert_tf.api.predictor import Predictor
-from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints.resolving import resolve
+from bert_tf.data.batching.packing import Packer
+from bert_tf.data.datasets import choices
+from bert_tf.data.datasets.choices import ChoiceReader
+from bert_tf.data.tables.columns import Columns
 from bert_tf.errors import InputError
 from bert_tf.export import checking
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.multiple_choice.task import MultipleChoice
 from bert_tf.tasks.registry import task_of
-from data_prep.datasets import choices
-from data_prep.datasets.choices import ChoiceReader
-from data_prep.tables.columns import Columns
 from tests import toys
 
 TASK = MultipleChoice(max_seq_length=16)
@@ -45,7 +45,7 @@ def test_transformers_gives_our_logits_and_loss_and_we_recognize_what_it_saves(o
     examples = TASK.featurize_labelled(ROWS, model.tokenizer, training=False)
     results = model.run(examples, 3)
     assert results.losses["multiple_choice"] == pytest.approx(np.mean(theirs["losses"]), abs=1e-5)
-    answers = TASK.decode(examples, results.readout, model.tokenizer)
+    answers = TASK.decode(examples, results.predictions, model.tokenizer)
     for answer, logits in zip(answers, theirs["logits"], strict=True):
         assert_allclose(answer["scores"], np.exp(logits) / np.exp(logits).sum(), atol=1e-5)
         assert answer["choice"] == np.argmax(logits)

@@ -32,14 +32,14 @@ class Counting(SupervisedTask):
     def targets(self, rows):
         return np.array([row["count"] for row in rows], np.float32)
 
-    def decode(self, examples, readout, tokenizer):
-        return [{"count": count} for count in self.counts(readout).tolist()]
+    def decode(self, examples, predictions, tokenizer):
+        return [{"count": count} for count in self.counts(predictions).tolist()]
 
-    def metrics(self, rows, examples, readout):
-        return {"accuracy": float(np.mean(self.counts(readout) == self.targets(rows)))}
+    def metrics(self, rows, examples, predictions):
+        return {"accuracy": float(np.mean(self.counts(predictions) == self.targets(rows)))}
 
-    def counts(self, readout):
-        return np.minimum(np.exp(readout["log_rate"]).round(), self.most).astype(int)
+    def counts(self, predictions):
+        return np.minimum(np.exp(predictions["log_rate"]).round(), self.most).astype(int)
 
 
 class CountingNetwork(SupervisedNetwork):

@@ -13,8 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints.resolving import resolve
+from bert_tf.data.batching.packing import Packer
+from bert_tf.data.datasets import squad
 from bert_tf.errors import InputError
 from bert_tf.tasks.question_answering import squad_metrics
 from bert_tf.tasks.question_answering.gold import gold_answers, locate
@@ -22,7 +23,6 @@ from bert_tf.tasks.question_answering.task import QuestionAnswering
 from bert_tf.tasks.registry import task_of
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from bert_tf.text.windows import best_windows, sliding_windows
-from data_prep.datasets import squad
 from tests import toys
 
 TOKENIZER = WordPieceTokenizer(toys.VOCABULARY)
@@ -36,7 +36,7 @@ def row(context, answer, start=None, question="a ?"):
 
 
 def pointing(examples):
-    """The readout of a model that is sure of the training targets."""
+    """The predictions of a model that is sure of the training targets."""
     logits = np.zeros((len(examples), examples.lengths.max(), 2), "float32")
     logits[np.arange(len(examples))[:, None], examples.fields["answer_positions"], [0, 1]] = 10
     return {"logits": logits}
@@ -194,11 +194,11 @@ def test_an_answer_is_a_slice_of_the_passage(context, answer, start):
 
 def test_when_all_top_logits_lie_outside_the_passage():
     examples = V1.featurize([{"question": "a b c", "context": "good film"}], TOKENIZER)
-    readout = {"logits": np.array([[0, 9, 9, 9, 0, 1, 2, 0]] * 2, "float32").T[None]}
+    predictions = {"logits": np.array([[0, 9, 9, 9, 0, 1, 2, 0]] * 2, "float32").T[None]}
     v1, v2 = (dataclasses.replace(task, n_best_size=3) for task in (V1, V2))
-    assert v2.decode(examples, readout, TOKENIZER) == [{"answer": "", "start": None, "end": None, "score": 1.0}]
-    assert 100 < v2.rankings(examples, readout)[0].null_odds < np.inf
-    assert v1.decode(examples, readout, TOKENIZER)[0]["answer"] == "film"
+    assert v2.decode(examples, predictions, TOKENIZER) == [{"answer": "", "start": None, "end": None, "score": 1.0}]
+    assert 100 < v2.rankings(examples, predictions)[0].null_odds < np.inf
+    assert v1.decode(examples, predictions, TOKENIZER)[0]["answer"] == "film"
 
 
 @pytest.mark.parametrize("task", [V1, V2])
@@ -282,15 +282,15 @@ def test_scores_and_the_best_threshold_are_those_of_the_official_script(shared):
 def test_no_threshold_beats_the_tuned_one_even_with_equal_odds():
     rows = [row("b c d", "b c d" if number % 3 else "") for number in range(60)]
     examples = V2.featurize_labelled(rows, TOKENIZER, training=False)
-    readout = {"logits": noise(examples)["logits"].round()}
-    readout["logits"][:, 0] += 4
-    readout["logits"][::3, 0] += 3
+    predictions = {"logits": noise(examples)["logits"].round()}
+    predictions["logits"][:, 0] += 4
+    predictions["logits"][::3, 0] += 3
 
     def f1(task):
-        return task.metrics(rows, examples, readout)["f1"]
+        return task.metrics(rows, examples, predictions)["f1"]
 
     best = max(f1(dataclasses.replace(V2, null_score_diff_threshold=threshold)) for threshold in range(-15, 25))
-    assert f1(V2.replace(**V2.best_thresholds(rows, examples, readout))) == pytest.approx(best)
+    assert f1(V2.replace(**V2.best_thresholds(rows, examples, predictions))) == pytest.approx(best)
     assert best > f1(V2)
 
 
@@ -318,7 +318,7 @@ def loss_gradients_and_logits(model, pack, static):
     return (
         float(loss),
         gradients,
-        model.network.readout(batch, outputs)["logits"].numpy()[ids > 0][ids[ids > 0].argsort()],
+        model.network.predictions(batch, outputs)["logits"].numpy()[ids > 0][ids[ids > 0].argsort()],
     )
 
 

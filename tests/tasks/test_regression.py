@@ -54,7 +54,10 @@ def test_without_auto_only_targets_that_could_not_be_learned_are_scaled(mean, st
 
 def test_errors_are_in_the_users_units():
     examples = Examples({}, np.ones(2), {"targets": np.array([1000, 2000], np.float32)})
-    readout, task = {"logits": np.array([[1300], [1600]], np.float32)}, Regression(target_mean=1500, target_scale=500)
-    scores = task.metrics([{}, {}], examples, readout)
+    predictions, task = (
+        {"logits": np.array([[1300], [1600]], np.float32)},
+        Regression(target_mean=1500, target_scale=500),
+    )
+    scores = task.metrics([{}, {}], examples, predictions)
     assert (scores["mae"], scores["rmse"]) == pytest.approx((350, 125_000**0.5))
-    assert task.judge([{}, {}], examples, readout).baseline["mae"] == 500
+    assert task.judge([{}, {}], examples, predictions).baseline["mae"] == 500

@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import bert_tf
-from bert_tf.batching.packing import Packer
+from bert_tf.data.batching.packing import Packer
+from bert_tf.data.datasets import relations
+from bert_tf.data.tables.columns import Columns
 from bert_tf.errors import InputError
 from bert_tf.export import checking, saved_model
 from bert_tf.tasks import metrics
@@ -18,8 +20,6 @@ from bert_tf.tasks.relation.marked_text import TAGS
 from bert_tf.tasks.relation.task import Relation, relation_scores
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from bert_tf.training import auto
-from data_prep.datasets import relations
-from data_prep.tables.columns import Columns
 from tests import toys
 
 LABELS = ("Other", "Likes(e1,e2)", "Likes(e2,e1)")
@@ -41,7 +41,7 @@ def tokens(row, length=40):
     found = [names.get(token, token) for token in np.take(TOKENIZER.vocabulary, examples.tokens["input_ids"])]
     assert [found[at] for at in examples.fields["entity_starts"][0]] == ["<e1>", "<e2>"]
     assert (found[0], found[-1], len(found) <= length) == ("[CLS]", "[SEP]", True)
-    return " ".join(found[1:-1]), examples.notes[0]
+    return " ".join(found[1:-1]), examples.metadata[0]
 
 
 @pytest.mark.parametrize(

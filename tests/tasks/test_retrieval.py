@@ -8,8 +8,11 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import bert_tf
-from bert_tf import InputError, devices
-from bert_tf.batching.packing import Packer
+from bert_tf import InputError
+from bert_tf.data.batching.packing import Packer
+from bert_tf.data.datasets.readers import reader_for
+from bert_tf.data.tables.options import TableOptions
+from bert_tf.distribute import devices
 from bert_tf.tasks.embedding.task import SIMILARITIES
 from bert_tf.tasks.retrieval.search import Search
 from bert_tf.tasks.retrieval.task import Retrieval
@@ -17,8 +20,6 @@ from bert_tf.training import holdout
 from bert_tf.training.loop import train
 from bert_tf.training.options import TrainingOptions
 from bert_tf.training.run_folder import RunFolder
-from data_prep.datasets.readers import reader_for
-from data_prep.tables.options import TableOptions
 from tests import toys
 from tests.conftest import FIXTURES
 
@@ -41,7 +42,7 @@ def by_hand(model, contests):
     """Each is a query, its match and its negatives, which are run one at a time."""
 
     def vector(text):
-        return model.run(model.task.featurize([{"text": text}], model.tokenizer), 1).readout["embedding"][0]
+        return model.run(model.task.featurize([{"text": text}], model.tokenizer), 1).predictions["embedding"][0]
 
     return -sum(special.log_softmax([20 * vector(q) @ vector(text) for text in texts])[0] for q, *texts in contests)
 

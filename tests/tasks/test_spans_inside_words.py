@@ -10,7 +10,9 @@ import pytest
 
 import bert_tf
 from bert_tf.checkpoints.resolving import resolve
-from bert_tf.tasks.distillation import augmenting
+from bert_tf.data.datasets.readers import reader_for
+from bert_tf.data.tables.options import TableOptions
+from bert_tf.distillation import augmenting
 from bert_tf.tasks.distillation.task import TaggingStudent
 from bert_tf.tasks.question_answering import squad_metrics
 from bert_tf.tasks.question_answering.task import QuestionAnswering
@@ -19,8 +21,6 @@ from bert_tf.tasks.tagging import tag_words
 from bert_tf.tasks.tagging.task import Tagging
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from bert_tf.training.fine_tuning import _test_set
-from data_prep.datasets.readers import reader_for
-from data_prep.tables.options import TableOptions
 from tests import toys
 from tests.conftest import FIXTURES
 
@@ -63,7 +63,7 @@ def tokenizer(request):
 
 
 def perfect(labelled):
-    """The readout of a model that has learned its targets."""
+    """The predictions of a model that has learned its targets."""
     return {"best": [np.maximum(targets - 1, 0) for targets in labelled.split("targets")]}
 
 
@@ -133,7 +133,7 @@ def test_a_tagger_from_before_cuts_splits_as_it_did():
     stored = {"task": "tagging", "labels": ["O", "B-X"]}
     for settings, words in (({}, ["서울에", "パリへ"]), ({"by_character": True}, list("서울에パリへ"))):
         examples = stored_task(stored | settings, {}, 40).featurize([{"text": "서울에 パリへ"}], WORDPIECE)
-        assert examples.notes[0].sentence.words == words
+        assert examples.metadata[0].sentence.words == words
 
 
 def test_a_student_is_taught_on_the_tokens_that_it_will_see_in_raw_text(read):
@@ -187,7 +187,7 @@ def test_the_work_for_a_window_does_not_grow_with_the_text(monkeypatch):
     monkeypatch.setattr(tag_words, "best_windows", lambda ranges: best_windows(ranges).view(Counting))
     text = " ".join(random.Random(0).choices(["the", "film", "xyz", "!"], k=2000))
     examples = Tagging(labels=("O", "B-X"), max_seq_length=16).featurize([{"text": text}], WORDPIECE)
-    assert sum(len(window.positions) for window in examples.notes) == 2000
+    assert sum(len(window.positions) for window in examples.metadata) == 2000
     assert 2000 <= sum(looked_up) <= 3 * 2000
 
 

@@ -10,13 +10,13 @@ import pytest
 import tensorflow as tf
 
 import bert_tf
-from bert_tf import devices
-from bert_tf.batching.packing import Packer
 from bert_tf.checkpoints.resolving import resolve
+from bert_tf.data.batching.packing import Packer
+from bert_tf.distribute import devices
 from bert_tf.errors import InputError
-from bert_tf.model import Model
 from bert_tf.modeling.layers import named_weights
 from bert_tf.modeling.recurrent import BiLSTM
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.registry import task_of
 from bert_tf.tasks.tagging.task import Tagging
 from bert_tf.text.tokenizer import WordPieceTokenizer

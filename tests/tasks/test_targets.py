@@ -41,13 +41,13 @@ def test_each_output_is_standardized_by_itself_and_scored_in_its_own_units():
     with pytest.raises(InputError, match="outputs are price, dose"):
         task.targets([{"label": {"price": 1, "weight": 2}}])
 
-    examples, readout = examples_with([[1000, 0.1], [2000, 0.3]]), {"logits": np.array([[1300, 0.4], [1600, 0.2]])}
+    examples, predictions = examples_with([[1000, 0.1], [2000, 0.3]]), {"logits": np.array([[1300, 0.4], [1600, 0.2]])}
     wanted = {"price_mae": 350, "dose_mae": 0.2, "price_pearson": 1, "dose_pearson": -1, "pearson": 0}
-    scores = task.metrics([{}, {}], examples, readout)
+    scores = task.metrics([{}, {}], examples, predictions)
     assert {name: scores[name] for name in wanted} == pytest.approx(wanted, abs=1e-6)
-    judgement = task.judge([{}, {}], examples, readout)
+    judgement = task.judge([{}, {}], examples, predictions)
     assert judgement.verdicts[0].true == {"price": 1000, "dose": 0.1} and judgement.baseline["price_mae"] == 500
-    assert json.loads(summarize(task, {}, task.answers(readout["logits"])[0]).prediction) == {
+    assert json.loads(summarize(task, {}, task.answers(predictions["logits"])[0]).prediction) == {
         "price": 1300,
         "dose": 0.4,
     }

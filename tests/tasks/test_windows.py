@@ -44,7 +44,7 @@ def test_the_answer_pools_what_the_plain_model_says_of_each_window(inner, sectio
 
     documents = [" ".join(LETTERS), "good", " ".join(LETTERS[:11])]
     pieces, owners = whole.task.probe_examples([{"text": text} for text in documents], plain.tokenizer)
-    logits = plain.run(pieces, 8, "").readout["logits"]
+    logits = plain.run(pieces, 8, "").predictions["logits"]
     for row, answer in enumerate(bert_tf.load(tmp_path / "whole", batch_size=2).predict(documents)):
         own = logits[owners == row]
         assert len(own) == (4, 1, 2)[row] and "truncated" not in answer

@@ -17,20 +17,20 @@ from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.registry import task_of
 
 results = {}
-for name, (folder, rows, readout) in pickle.load(sys.stdin.buffer).items():
+for name, (folder, rows, predictions) in pickle.load(sys.stdin.buffer).items():
     stored = resolve(folder)
     task, tokenizer, result = task_of(stored), stored.tokenizer, {}
     if name != "language_model":  # which reads only records
         examples = task.featurize(rows, tokenizer)
         result["ids"] = examples.split("input_ids")[0].tolist()
-    if name not in ("language_model", "embedding"):  # whose readout is the answer
-        result["answer"] = task.decode(examples, readout, tokenizer)[0]
+    if name not in ("language_model", "embedding"):  # whose predictions is the answer
+        result["answer"] = task.decode(examples, predictions, tokenizer)[0]
     if isinstance(getattr(task, "task", task), SupervisedTask):
         examples = task.featurize_labelled(rows, tokenizer, training=False)
-        result["metrics"] = task.metrics(rows, examples, readout)
-        task.reports(rows, examples, readout)
+        result["metrics"] = task.metrics(rows, examples, predictions)
+        task.reports(rows, examples, predictions)
     elif name != "replaced_tokens":  # which only predicts
-        result["metrics"] = task.metrics({"masked_lm": 2.5}, readout)
+        result["metrics"] = task.metrics({"masked_lm": 2.5}, predictions)
     results[name] = result
 pickle.dump((results, {name.split(".")[0] for name in sys.modules}), sys.stdout.buffer)
 """
@@ -40,7 +40,7 @@ MARKED = "<e1>good</e1> <e2>film</e2>"
 SPAN = np.zeros((1, 6, 2))
 SPAN[0, 4] = 9  # "film" starts and ends it
 
-# A stored model's name: rows, a made-up readout, and what follows from them by hand. Classes are bad, x and 好.
+# A stored model's name: rows, a made-up predictions, and what follows from them by hand. Classes are bad, x and 好.
 CASES = {
     "classification": (
         [{"text": "good", "label": "好"}, {"text": "bad", "label": "bad"}],
@@ -115,8 +115,8 @@ def reply():
     folders = {name: FIXTURES / "models-v1" / name for name in CASES}
     folders["replaced_tokens"] = FIXTURES / "families-v1/electra"
     requests = {
-        name: (str(folders[name]), rows, {key: np.array(values) for key, values in readout.items()})
-        for name, (rows, readout, _) in CASES.items()
+        name: (str(folders[name]), rows, {key: np.array(values) for key, values in predictions.items()})
+        for name, (rows, predictions, _) in CASES.items()
     }
     done = subprocess.run([sys.executable, "-c", SCRIPT], input=pickle.dumps(requests), capture_output=True, cwd=ROOT)
     assert done.returncode == 0, done.stderr.decode()

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import bert_tf
-from bert_tf import devices
 from bert_tf.checkpoints.resolving import resolve
+from bert_tf.distribute import devices
 from bert_tf.evaluation.scoring import Assessment
 from bert_tf.modeling.config import BertConfig
 from bert_tf.tasks.classification.task import Classification

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import bert_tf
-from bert_tf import devices
 from bert_tf.checkpoints.resolving import resolve
-from bert_tf.model import Model
+from bert_tf.distribute import devices
+from bert_tf.runtime.model import Model
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.training import planning
@@ -102,5 +102,5 @@ def test_old_classes_keep_their_weights_and_an_added_one_is_learned(first):
         )
     for name, value in fitted.items():
         model.variables[name].assign(value)
-    logits = model.run(task.featurize(rows, model.tokenizer), 32).readout["logits"]
+    logits = model.run(task.featurize(rows, model.tokenizer), 32).predictions["logits"]
     assert (logits.argmax(1) == task.targets(rows)).mean() > 0.9

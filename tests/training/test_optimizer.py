@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
-from bert_tf import devices
+from bert_tf.distribute import devices
 from bert_tf.training.optimizer import Optimizer, Schedule
 
 CONSTANT = Schedule(0.1, warmup_steps=0, total_steps=10**9, original=False)

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import bert_tf
-from bert_tf import devices
+from bert_tf.distribute import devices
 from bert_tf.modeling.config import BertConfig
 from bert_tf.tasks.registry import trainable
 from bert_tf.text.language import CHINESE, ENGLISH, OTHER, language_of

@@ -5,14 +5,14 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
-from bert_tf import devices
-from bert_tf.batching.sharding import shard
-from bert_tf.model import Model
+from bert_tf.data.batching.sharding import shard
+from bert_tf.data.records.record_reader import Records
+from bert_tf.distribute import devices
+from bert_tf.runtime.model import Model
 from bert_tf.training.loop import train
 from bert_tf.training.options import TrainingOptions
 from bert_tf.training.run_folder import RunFolder
 from bert_tf.training.step import Step
-from data_prep.corpus.record_reader import Records
 from tests import toys
 
 
@@ -131,5 +131,5 @@ def test_evaluation_on_two_replicas_scores_every_example_once_and_in_order(tmp_p
         Model(toys.PRETRAINING, toys.start(), devices.choose(num_cpu_replicas=n)).inference.run(source, size)
         for n, size in ((1, 1), (2, 8))
     )
-    assert two.readout["masked_lm_weights"].tolist() == [row["masked_lm_weights"].tolist() for row in rows]
+    assert two.predictions["masked_lm_weights"].tolist() == [row["masked_lm_weights"].tolist() for row in rows]
     assert two.losses == pytest.approx(one.losses, abs=1e-5)

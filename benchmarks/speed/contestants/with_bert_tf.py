@@ -12,14 +12,14 @@ from run_scripts.runtime import start_tensorflow
 
 
 def train(job: Job) -> None:
-    from bert_tf import devices
-    from bert_tf.batching.packing import Packer
     from bert_tf.checkpoints.resolving import resolve
-    from bert_tf.model import Model
+    from bert_tf.data.batching.packing import Packer
+    from bert_tf.data.records.record_reader import Records
+    from bert_tf.distribute import devices
+    from bert_tf.runtime.model import Model
     from bert_tf.tasks.examples import Examples
     from bert_tf.training.options import TrainingOptions
     from bert_tf.training.step import Step
-    from data_prep.corpus.record_reader import Records
 
     task = make_task(job["task"], max_seq_length=job["length"])
     model = Model.to_train(task, resolve(job["model"]), devices.choose(), seed=0)

@@ -3,7 +3,7 @@
 from types import MappingProxyType
 
 from bert_tf import InputError
-from bert_tf.checkpoints import forms
+from bert_tf.checkpoints import schema
 from bert_tf.checkpoints.families.family import ENDS, SOLE_VALUES, Family, Fields, renamed
 from bert_tf.checkpoints.standard_heads import FINE_TUNING_HEADS
 from bert_tf.checkpoints.weight_names import NameTable, Weights
@@ -59,7 +59,7 @@ class ModernBert(Family):
 
     def read_fields(self, fields: Fields) -> Fields:
         """transformers 5 spells the rotary settings and the layers' kinds anew, and that spelling wins."""
-        own = forms.checked(super().read_fields(fields), _NEWER_FORM, "config.json")
+        own = schema.checked(super().read_fields(fields), _NEWER_FORM, "config.json")
         rotaries = own.get("rope_parameters", {})
         inner = {name for kind in _LAYER_TYPES for name in rotaries.get(kind, {})} - {"rope_type", "rope_theta"}
         for kind, name in _LAYER_TYPES.items():

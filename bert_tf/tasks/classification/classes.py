@@ -12,8 +12,8 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.options import option
 from bert_tf.tasks import metrics
 from bert_tf.tasks.base import Settings, SupervisedTask
+from bert_tf.tasks.evaluator import Decisions, Evaluation, RowResult
 from bert_tf.tasks.examples import Arrays, Examples, Row
-from bert_tf.tasks.judging import Decisions, Judgement, Verdict
 from bert_tf.text.labels import class_names, find_label, grouped, label_key, log_spellings, refuse_doubtful_numbers
 
 
@@ -110,28 +110,28 @@ class ClassTask(SupervisedTask):
         scores = (dict(zip(self.labels, row, strict=True)) for row in metrics.softmax(logits).tolist())
         return [{"label": self.labels[best], "scores": row} for best, row in zip(logits.argmax(1), scores, strict=True)]
 
-    def confusion(self, examples: Examples, readout: Arrays) -> np.ndarray:
-        return metrics.confusion(examples.fields["targets"], readout["logits"].argmax(1), len(self.labels))
+    def confusion(self, examples: Examples, predictions: Arrays) -> np.ndarray:
+        return metrics.confusion(examples.fields["targets"], predictions["logits"].argmax(1), len(self.labels))
 
-    def judge(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Judgement:
-        targets, logits = examples.fields["targets"], readout["logits"]
+    def judge(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Evaluation:
+        targets, logits = examples.fields["targets"], predictions["logits"]
         commonest = np.broadcast_to(np.bincount(targets, minlength=len(self.labels)), logits.shape)
         pairs = [(self.labels[true], self.labels[best]) for true, best in zip(targets, logits.argmax(1), strict=True)]
         errors = (logits.argmax(1) != targets) * (1 - metrics.softmax(logits)[np.arange(len(targets)), targets])
-        return Judgement(
-            super().judge(rows, examples, readout).rescore,
+        return Evaluation(
+            super().judge(rows, examples, predictions).rescore,
             self.metrics(rows, examples, {"logits": commonest}),
-            [Verdict(*pair, error, [pair]) for pair, error in zip(pairs, errors, strict=True)],
+            [RowResult(*pair, error, [pair]) for pair, error in zip(pairs, errors, strict=True)],
             Decisions(logits, targets),
         )
 
-    def reports(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Mapping[str, str | bytes]:
-        from bert_tf import pictures  # here, since Matplotlib takes a second to load
+    def reports(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Mapping[str, str | bytes]:
+        from bert_tf.evaluation import plots  # here, since Matplotlib takes a second to load
 
-        confusion = self.confusion(examples, readout)
+        confusion = self.confusion(examples, predictions)
         return {
             "class_report.txt": metrics.report(self.labels, *metrics.class_counts(confusion)),
-            "confusion_matrix.png": pictures.confusion_matrix(confusion, self.labels),
+            "confusion_matrix.png": plots.confusion_matrix(confusion, self.labels),
         }
 
 

@@ -8,7 +8,7 @@ from keras import ops
 
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import LinearHead
-from bert_tf.modeling.layers import Seed, Tensor, Tensors, draw, fork
+from bert_tf.modeling.layers import Seed, Tensor, Tensors, fork, initialize
 from bert_tf.tasks import layout
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification
@@ -67,10 +67,10 @@ class ClassificationNetwork(WholeTextNetwork):
     def _with_labels(self, probabilities: Tensor) -> Tensors:
         return {"label": _names(self.task.labels, ops.argmax(probabilities, 1)), "probabilities": probabilities}
 
-    def text_difference(self, outputs: Arrays, readout: Arrays) -> float:
+    def text_difference(self, outputs: Arrays, predictions: Arrays) -> float:
         """Labels are held to the signature's own probabilities, since rounding may break a near tie either way."""
         right = all(np.all(outputs[name] == own) for name, own in self._with_labels(outputs["probabilities"]).items())
-        expected = [list(answer["scores"].values()) for answer in self.task.answers(readout["logits"])]
+        expected = [list(answer["scores"].values()) for answer in self.task.answers(predictions["logits"])]
         return float(np.abs(outputs["probabilities"] - expected).max()) if right else math.inf
 
 
@@ -98,9 +98,9 @@ class RegressionNetwork(WholeTextNetwork):
     def add_heads(self, config: BertConfig, dtype: str) -> None:
         """The head's weights are in the targets' own units, so a new head starts at their mean and on their scale."""
         super().add_heads(config, dtype)
-        kernel, usual = self.classifier.kernel, self.classifier.kernel.own_initializer
-        kernel.own_initializer = lambda shape: usual(shape) * np.array(self.task.target_scale, np.float32)
-        draw(kernel)
+        kernel, usual = self.classifier.kernel, self.classifier.kernel.deferred_initializer
+        kernel.deferred_initializer = lambda shape: usual(shape) * np.array(self.task.target_scale, np.float32)
+        initialize(kernel)
         cast(Tensor, self.classifier.bias).assign(np.full(self.task.answer_size, self.task.target_mean, np.float32))
 
     def _values(self, logits: Tensor) -> Tensor:
@@ -121,8 +121,8 @@ class RegressionNetwork(WholeTextNetwork):
     def text_outputs(self, served: Tensors, inputs: Tensors) -> Tensors:
         return {self._field: self._values(served["logits"])}
 
-    def text_difference(self, outputs: Arrays, readout: Arrays) -> float:
-        return float(np.abs(outputs[self._field] - self.task.values(readout["logits"])).max())
+    def text_difference(self, outputs: Arrays, predictions: Arrays) -> float:
+        return float(np.abs(outputs[self._field] - self.task.values(predictions["logits"])).max())
 
 
 def weights_by_class(batch: Tensors, class_weights: tuple[float, ...] | None) -> Tensor:

@@ -14,8 +14,8 @@ from bert_tf.options import option
 from bert_tf.tasks import metrics
 from bert_tf.tasks.base import Settings
 from bert_tf.tasks.classification.whole_text import WholeTextTask
+from bert_tf.tasks.evaluator import Evaluation, RowResult
 from bert_tf.tasks.examples import Arrays, Examples, Row
-from bert_tf.tasks.judging import Judgement, Verdict
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.labels import find_label
 
@@ -31,6 +31,7 @@ class Regression(WholeTextTask):
     """With several outputs, a row's label is a mapping from their names, or a list in their order."""
 
     name = "regression"
+    reader_class = "bert_tf.data.datasets.classifier_data:RegressionReader"
     network_class = "bert_tf.tasks.classification.network:RegressionNetwork"
     problem_type = "regression"
     link = "identity"
@@ -181,10 +182,10 @@ class Regression(WholeTextTask):
         field = "values" if self.target_names else "value"
         return [{field: self.named(value)} for value in self.values(logits).tolist()]
 
-    def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
-        true, predicted = examples.fields["targets"], self.values(readout["logits"])
+    def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, float]:
+        true, predicted = examples.fields["targets"], self.values(predictions["logits"])
         if self.binary_labels:
-            return _binary_scores(true >= 0.5, readout["logits"][:, 0])
+            return _binary_scores(true >= 0.5, predictions["logits"][:, 0])
         if not self.target_names:
             return _scores(true, predicted)
         each = list(map(_scores, true.T, predicted.T))
@@ -194,18 +195,18 @@ class Regression(WholeTextTask):
             scores |= {re.sub(r"[\s=]+", "_", f"{name}_{metric}"): value for metric, value in own.items()}
         return scores
 
-    def judge(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Judgement:
-        true, predicted = examples.fields["targets"], self.values(readout["logits"])
+    def judge(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Evaluation:
+        true, predicted = examples.fields["targets"], self.values(predictions["logits"])
         if self.binary_labels:
-            errors, usual = np.abs(true - metrics.sigmoid(readout["logits"][:, 0])), true.mean() - 0.5
+            errors, usual = np.abs(true - metrics.sigmoid(predictions["logits"][:, 0])), true.mean() - 0.5
         elif self.target_names:  # in standard deviations, so that no output outweighs the others
             errors, usual = (np.abs(true - predicted) / np.where(np.ptp(true, 0), true.std(0), 1)).sum(1), true.mean(0)
         else:
             errors, usual = np.abs(true - predicted), true.mean()
         as_written = true.astype(str).astype(float).tolist()  # or float32's 0.1 would be 0.10000000149
-        verdicts = list(map(Verdict, map(self.named, as_written), map(self.named, predicted.tolist()), errors))
-        baseline = self.replace(activation="").metrics(rows, examples, {"logits": 0 * readout["logits"] + usual})
-        return super().judge(rows, examples, readout)._replace(baseline=baseline, verdicts=verdicts)
+        verdicts = list(map(RowResult, map(self.named, as_written), map(self.named, predicted.tolist()), errors))
+        baseline = self.replace(activation="").metrics(rows, examples, {"logits": 0 * predictions["logits"] + usual})
+        return super().judge(rows, examples, predictions)._replace(baseline=baseline, verdicts=verdicts)
 
 
 def is_reranker(start: Checkpoint) -> bool:

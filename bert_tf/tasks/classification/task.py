@@ -12,14 +12,15 @@ from bert_tf.tasks.base import Settings, SupervisedTask
 from bert_tf.tasks.classification.classes import ClassTask, label_text, sort_labels
 from bert_tf.tasks.classification.regression import Regression, are_binary_pairs, is_reranker
 from bert_tf.tasks.classification.whole_text import WholeTextTask
+from bert_tf.tasks.evaluator import Decisions, Evaluation, RowResult
 from bert_tf.tasks.examples import Arrays, Examples, Row
-from bert_tf.tasks.judging import Decisions, Judgement, Verdict
 
 _YES = ("1", "label_1", "true", "yes", "relevant", "是", "相关")
 
 
 class Classification(ClassTask, WholeTextTask):
     name = "classification"
+    reader_class = "bert_tf.data.datasets.classifier_data:ClassificationReader"
     network_class = "bert_tf.tasks.classification.network:ClassificationNetwork"
     problem_type = "single_label_classification"
     main_metric = "eval_accuracy"
@@ -45,8 +46,8 @@ class Classification(ClassTask, WholeTextTask):
         can_tell = self.pairs is not False and len(self.labels) == 2 and len(yes) == 1
         return (lambda answer: answer["scores"][yes[0]]) if can_tell else None
 
-    def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
-        confusion = self.confusion(examples, readout)
+    def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, float]:
+        confusion = self.confusion(examples, predictions)
         counts = metrics.class_counts(confusion)
         macro_f1 = metrics.macro_f1(*counts)
         return {
@@ -66,6 +67,7 @@ class MultiLabel(Classification):
     """
 
     name = "multi_label"
+    reader_class = "bert_tf.data.datasets.classifier_data:MultiLabelReader"
     network_class = "bert_tf.tasks.classification.network:MultiLabelNetwork"
     problem_type = "multi_label_classification"
     main_metric = "eval_f1"
@@ -116,38 +118,38 @@ class MultiLabel(Classification):
         rows = (dict(zip(self.labels, row, strict=True)) for row in metrics.sigmoid(logits).tolist())
         return [{"labels": [label for label, score in row.items() if score > 0.5], "scores": row} for row in rows]
 
-    def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
-        counts = _label_counts(examples, readout)
+    def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, float]:
+        counts = _label_counts(examples, predictions)
         return {
-            "accuracy": float(((examples.fields["targets"] >= 0.5) == (readout["logits"] > 0)).all(1).mean()),
+            "accuracy": float(((examples.fields["targets"] >= 0.5) == (predictions["logits"] > 0)).all(1).mean()),
             "f1": float(metrics.precision_recall_f1(*(count.sum() for count in counts))[2]),
             "macro_f1": metrics.macro_f1(*counts),
         }
 
-    def judge(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Judgement:
-        targets, logits = examples.fields["targets"] >= 0.5, readout["logits"]
+    def judge(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Evaluation:
+        targets, logits = examples.fields["targets"] >= 0.5, predictions["logits"]
         decisions = Decisions(np.stack([0 * logits, logits], 2).reshape(-1, 2), targets.astype(int).ravel())
         are_soft = (targets != examples.fields["targets"]).any()
         shares = targets.mean(0)
         commonest = np.broadcast_to((shares > 0.5) | (shares == shares.max()), logits.shape)
         errors = (((logits > 0) != targets) * np.abs(metrics.sigmoid(logits) - targets)).sum(1)
         found = (answer["labels"] for answer in self.answers(logits))
-        return Judgement(
-            SupervisedTask.judge(self, rows, examples, readout).rescore,
+        return Evaluation(
+            SupervisedTask.judge(self, rows, examples, predictions).rescore,
             self.metrics(rows, examples, {"logits": commonest}),
-            [Verdict(*own) for own in zip(self.labels_in(rows), found, errors, strict=True)],
+            [RowResult(*own) for own in zip(self.labels_in(rows), found, errors, strict=True)],
             None if are_soft else decisions,  # calibrating to rounded shares would undo what the shares taught
         )
 
-    def reports(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Mapping[str, str | bytes]:
-        return {"class_report.txt": metrics.report(self.labels, *_label_counts(examples, readout))}
+    def reports(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Mapping[str, str | bytes]:
+        return {"class_report.txt": metrics.report(self.labels, *_label_counts(examples, predictions))}
 
 
 def _shares_of(row: Row) -> Mapping[str, float]:
     return label if isinstance(label := row.get("label", row.get("labels")), Mapping) else {}
 
 
-def _label_counts(examples: Examples, readout: Arrays) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _label_counts(examples: Examples, predictions: Arrays) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """As `metrics.class_counts`."""
-    true, predicted = examples.fields["targets"] >= 0.5, readout["logits"] > 0
+    true, predicted = examples.fields["targets"] >= 0.5, predictions["logits"] > 0
     return (true & predicted).sum(0), predicted.sum(0), true.sum(0)

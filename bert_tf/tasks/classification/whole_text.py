@@ -70,8 +70,8 @@ class WholeTextTask(SupervisedTask):
     def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
         return encode_texts(rows, tokenizer, self.max_seq_length, self.pairs, first_number)
 
-    def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
-        return with_cuts_marked(self.answers(readout["logits"].astype(float)), examples.notes)
+    def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
+        return with_cuts_marked(self.answers(predictions["logits"].astype(float)), examples.metadata)
 
     @property
     def uses_pooler(self) -> bool:

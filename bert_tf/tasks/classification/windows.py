@@ -6,7 +6,7 @@ on its label, and are pooled here by the same rule. So no step's memory grows wi
 
     in_window   [R, T]   0 for a window's padding
 
-An export's graph scores one window in each row, and `readout` pools those. `export.graph_windows` has the same rules in
+An export's graph scores one window in each row, and `predictions` pools those. `export.graph_windows` has the same rules in
 TensorFlow ops, for a SavedModel that takes text.
 """
 
@@ -20,8 +20,8 @@ from bert_tf import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.options import option
 from bert_tf.tasks.base import SupervisedTask
+from bert_tf.tasks.evaluator import Evaluation
 from bert_tf.tasks.examples import Arrays, Examples, Row, text_ids
-from bert_tf.tasks.judging import Judgement
 from bert_tf.tasks.wrapper import Wrapper
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.windows import even_windows
@@ -105,7 +105,7 @@ class InWindows(Wrapper):
             for count in np.bincount(_rows_of(windows))
             for section in np.array_split(range(count), -(-count // self.windows_per_section))
         ], np.int32)  # fmt: skip
-        places = [windows.notes[first] for first in sizes.cumsum() - sizes]
+        places = [windows.metadata[first] for first in sizes.cumsum() - sizes]
         cut = len({place.row for place in places if place.cut})
         return Examples(tokens | {"in_window": real.ravel().astype(np.int32)}, sizes * width, {}, places, cut)
 
@@ -122,9 +122,9 @@ class InWindows(Wrapper):
                 documents.append([ids[own] if n == _longer(parts) else ids for n, ids in enumerate(parts)])
                 owners.append(row)
         sections = self._sections(documents, tokenizer)
-        places = [place._replace(row=owners[place.row]) for place in sections.notes]
+        places = [place._replace(row=owners[place.row]) for place in sections.metadata]
         targets = {name: own[[place.row for place in places]] for name, own in fields.items()}
-        return dataclasses.replace(sections, fields=targets, notes=places)
+        return dataclasses.replace(sections, fields=targets, metadata=places)
 
     def rows_per_example(self, examples: Examples) -> int:
         return int(examples.lengths.max(initial=0)) // self.max_seq_length or 1
@@ -142,28 +142,28 @@ class InWindows(Wrapper):
             return np.add.reduceat(logits * shares, firsts)
         return np.logaddexp.reduceat(self.sharpness * logits + np.log(shares), firsts) / self.sharpness
 
-    def readout(self, examples: Examples, outputs: Arrays) -> Arrays:
+    def predictions_from_export(self, examples: Examples, outputs: Arrays) -> Arrays:
         counts = examples.lengths // self.max_seq_length
         return {"logits": self._pooled(outputs["logits"], 1 / counts.repeat(counts), counts.cumsum() - counts)}
 
-    def by_row(self, sections: Examples, readout: Arrays) -> tuple[Examples, Arrays]:
+    def by_row(self, sections: Examples, predictions: Arrays) -> tuple[Examples, Arrays]:
         firsts = np.unique(_rows_of(sections), return_index=True)[1]
         lengths = np.add.reduceat(sections.lengths, firsts)
-        pooled = self._pooled(readout["logits"], sections.lengths / lengths[_rows_of(sections)], firsts)
+        pooled = self._pooled(predictions["logits"], sections.lengths / lengths[_rows_of(sections)], firsts)
         fields = {name: values[firsts] for name, values in sections.fields.items()}
-        return Examples({}, lengths, fields, [sections.notes[first].cut for first in firsts]), {"logits": pooled}
+        return Examples({}, lengths, fields, [sections.metadata[first].cut for first in firsts]), {"logits": pooled}
 
-    def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
-        return self.task.decode(*self.by_row(examples, readout), tokenizer)
+    def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
+        return self.task.decode(*self.by_row(examples, predictions), tokenizer)
 
-    def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
-        return self.task.metrics(rows, *self.by_row(examples, readout))
+    def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, float]:
+        return self.task.metrics(rows, *self.by_row(examples, predictions))
 
-    def judge(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Judgement:
-        return self.task.judge(rows, *self.by_row(examples, readout))
+    def judge(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Evaluation:
+        return self.task.judge(rows, *self.by_row(examples, predictions))
 
-    def reports(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Mapping[str, str | bytes]:
-        return self.task.reports(rows, *self.by_row(examples, readout))
+    def reports(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Mapping[str, str | bytes]:
+        return self.task.reports(rows, *self.by_row(examples, predictions))
 
 
 def in_windows(task: object) -> InWindows | None:
@@ -172,7 +172,7 @@ def in_windows(task: object) -> InWindows | None:
 
 
 def _rows_of(examples: Examples) -> np.ndarray:
-    return np.array([place.row for place in examples.notes], int)
+    return np.array([place.row for place in examples.metadata], int)
 
 
 def _longer(parts: Parts) -> int:

@@ -12,11 +12,11 @@ from typing import Any, Self
 import numpy as np
 
 from bert_tf import InputError
+from bert_tf.distillation.augmenting import with_masks
 from bert_tf.tasks import metrics
 from bert_tf.tasks.base import Settings, SupervisedTask
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification, MultiLabel
-from bert_tf.tasks.distillation.augmenting import with_masks
 from bert_tf.tasks.examples import Arrays, Examples, Row, text_field
 from bert_tf.tasks.tagging import tag_words
 from bert_tf.tasks.tagging.task import Tagging
@@ -53,9 +53,11 @@ class Student(SupervisedTask):
         return teacher.featurize(rows, tokenizer)
 
     @staticmethod
-    def lessons(teacher: Any, rows: Sequence[Row], asked: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> Any:
+    def lessons(
+        teacher: Any, rows: Sequence[Row], asked: Examples, predictions: Arrays, tokenizer: BaseTokenizer
+    ) -> Any:
         """Those of all the rows, end to end."""
-        return [list(answer["scores"].values()) for answer in teacher.decode(asked, readout, tokenizer)]
+        return [list(answer["scores"].values()) for answer in teacher.decode(asked, predictions, tokenizer)]
 
     @staticmethod
     def truth(teacher: Any, row: Row) -> np.ndarray:
@@ -115,10 +117,12 @@ class RegressionStudent(Student, Regression):
         return {name: getattr(teacher, name) for name in shared}
 
     @staticmethod
-    def lessons(teacher: Any, rows: Sequence[Row], asked: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> Any:
+    def lessons(
+        teacher: Any, rows: Sequence[Row], asked: Examples, predictions: Arrays, tokenizer: BaseTokenizer
+    ) -> Any:
         """A reranker teaches its probability, which can be mixed with a label of 0 or 1."""
         task = teacher.replace(activation="sigmoid") if teacher.binary_labels else teacher
-        answers = task.decode(asked, readout, tokenizer)
+        answers = task.decode(asked, predictions, tokenizer)
         return [list(answer["values"].values()) if "values" in answer else [answer["value"]] for answer in answers]
 
     @staticmethod
@@ -149,8 +153,10 @@ class TaggingStudent(Student, Tagging):
         return teacher.featurize_labelled(_with_any_tags(teacher, rows), tokenizer, training=True)
 
     @staticmethod
-    def lessons(teacher: Any, rows: Sequence[Row], asked: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> Any:
-        return metrics.softmax(teacher.judge(_with_any_tags(teacher, rows), asked, readout).decisions.logits)
+    def lessons(
+        teacher: Any, rows: Sequence[Row], asked: Examples, predictions: Arrays, tokenizer: BaseTokenizer
+    ) -> Any:
+        return metrics.softmax(teacher.judge(_with_any_tags(teacher, rows), asked, predictions).decisions.logits)
 
     @staticmethod
     def truth(teacher: Any, row: Row) -> np.ndarray:

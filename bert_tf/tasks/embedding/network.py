@@ -60,7 +60,7 @@ class EmbeddingNetwork(Network):
         return TextSignature(
             {"serving_text": ("text",)},
             lambda served, inputs: {"embedding": self.pool(layout.as_batch(inputs), served["sequence_output"])[:, 0]},
-            lambda outputs, readout: float(np.abs(outputs["embedding"] - readout["embedding"]).max()),
+            lambda outputs, predictions: float(np.abs(outputs["embedding"] - predictions["embedding"]).max()),
         )
 
 

@@ -137,7 +137,7 @@ class Embedding(Task):
             rows = [{name: v.lower() if isinstance(v, str) else v for name, v in row.items()} for row in rows]
         return encode_texts(rows, tokenizer, self.max_seq_length, None, first_number)
 
-    def readout(self, examples: Examples, outputs: Arrays) -> Arrays:
+    def predictions_from_export(self, examples: Examples, outputs: Arrays) -> Arrays:
         if self.layers:
             raise InputError(
                 "An export gives only its last block's vector for a text. Name the model that it was made from."
@@ -150,7 +150,7 @@ class Embedding(Task):
         vectors = np.stack([np.concatenate([POOLINGS[mode](own) for mode in self.pooling.split("+")]) for own in texts])
         return {"embedding": _units(vectors) if self.normalize else vectors}
 
-    def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
+    def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
         if self.unsupported:
             raise InputError(
                 f"This model needs {self.unsupported}, which bert-tf cannot run. Use sentence-transformers."

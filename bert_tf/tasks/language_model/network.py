@@ -32,7 +32,7 @@ class LanguageModelNetwork(Network):
     def loss_weights(self, batch: Tensors) -> Tensors:
         return dict.fromkeys(self.loss_names, layout.has_next(batch))
 
-    def readout(self, batch: Tensors, outputs: Tensors) -> Tensors:
+    def predictions(self, batch: Tensors, outputs: Tensors) -> Tensors:
         return {}
 
 
@@ -68,7 +68,7 @@ class NextTokenLossNetwork(Network):
     def loss_terms(self, batch: Tensors, outputs: Tensors) -> Tensors:
         return outputs | self._inner.loss_terms(batch, outputs)
 
-    def readout(self, batch: Tensors, outputs: Tensors) -> Tensors:
+    def predictions(self, batch: Tensors, outputs: Tensors) -> Tensors:
         return {"logits": outputs["logits"]}
 
     def serve(self, inputs: Tensors) -> Tensors:

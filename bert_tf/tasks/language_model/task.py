@@ -20,7 +20,7 @@ class LanguageModel(Task):
 
     both_ways: bool = False  # for a recurrent model, whose states have a half for each direction
 
-    def metrics(self, losses: dict[str, float], readout: Arrays) -> dict[str, float]:
+    def metrics(self, losses: dict[str, float], predictions: Arrays) -> dict[str, float]:
         return {"loss": sum(losses.values())} | {f"{name}_loss": loss for name, loss in losses.items()}
 
     @property
@@ -30,7 +30,7 @@ class LanguageModel(Task):
     def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
         raise InputError("A language model has no answers to give. Fine-tune it first, or take its vectors.")
 
-    def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
+    def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
         raise NotImplementedError
 
 

@@ -12,13 +12,14 @@ import numpy as np
 from bert_tf import InputError
 from bert_tf.tasks import metrics
 from bert_tf.tasks.base import RowFormat, SupervisedTask
+from bert_tf.tasks.evaluator import Decisions, Evaluation, RowResult
 from bert_tf.tasks.examples import Arrays, Examples, Row, as_branches, encode_texts, text_field, with_cuts_marked
-from bert_tf.tasks.judging import Decisions, Judgement, Verdict
 from bert_tf.text.base import BaseTokenizer
 
 
 class MultipleChoice(SupervisedTask):
     name = "multiple_choice"
+    reader_class = "bert_tf.data.datasets.choices:ChoiceReader"
     network_class = "bert_tf.tasks.multiple_choice.network:MultipleChoiceNetwork"
     head_kind = "ForMultipleChoice"
     main_metric = "eval_accuracy"
@@ -57,30 +58,32 @@ class MultipleChoice(SupervisedTask):
         mean = examples.lengths.sum() / examples.fields["choice_counts"].sum()
         return f"{mean:.0f} tokens on average, of {self.max_seq_length} allowed"
 
-    def readout(self, examples: Examples, outputs: Arrays) -> Arrays:
+    def predictions_from_export(self, examples: Examples, outputs: Arrays) -> Arrays:
         logits: np.ndarray = np.full(examples.fields["choice_starts"].shape, -1e9, np.float32)
         logits[np.arange(logits.shape[1]) < examples.fields["choice_counts"][:, None]] = outputs["logits"][:, 0]
         return {"logits": logits}
 
-    def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
+    def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
         counts = examples.fields["choice_counts"]
-        scores = (metrics.softmax(logits[:count]) for logits, count in zip(readout["logits"], counts, strict=True))
+        scores = (metrics.softmax(logits[:count]) for logits, count in zip(predictions["logits"], counts, strict=True))
         answers = [{"choice": int(row.argmax()), "scores": row.tolist()} for row in scores]
-        return with_cuts_marked(answers, examples.notes)
+        return with_cuts_marked(answers, examples.metadata)
 
-    def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
-        return {"accuracy": float((readout["logits"].argmax(1) == examples.fields["targets"]).mean())}
+    def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, float]:
+        return {"accuracy": float((predictions["logits"].argmax(1) == examples.fields["targets"]).mean())}
 
-    def judge(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Judgement:
-        targets, logits = examples.fields["targets"], readout["logits"]
+    def judge(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Evaluation:
+        targets, logits = examples.fields["targets"], predictions["logits"]
         verdicts = [
-            Verdict(true, best, (true != best) * (1 - scores[true]), [(f"choice {true}", f"choice {best}")])
+            RowResult(true, best, (true != best) * (1 - scores[true]), [(f"choice {true}", f"choice {best}")])
             for true, best, scores in zip(
                 targets.tolist(), logits.argmax(1).tolist(), metrics.softmax(logits), strict=True
             )
         ]
         baseline = {"accuracy": float(np.bincount(targets).max() / len(targets))}
-        return Judgement(super().judge(rows, examples, readout).rescore, baseline, verdicts, Decisions(logits, targets))
+        return Evaluation(
+            super().judge(rows, examples, predictions).rescore, baseline, verdicts, Decisions(logits, targets)
+        )
 
 
 def _pairs(row: Row, number: int) -> list[Row]:

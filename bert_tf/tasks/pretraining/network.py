@@ -63,15 +63,15 @@ class PretrainingNetwork(Network):
     def loss_terms(self, batch: Tensors, outputs: Tensors) -> Tensors:
         return {name: word_cross_entropy(self._targets(batch, name), logits) for name, logits in outputs.items()}
 
-    def readout(self, batch: Tensors, outputs: Tensors) -> Tensors:
+    def predictions(self, batch: Tensors, outputs: Tensors) -> Tensors:
         if "masked_lm_ids" not in batch:
             scores, ids = ops.top_k(ops.softmax(outputs["masked_lm"][:, :, 0]), GUESSES_PER_MASK)
             return {"scores": scores, "ids": ids}
-        readout: Tensors = {}
+        predictions: Tensors = {}
         for name, weights in self.loss_weights(batch).items():
             right = ops.equal(ops.argmax(outputs[name], axis=-1), self._targets(batch, name))
-            readout |= {f"{name}_right": ops.cast(right, "float32") * weights, f"{name}_weights": weights}
-        return readout
+            predictions |= {f"{name}_right": ops.cast(right, "float32") * weights, f"{name}_weights": weights}
+        return predictions
 
     def serve(self, inputs: Tensors) -> Tensors:
         outputs = self.encoder(inputs)

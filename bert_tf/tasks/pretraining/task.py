@@ -41,11 +41,11 @@ class Pretraining(Task):
     def standard_head(self) -> StandardHead:
         return StandardHead("ForPreTraining" if self.next_sentence else "ForMaskedLM")
 
-    def metrics(self, losses: dict[str, float], readout: Arrays) -> dict[str, float]:
+    def metrics(self, losses: dict[str, float], predictions: Arrays) -> dict[str, float]:
         """Under the original's names."""
         metrics = {"loss": sum(losses.values())}
         for name, loss in losses.items():
-            accuracy = readout[f"{name}_right"].sum(dtype=float) / readout[f"{name}_weights"].sum(dtype=float)
+            accuracy = predictions[f"{name}_right"].sum(dtype=float) / predictions[f"{name}_weights"].sum(dtype=float)
             metrics |= {f"{name}_loss": loss, f"{name}_accuracy": float(accuracy)}
         return metrics
 
@@ -79,20 +79,20 @@ class Pretraining(Task):
                 notes.append((number, len(masks), len(ids) > room))
         return Examples.from_ids(tokenizer, texts, {"masked_lm_positions": np.array(positions, np.int32)}, notes)
 
-    def readout(self, examples: Examples, outputs: Arrays) -> Arrays:
+    def predictions_from_export(self, examples: Examples, outputs: Arrays) -> Arrays:
         shares = softmax(outputs["logits"][np.arange(len(examples)), examples.fields["masked_lm_positions"][:, 0]])
         ids = np.argsort(-shares, axis=1, kind="stable")[:, :GUESSES_PER_MASK]
         return {"scores": np.take_along_axis(shares, ids, 1), "ids": ids}
 
-    def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
+    def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
         def token(index: int) -> str:  # the word table may have spare rows
             return tokenizer.readable(index) if index < len(tokenizer.vocabulary) else f"[{index}]"
 
         guesses = (
             [{"token": token(i), "score": score} for i, score in zip(ids, scores, strict=True)]
-            for ids, scores in zip(readout["ids"].tolist(), readout["scores"].tolist(), strict=True)
+            for ids, scores in zip(predictions["ids"].tolist(), predictions["scores"].tolist(), strict=True)
         )
         return [
             {"masks": [next(guesses) for _ in group][:count], **({"truncated": True} if truncated else {})}
-            for (_, count, truncated), group in itertools.groupby(examples.notes)
+            for (_, count, truncated), group in itertools.groupby(examples.metadata)
         ]

@@ -16,8 +16,8 @@ import numpy as np
 from bert_tf import InputError, log
 from bert_tf.options import option
 from bert_tf.tasks.base import RowFormat, Settings, SupervisedTask, length_option
+from bert_tf.tasks.evaluator import Evaluation
 from bert_tf.tasks.examples import Arrays, Examples, Row, text_field
-from bert_tf.tasks.judging import Judgement
 from bert_tf.tasks.question_answering import squad_metrics, verdicts
 from bert_tf.tasks.question_answering.gold import Gold, gold_answers, locate, report_long_answers, report_placing
 from bert_tf.tasks.question_answering.span_decoding import Passage, PassageWindow, Ranking, rank
@@ -27,6 +27,7 @@ from bert_tf.text.windows import best_windows, sliding_windows
 
 class QuestionAnswering(SupervisedTask):
     name = "question_answering"
+    reader_class = "bert_tf.data.datasets.squad:QuestionReader"
     network_class = "bert_tf.tasks.question_answering.network:SpanNetwork"
     head_kind = "ForQuestionAnswering"
     output_layer = "span"
@@ -153,7 +154,7 @@ class QuestionAnswering(SupervisedTask):
 
     def in_training_order(self, rows: Sequence[Row], examples: Examples) -> Examples:
         """By id. TFDS shuffles its rows; sorted, the same questions train the same model wherever they came from."""
-        ids = [str(rows[window.row].get("id", window.row + 1)) for window in examples.notes]
+        ids = [str(rows[window.row].get("id", window.row + 1)) for window in examples.metadata]
         return examples.reordered(sorted(range(len(ids)), key=ids.__getitem__))
 
     def _golds(self, rows: Sequence[Row]) -> list[list[Gold]]:
@@ -170,32 +171,32 @@ class QuestionAnswering(SupervisedTask):
 
     # From logits to answers.
 
-    def readout(self, examples: Examples, outputs: Arrays) -> Arrays:
+    def predictions_from_export(self, examples: Examples, outputs: Arrays) -> Arrays:
         logits = np.stack([outputs["start_logits"], outputs["end_logits"]], 2)  # [N, T, 2]
         logits[np.arange(logits.shape[1]) >= examples.lengths[:, None]] = -1e9
         return {"logits": logits}
 
-    def rankings(self, examples: Examples, readout: Arrays) -> list[Ranking]:
+    def rankings(self, examples: Examples, predictions: Arrays) -> list[Ranking]:
         """Each row's candidates, which do not depend on the threshold."""
         rankings, done = [], 0
-        for _, group in itertools.groupby(examples.notes, lambda window: window.row):
+        for _, group in itertools.groupby(examples.metadata, lambda window: window.row):
             windows = list(group)
-            logits, done = readout["logits"][done : done + len(windows)], done + len(windows)
+            logits, done = predictions["logits"][done : done + len(windows)], done + len(windows)
             rankings.append(
                 rank(windows, logits, self.n_best_size, self.max_answer_length, self.version_2_with_negative)
             )
         return rankings
 
-    def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
+    def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
         def answer(ranking: Ranking) -> Row:
             best = ranking.choose(self.null_score_diff_threshold)
             row = {"answer": best.text, "start": best.start, "end": best.end, "score": ranking.probabilities()[best]}
             return row | ({"truncated": True} if ranking.question_cut else {})
 
-        return [answer(ranking) for ranking in self.rankings(examples, readout)]
+        return [answer(ranking) for ranking in self.rankings(examples, predictions)]
 
-    def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
-        rankings, golds, rules = self.rankings(examples, readout), self._gold_texts(rows), _rules(rows)
+    def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, float]:
+        rankings, golds, rules = self.rankings(examples, predictions), self._gold_texts(rows), _rules(rows)
 
         def at(threshold: float) -> dict[str, float]:
             texts = [ranking.choose(threshold).text for ranking in rankings]
@@ -206,23 +207,23 @@ class QuestionAnswering(SupervisedTask):
             metrics["f1_at_threshold_0"] = (at(0.0) if self.null_score_diff_threshold else metrics)["f1"]
         return metrics
 
-    def judge(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Judgement:
-        chosen = ((own, own.choose(self.null_score_diff_threshold)) for own in self.rankings(examples, readout))
+    def judge(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Evaluation:
+        chosen = ((own, own.choose(self.null_score_diff_threshold)) for own in self.rankings(examples, predictions))
         answers = [(answer, ranking.probabilities()[answer]) for ranking, answer in chosen]
         judged = verdicts.judge(
             [row["context"] for row in rows], self._golds(rows), answers, self.version_2_with_negative
         )
-        return judged._replace(decisions=verdicts.decisions(examples, readout))
+        return judged._replace(decisions=verdicts.decisions(examples, predictions))
 
     @property
     def thresholds(self) -> dict[str, float]:
         return {"null_score_diff_threshold": self.null_score_diff_threshold} if self.version_2_with_negative else {}
 
-    def best_thresholds(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
+    def best_thresholds(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, float]:
         golds = self._gold_texts(rows) if self.version_2_with_negative else []
         if all(golds) or not any(golds):  # questions of one kind alone would teach it to answer always, or never
             return {}
-        rankings = self.rankings(examples, readout)
+        rankings = self.rankings(examples, predictions)
         cases = zip(rankings, golds, _rules(rows), strict=True)
         open_cases = [(r.spans[0].text, r.null_odds, gold, rules) for r, gold, rules in cases if r.spans]
         if not open_cases:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bert_tf.tasks.evaluator import Decisions, Evaluation, RowResult
 from bert_tf.tasks.examples import Arrays, Examples
-from bert_tf.tasks.judging import Decisions, Judgement, Verdict
 from bert_tf.tasks.question_answering import squad_metrics
 from bert_tf.tasks.question_answering.gold import Gold, locate
 from bert_tf.tasks.question_answering.span_decoding import Candidate
@@ -16,7 +16,7 @@ def judge(
     golds: Sequence[list[Gold]],
     answers: Sequence[tuple[Candidate, float]],
     version_2: bool,
-) -> Judgement:
+) -> Evaluation:
     """Each answer comes with its probability. The baseline is to give no answer."""
     rules, texts = squad_metrics.rules_for(contexts), [[gold["text"] for gold in own] for own in golds]
     cases = zip(answers, texts, rules, strict=True)
@@ -28,8 +28,8 @@ def judge(
         found = [] if answer.start is None or answer.end is None else [(answer.start, answer.end, "")]
         kinds = [("an answer" if own else "no answer", "an answer" if found else "no answer")] * version_2
         error = 0 if exact else (1.01 - f1) * (1 + probability)
-        verdicts.append(Verdict([gold["text"] for gold in own], answer.text, error, kinds, context, true, found))
-    return Judgement(
+        verdicts.append(RowResult([gold["text"] for gold in own], answer.text, error, kinds, context, true, found))
+    return Evaluation(
         lambda chosen: dict(zip(("exact_match", "f1"), scores[chosen].mean(0).tolist(), strict=True)),
         squad_metrics.summarize([""] * len(texts), texts, version_2, rules),
         verdicts,
@@ -37,8 +37,8 @@ def judge(
     )
 
 
-def decisions(examples: Examples, readout: Arrays) -> Decisions:
+def decisions(examples: Examples, predictions: Arrays) -> Decisions:
     """Each window makes two: of a start and of an end."""
-    logits, known = readout["logits"].swapaxes(1, 2), examples.fields["answer_weights"] > 0  # [N, 2, T]
+    logits, known = predictions["logits"].swapaxes(1, 2), examples.fields["answer_weights"] > 0  # [N, 2, T]
     logits = np.where(np.arange(logits.shape[2]) < examples.lengths[:, None, None], logits, -1e9)
     return Decisions(logits[known].reshape(-1, logits.shape[2]), examples.fields["answer_positions"][known].ravel())

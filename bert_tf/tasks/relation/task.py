@@ -14,8 +14,8 @@ from bert_tf.modeling.config import BertConfig
 from bert_tf.tasks import metrics
 from bert_tf.tasks.base import RowFormat, Settings, length_option
 from bert_tf.tasks.classification.classes import ClassTask
+from bert_tf.tasks.evaluator import Evaluation
 from bert_tf.tasks.examples import Arrays, Examples, Row, with_cuts_marked
-from bert_tf.tasks.judging import Judgement
 from bert_tf.tasks.relation.marked_text import TAGS, choose_markers, mark, marked_text
 from bert_tf.text.base import BaseTokenizer, spaced
 
@@ -25,6 +25,7 @@ _DIRECTION = re.compile(r"\s*\(e[12], ?e[12]\)$")
 
 class Relation(ClassTask):
     name = "relation"
+    reader_class = "bert_tf.data.datasets.relations:RelationReader"
     network_class = "bert_tf.tasks.relation.network:RelationNetwork"
     head_settings = ("labels", "marker_ids")
     main_metric = "eval_macro_f1"
@@ -68,14 +69,14 @@ class Relation(ClassTask):
         cut = [one.cut for one in marked]
         return Examples.from_ids(tokenizer, [[one.ids] for one in marked], {"entity_starts": starts}, cut, sum(cut))
 
-    def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
-        return with_cuts_marked(self.answers(readout["logits"]), examples.notes)
+    def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
+        return with_cuts_marked(self.answers(predictions["logits"]), examples.metadata)
 
-    def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
-        return relation_scores(self.labels, *metrics.class_counts(self.confusion(examples, readout)))
+    def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, float]:
+        return relation_scores(self.labels, *metrics.class_counts(self.confusion(examples, predictions)))
 
-    def judge(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Judgement:
-        judgement = super().judge(rows, examples, readout)
+    def judge(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Evaluation:
+        judgement = super().judge(rows, examples, predictions)
         texts = (marked_text(row, "A row").with_tags() for row in rows)
         return judgement._replace(verdicts=[v._replace(text=t) for v, t in zip(judgement.verdicts, texts, strict=True)])
 

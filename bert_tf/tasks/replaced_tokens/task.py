@@ -23,12 +23,14 @@ class ReplacedTokens(Task):
     def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
         return encode_texts(rows, tokenizer, self.max_seq_length, False, first_number)
 
-    def readout(self, examples: Examples, outputs: Arrays) -> Arrays:
+    def predictions_from_export(self, examples: Examples, outputs: Arrays) -> Arrays:
         return {"scores": sigmoid(outputs["logits"])}
 
-    def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
+    def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
         def answer(ids: np.ndarray, scores: np.ndarray) -> Row:
             own = zip(ids[1:-1].tolist(), scores[1 : len(ids) - 1].tolist(), strict=True)  # less [CLS] and [SEP]
             return {"tokens": [{"token": tokenizer.readable(index), "replaced": score} for index, score in own]}
 
-        return with_cuts_marked(list(map(answer, examples.split("input_ids"), readout["scores"])), examples.notes)
+        return with_cuts_marked(
+            list(map(answer, examples.split("input_ids"), predictions["scores"])), examples.metadata
+        )

@@ -9,7 +9,7 @@ from bert_tf.tasks.retrieval.search import SCALE
 
 
 class RetrievalNetwork(EmbeddingNetwork):
-    compares_examples = True
+    uses_in_batch_negatives = True
 
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
         if "targets" not in batch:

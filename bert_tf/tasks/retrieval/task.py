@@ -21,8 +21,8 @@ from bert_tf.options import option
 from bert_tf.tasks.base import Settings, SupervisedTask
 from bert_tf.tasks.classification.classes import label_text
 from bert_tf.tasks.embedding.task import Embedding
+from bert_tf.tasks.evaluator import Evaluation, RowResult
 from bert_tf.tasks.examples import Arrays, Examples, Row, as_branches, text_field
-from bert_tf.tasks.judging import Judgement, Verdict
 from bert_tf.tasks.retrieval.search import Search
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.labels import class_names, log_spellings
@@ -34,6 +34,7 @@ class Retrieval(Embedding, SupervisedTask):
     """It has the name and the folder of `Embedding`, so any model that gives vectors can be scored and trained."""
 
     network_class = "bert_tf.tasks.retrieval.network:RetrievalNetwork"
+    reader_class = "bert_tf.data.datasets.pairs:PairReader"
     main_metric = "eval_ndcg_at_10"
     answers_untrained = True
     example_name = "distinct texts"
@@ -103,7 +104,7 @@ class Retrieval(Embedding, SupervisedTask):
         if not training:
             search = Search.by_label([own[0] for own in groups], labels) if labels else Search.of_pairs(groups)
             log.info(f"Scoring by search: each text looks for {search.description}.")
-            return dataclasses.replace(self._encoded(search.texts, tokenizer), notes=[search])
+            return dataclasses.replace(self._encoded(search.texts, tokenizer), metadata=[search])
 
         if labels:
             labels = _one_label_a_text(self._encoded([own[0] for own in groups], tokenizer), labels)
@@ -123,18 +124,19 @@ class Retrieval(Embedding, SupervisedTask):
     def _encoded(self, texts: Sequence[str], tokenizer: BaseTokenizer) -> Examples:
         return self.featurize([{"text": text} for text in texts], tokenizer)
 
-    def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
-        if not isinstance(search := examples.notes[0], Search):
-            return super().decode(examples, readout, tokenizer)
+    def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
+        if not isinstance(search := examples.metadata[0], Search):
+            return super().decode(examples, predictions, tokenizer)
         return [
-            {"found": own.nearest, "rank": own.rank} for own in search.results(readout["embedding"], self.similarities)
+            {"found": own.nearest, "rank": own.rank}
+            for own in search.results(predictions["embedding"], self.similarities)
         ]
 
-    def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
-        return self.judge(rows, examples, readout).rescore(np.arange(len(rows)))
+    def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, float]:
+        return self.judge(rows, examples, predictions).rescore(np.arange(len(rows)))
 
-    def judge(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Judgement:
-        results = examples.notes[0].results(readout["embedding"], self.similarities)
+    def judge(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Evaluation:
+        results = examples.metadata[0].results(predictions["embedding"], self.similarities)
         is_scored = np.array([own.rank is not None for own in results])
         scores = {name: np.array([own.scores.get(name, 0) for own in results]) for name in Search.metrics}
 
@@ -142,10 +144,10 @@ class Retrieval(Embedding, SupervisedTask):
             return {name: float(own[chosen].sum() / max(1, is_scored[chosen].sum())) for name, own in scores.items()}
 
         verdicts = [
-            Verdict(row.get("text_pair") or str(row["label"]), own.nearest, (own.rank or 1) - 1)
+            RowResult(row.get("text_pair") or str(row["label"]), own.nearest, (own.rank or 1) - 1)
             for row, own in zip(rows, results, strict=True)
         ]
-        return Judgement(rescore, {}, verdicts)
+        return Evaluation(rescore, {}, verdicts)
 
 
 def _labels(rows: Sequence[Row]) -> list[str]:

@@ -33,7 +33,7 @@ class TaggingNetwork(SupervisedNetwork):
     def target_losses(self, batch: Tensors, outputs: Tensors) -> Tensor:
         return cross_entropy(ops.maximum(batch["targets"] - 1, 0), outputs["logits"])
 
-    def readout(self, batch: Tensors, outputs: Tensors) -> Tensors:
+    def predictions(self, batch: Tensors, outputs: Tensors) -> Tensors:
         """Each example's best labels from its [CLS] on, [R, S, T]. To be judged, it gives the logits too."""
         best = ops.expand_dims(ops.argmax(outputs["logits"], axis=2), 2)  # [R, T, 1]
         logits = {"logits": layout.by_slot(batch, outputs["logits"], 0.0)} if self.targets in batch else {}

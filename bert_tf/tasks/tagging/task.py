@@ -18,9 +18,9 @@ from bert_tf.checkpoints.standard_heads import StandardHead
 from bert_tf.options import option
 from bert_tf.tasks import metrics
 from bert_tf.tasks.base import RowFormat, Settings, SupervisedTask
+from bert_tf.tasks.evaluator import Decisions, Evaluation
 from bert_tf.tasks.examples import Arrays, Examples, Row
 from bert_tf.tasks.facts import WithFacts
-from bert_tf.tasks.judging import Decisions, Judgement
 from bert_tf.tasks.tagging import cuts, joints, tag_schemes, tag_words, verdicts
 from bert_tf.tasks.tagging.splitting import Splitter, tags_for
 from bert_tf.tasks.tagging.tag_words import FROM_SPANS, Sentence
@@ -33,6 +33,7 @@ _SINGLE_CHARACTERS = 0.99  # of the words, in data that is tagged by character; 
 
 class Tagging(SupervisedTask):
     name = "tagging"
+    reader_class = "bert_tf.data.datasets.tagged:TaggingReader"
     network_class = "bert_tf.tasks.tagging.network:TaggingNetwork"
     head_kind = "ForTokenClassification"
     head_settings = ("labels", "lstm_layers", "lstm_size")
@@ -126,7 +127,7 @@ class Tagging(SupervisedTask):
             [row if needs_text or row.get(FROM_SPANS) else row | {"text": None} for row in rows], tokenizer
         )
         targets, starts = np.zeros_like(examples.tokens["input_ids"]), examples.lengths.cumsum() - examples.lengths
-        places = [place for start, w in zip(starts, examples.notes, strict=True) for place in start + w.positions]
+        places = [place for start, w in zip(starts, examples.metadata, strict=True) for place in start + w.positions]
         targets[places] = [numbers.get(tag, 0) for tags in true for tag in tags]
         return dataclasses.replace(examples, tokens=examples.tokens | {"targets": targets})
 
@@ -154,20 +155,22 @@ class Tagging(SupervisedTask):
 
     # From labels to tags, entities and scores.
 
-    def readout(self, examples: Examples, outputs: Arrays) -> Arrays:
+    def predictions_from_export(self, examples: Examples, outputs: Arrays) -> Arrays:
         return {"best": outputs["logits"].argmax(2)} | (outputs if "targets" in examples.tokens else {})
 
-    def _tagged(self, examples: Examples, readout: Arrays) -> list[tuple[Sentence, list[str]]]:
+    def _tagged(self, examples: Examples, predictions: Arrays) -> list[tuple[Sentence, list[str]]]:
         tagged = []
-        for _, group in itertools.groupby(zip(examples.notes, readout["best"], strict=True), lambda pair: pair[0].row):
+        for _, group in itertools.groupby(
+            zip(examples.metadata, predictions["best"], strict=True), lambda pair: pair[0].row
+        ):
             windows = list(group)
             tags = [self.labels[index] for window, best in windows for index in best[window.positions]]
             tagged.append((windows[0][0].sentence, tags))
         return tagged
 
-    def compare(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> list[Comparison]:
+    def compare(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> list[Comparison]:
         """A span is scored as it was given. If it ends inside one of the model's words, that word is cut there."""
-        compared, tagged = [], self._tagged(examples, readout)
+        compared, tagged = [], self._tagged(examples, predictions)
         for row, true, (sentence, predicted) in zip(rows, self._spelled(_written_tags(rows)), tagged, strict=True):
             words = sentence.spans
             if row.get(FROM_SPANS):
@@ -179,9 +182,9 @@ class Tagging(SupervisedTask):
             compared.append(Comparison(sentence.text, words, true, predicted))
         return compared
 
-    def decode(self, examples: Examples, readout: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
+    def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
         answers, finds_entities = [], self.finds_entities
-        for sentence, tags in self._tagged(examples, readout):
+        for sentence, tags in self._tagged(examples, predictions):
             entities = []
             for label, first, stop in tag_schemes.entities(tags) if finds_entities else ():
                 start, end = sentence.spans[first][0], sentence.spans[stop - 1][1]
@@ -193,25 +196,27 @@ class Tagging(SupervisedTask):
     def main_metric(self) -> str:
         return "eval_f1" if self.finds_entities else "eval_accuracy"
 
-    def metrics(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> dict[str, float]:
-        true, predicted = verdicts.columns(self.compare(rows, examples, readout))
+    def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, float]:
+        true, predicted = verdicts.columns(self.compare(rows, examples, predictions))
         return verdicts.scores(verdicts.tallies(true, predicted), self.finds_entities)
 
-    def judge(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Judgement:
-        compared, by_entity = self.compare(rows, examples, readout), self.finds_entities
+    def judge(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Evaluation:
+        compared, by_entity = self.compare(rows, examples, predictions), self.finds_entities
         true, predicted = verdicts.columns(compared)
         tallies = verdicts.tallies(true, predicted)
         targets = examples.tokens["targets"]
-        logits = np.concatenate([own[:length] for own, length in zip(readout["logits"], examples.lengths, strict=True)])
-        return Judgement(
+        logits = np.concatenate(
+            [own[:length] for own, length in zip(predictions["logits"], examples.lengths, strict=True)]
+        )
+        return Evaluation(
             lambda chosen: verdicts.scores(tallies[chosen], by_entity),
             verdicts.scores(verdicts.tallies(true, verdicts.commonest(true)), by_entity),
             [verdicts.verdict(sentence, by_entity) for sentence in compared],
             Decisions(logits[targets > 0], targets[targets > 0] - 1),
         )
 
-    def reports(self, rows: Sequence[Row], examples: Examples, readout: Arrays) -> Mapping[str, str | bytes]:
-        true, predicted = verdicts.columns(compared := self.compare(rows, examples, readout))
+    def reports(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Mapping[str, str | bytes]:
+        true, predicted = verdicts.columns(compared := self.compare(rows, examples, predictions))
         labels, counts = tag_schemes.counts(true, predicted, self.finds_entities)
         return {
             "tag_report.txt": f"{self._scoring(true)}\n{metrics.report(labels, *counts)}",

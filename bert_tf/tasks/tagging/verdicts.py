@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bert_tf.tasks import metrics
-from bert_tf.tasks.judging import Metrics, Span, Verdict
+from bert_tf.tasks.evaluator import Metrics, RowResult, Span
 from bert_tf.tasks.tagging import tag_schemes
 from bert_tf.tasks.tagging.tag_schemes import Tags
 from bert_tf.text.base import Spans
@@ -60,7 +60,7 @@ def commonest(true: Sequence[Tags]) -> list[Tags]:
     return [[tag] * len(tags) for tags in true]
 
 
-def verdict(sentence: Comparison, by_entity: bool) -> Verdict:
+def verdict(sentence: Comparison, by_entity: bool) -> RowResult:
     text, words, true, predicted = sentence
 
     def named(tags: Tags) -> dict[tuple[int, int], str]:
@@ -73,4 +73,4 @@ def verdict(sentence: Comparison, by_entity: bool) -> Verdict:
     wanted, found = named(true), named(predicted)
     pairs = [(wanted.get(place, _NOTHING), found.get(place, _NOTHING)) for place in wanted | found]
     error = sum(one != other for one, other in pairs)
-    return Verdict(list(true), list(predicted), error, pairs, text, marked(wanted), marked(found))
+    return RowResult(list(true), list(predicted), error, pairs, text, marked(wanted), marked(found))

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import bert_tf
 from bert_tf.checkpoints.resolving import resolve
-from data_prep.corpus.manifest import read_manifest, read_manifest_tokenizer
+from bert_tf.data.records.manifest import read_manifest, read_manifest_tokenizer
 from tests import toys
 from tests.conftest import FIXTURES
 

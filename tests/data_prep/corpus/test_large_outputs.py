@@ -9,9 +9,9 @@ from collections import Counter
 import pytest
 
 from bert_tf import InputError, files
+from bert_tf.data.datasets import tfds
+from bert_tf.data.records.record_reader import Records
 from data_prep.corpus import outputs, shuffle
-from data_prep.corpus.record_reader import Records
-from data_prep.datasets import tfds
 from tests import local_tfds
 from tests.data_prep.corpus import test_prepare
 from tests.data_prep.corpus.test_prepare import counting_text, read

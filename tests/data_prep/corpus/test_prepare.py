@@ -17,9 +17,9 @@ import numpy as np
 import pytest
 
 from bert_tf import files
+from bert_tf.data.records.manifest import read_manifest, read_manifest_tokenizer
 from data_prep import command, create_pretraining_data
 from data_prep.corpus import documents, job, shards, sources
-from data_prep.corpus.manifest import read_manifest, read_manifest_tokenizer
 from tests import local_tfds
 from tests.conftest import ROOT
 

@@ -1,0 +1,143 @@
+"""Batches from examples in memory, with short examples sharing a row so that little work goes on padding."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.data.batching.sources import ALL, BatchSource, permutation
+from bert_tf.data.batching.tracing import for_any_size
+from bert_tf.modeling.layers import Tensors
+from bert_tf.tasks.examples import Examples
+
+_USUAL_LENGTH = 512
+_GROUP = 50  # batches that are sorted together. With more, a batch would be much the same in every epoch
+
+
+class Packer(BatchSource):
+    """Chooses a batch's examples first and packs them second, so packing never changes what an update learns from."""
+
+    def __init__(
+        self, examples: Examples, pack: bool, longest_text: int = _USUAL_LENGTH, group_by_length: bool = False
+    ) -> None:
+        """An example is longer than `longest_text` if it has several texts, which are run as rows of their own."""
+        self.size: int = len(examples)
+        self._examples, self._pack, self._longest_text = examples, pack, longest_text
+        self._group_by_length = group_by_length
+        self._static_width = int(examples.lengths.max())
+        self._per_row = self._static_width / float(examples.lengths.mean())
+        firsts = examples.lengths.cumsum(dtype=np.int64) - examples.lengths
+        with tf.device("CPU"):
+            self._tensors = tf.nest.map_structure(
+                tf.constant, (examples.tokens, examples.fields, examples.lengths, firsts)
+            )
+
+    def shuffled(self, batch_size: int, static: bool, seed: int, first_step: int, part: slice = ALL) -> tf.data.Dataset:
+        def epoch(number: tf.Tensor) -> tf.data.Dataset:
+            order = permutation(self.size, seed, number)
+            if self._group_by_length:
+                order = _grouped(order, self._examples.lengths, batch_size, seed, number)
+            return tf.data.Dataset.from_tensor_slices(order)
+
+        first, skip = divmod(first_step * batch_size, self.size)
+        chosen = tf.data.Dataset.counter(first).flat_map(epoch).skip(skip).batch(batch_size, drop_remainder=True)
+        return chosen.map(lambda indices: self.batch(indices[part], static))
+
+    def once(self, batch_size: int, static: bool) -> Iterator[Tensors]:
+        # Like lengths together: the row is then no longer than its examples need, and attention costs least.
+        order = np.argsort(-self._examples.lengths, kind="stable").astype(np.int32)
+        while len(order):
+            width = min(self._static_width if static else int(self._examples.lengths[order[0]]), self._longest_text)
+            # Attention's memory grows with the square of the length, so rows beyond BERT's go in fewer.
+            size = max(1, batch_size * _USUAL_LENGTH**2 // max(_USUAL_LENGTH, width) ** 2)
+            yield self.batch(tf.constant(order[:size]), static)
+            order = order[size:]
+
+    def fingerprint(self) -> str:
+        return self._examples.fingerprint() + "-grouped" * self._group_by_length  # a resumed run needs the same order
+
+    def typical_rows(self, batch_size: int) -> int:
+        rows = batch_size / self._per_row
+        return min(batch_size, math.ceil(1.1 * rows + math.sqrt(rows))) if self._pack else batch_size
+
+    def batch(self, chosen: tf.Tensor, static: bool = False) -> Tensors:
+        """The batch that holds the E examples with these indices."""
+        shape = (self._static_width, math.ceil(2 * self._per_row)) if static else None
+        with tf.device("CPU"):
+            return _traced_batch(*self._tensors, chosen, self._pack, shape)
+
+
+def _grouped(order: tf.Tensor, lengths: np.ndarray, batch_size: int, seed: int, epoch: tf.Tensor) -> tf.Tensor:
+    """An epoch whose batches each have like lengths, but for the two that it shares with the epochs beside it."""
+    # So many examples complete the last batch of the epoch before.
+    first = tf.cast(tf.minimum(-epoch * len(lengths) % batch_size, len(lengths)), tf.int32)
+    count = (len(lengths) - first) // batch_size
+    before, whole, after = tf.split(order, [first, count * batch_size, -1], num=3)
+    places = tf.argsort(tf.gather(lengths, whole), stable=True)
+    places = tf.gather(places, tf.argsort(places // (_GROUP * batch_size), stable=True))  # by group, then by length
+    batches = tf.reshape(tf.gather(whole, places), [count, batch_size])
+    batches = tf.gather(batches, permutation(count, seed, ~epoch))  # another draw than that of `order`
+    return tf.concat([before, tf.reshape(batches, [-1]), after], 0)
+
+
+def _batch(
+    tokens: Tensors,
+    fields: Tensors,
+    all_lengths: tf.Tensor,
+    firsts: tf.Tensor,
+    chosen: tf.Tensor,
+    pack: bool,
+    static_shape: tuple[int, int] | None,
+) -> Tensors:
+    lengths = tf.gather(all_lengths, chosen)  # [E]
+    width, max_slots = static_shape or (tf.reduce_max(lengths),) * 2
+    if pack:
+        row, slot, start = first_fit(lengths, width, max_slots)
+        slots = max_slots if static_shape else tf.reduce_max(slot) + 1
+    else:
+        row, slot, start, slots = tf.range(tf.size(chosen)), tf.zeros_like(chosen), tf.zeros_like(chosen), 1
+    rows = tf.reduce_max(row) + 1
+
+    # For each of the batch's tokens: which example it belongs to, and its position there.
+    ragged = tf.ragged.range(lengths)
+    owner, position = ragged.value_rowids(), ragged.flat_values
+    source = tf.gather(tf.gather(firsts, chosen), owner) + tf.cast(position, tf.int64)
+    per_token = {name: tf.gather(values, source) for name, values in tokens.items()}
+    per_token["input_mask"] = tf.ones_like(position)
+    if pack:
+        per_token = {"slots": tf.gather(slot, owner) + 1, "position_ids": position} | per_token
+    token_places = tf.stack([tf.gather(row, owner), tf.gather(start, owner) + position], axis=1)
+
+    per_example = {name: tf.gather(values, chosen) for name, values in fields.items()}
+    per_example |= {"starts": start, "lengths": lengths, "example_ids": chosen + 1}
+    return {
+        **{
+            name: tf.scatter_nd(token_places, values, [rows, width, *values.shape[1:]])
+            for name, values in per_token.items()
+        },
+        **{
+            name: tf.scatter_nd(tf.stack([row, slot], axis=1), values, [rows, slots, *values.shape[1:]])
+            for name, values in per_example.items()
+        },
+    }
+
+
+_traced_batch = for_any_size(_batch, free_axes=1)
+
+
+def first_fit(lengths: tf.Tensor, width: tf.Tensor | int, max_slots: tf.Tensor | int) -> list[tf.Tensor]:
+    """Each example's row, slot and start. Longest first, each goes into the first row that has room."""
+    order = tf.argsort(lengths, direction="DESCENDING", stable=True)
+    lengths = tf.gather(lengths, order)
+    costs = tf.maximum(lengths, -(-width // max_slots))  # so that no row takes more examples than it has slots
+    rows = tf.range(tf.size(lengths))  # at worst, one for each example
+
+    def place(state: tuple[tf.Tensor, tf.Tensor], cost: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        row = tf.argmax(state[0] >= cost, output_type=tf.int32)
+        return tf.where(rows == row, state[0] - cost, state[0]), row
+
+    _, row = tf.scan(place, costs, (tf.zeros_like(rows) + width, tf.constant(0)))  # each row's room, and the choice
+    before = tf.cast((row[:, tf.newaxis] == row) & (rows[:, tf.newaxis] > rows), tf.int32)  # [E, E]: in my row
+    places = row, tf.reduce_sum(before, 1), tf.reduce_sum(before * lengths, 1)
+    return [tf.gather(values, tf.math.invert_permutation(order)) for values in places]

@@ -1,0 +1,50 @@
+"""Shards a batch's rows among replicas and micro-batches, in turn."""
+
+import math
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from bert_tf.data.batching.sources import BatchSource, untuned
+from bert_tf.modeling.layers import Tensors
+
+
+def shard(source: BatchSource, batch_size: int, replicas: int, parts: int, static: bool) -> Callable[..., Tensors]:
+    """A function from a batch [R, ...] to [replica, micro-batch, row, ...], with filler rows to make it even.
+
+    Dynamic shapes give `parts` micro-batches, as small as the batch allows. Static shapes give micro-batches of
+    one size, and as many as the worst batch could need. Those past `count_micro_batches` are all filler.
+    """
+    static_rows = math.ceil(source.typical_rows(batch_size) / (replicas * parts))
+    if static:
+        parts = math.ceil(batch_size / (replicas * static_rows))
+
+    def split(values: tf.Tensor) -> tf.Tensor:
+        have, rank = tf.shape(values)[0], len(values.shape)
+        rows = static_rows if static else -(-have // (replicas * parts))
+        values = tf.pad(values, [[0, parts * rows * replicas - have]] + [[0, 0]] * (rank - 1))
+        rest = [tf.shape(values)[axis] if size is None else size for axis, size in enumerate(values.shape)][1:]
+        return tf.transpose(tf.reshape(values, [parts, rows, replicas, *rest]), [2, 0, 1, *range(3, rank + 2)])
+
+    return lambda batch: {name: split(values) for name, values in batch.items()}
+
+
+def count_micro_batches(share: Tensors) -> tf.Tensor:
+    """How many of a replica's micro-batches hold an example. They come first."""
+    return tf.reduce_sum(tf.sign(tf.reduce_max(share["example_ids"], axis=[1, 2])))
+
+
+def distribute(strategy: tf.distribute.Strategy, sharded: Callable[[slice, int], tf.data.Dataset]) -> tf.data.Iterator:
+    """Hands each replica its share. `sharded(part, replicas)` gives a host's part of each batch as [replica, ...].
+
+    The hosts take turns at a batch's examples, so what an update learns from does not depend on their number.
+    """
+
+    @tf.autograph.experimental.do_not_convert  # no pipeline has Python control flow on tensors, and converting is slow
+    def shares(context: tf.distribute.InputContext) -> tf.data.Dataset:
+        hosts = context.num_input_pipelines
+        local = context.num_replicas_in_sync // hosts
+        own = sharded(slice(context.input_pipeline_id, None, hosts), local)
+        return untuned(own.unbatch().prefetch(2 * local))
+
+    return iter(strategy.distribute_datasets_from_function(shares))

@@ -1,0 +1,149 @@
+"""The data of a `classify` run, whether it comes from GLUE's folders, a user's tables or TFDS."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from bert_tf import InputError, files, log
+from bert_tf.data.datasets import glue, labelled, relations, tfds
+from bert_tf.data.datasets.inputs import with_any_labels
+from bert_tf.data.tables.columns import Columns
+from bert_tf.data.tables.options import TableOptions
+from bert_tf.data.tables.tables import COMPRESSIONS, SUFFIXES, Source, Table
+from bert_tf.tasks.base import Task
+from bert_tf.tasks.classification.classes import sort_labels
+from bert_tf.tasks.examples import Row
+from bert_tf.text.labels import class_names
+
+KINDS = ("train", "dev", "test")
+PROBLEMS = ("classification", "regression", "multi_label", "relation")  # tasks' names
+_TFDS_SPLITS = {"train": ("train",), "dev": ("validation", "dev"), "test": ("test",)}
+
+
+@dataclasses.dataclass
+class ClassifierData:
+    """The fields are the flags. Reading a user's table settles `columns`, `problem` and `labels` for the next."""
+
+    paths: dict[str, str | None]  # by kind
+    glue_task: glue.GlueTask | None
+    data_dir: str | None
+    tfds_name: str | None
+    tfds_data_dir: str | None
+    columns: Columns
+    problem: str | None
+    encoding: str | None
+    options: TableOptions = dataclasses.field(default_factory=TableOptions)
+    labels: tuple[str, ...] = ()  # as the user or the model names them, or else as the training table has them
+
+    def __post_init__(self) -> None:
+        if self.problem == "relation" and (self.glue_task or self.tfds_name):
+            raise InputError("--problem=relation reads files of marked entities. Drop --task_name and --tfds_name.")
+        if self.glue_task:
+            own = "classification" if self.glue_task.labels else "regression"
+            if (
+                self.problem not in (None, own)
+                or self.columns != Columns()
+                or self.options != TableOptions(encoding=self.options.encoding)
+            ):
+                raise InputError(
+                    f"{self.glue_task.name} is {own}, with columns of its own. Drop --problem and the flags for "
+                    "tables, or give its files as tables of your own, without --task_name or --tfds_name."
+                )
+            self.problem = own
+        if self.data_dir and not files.is_folder(self.data_dir):
+            raise InputError(f"--data_dir: {self.data_dir} is not a folder. Check the path.")
+        if self.data_dir and not self.glue_task and not self.tfds_name:  # a user's own train.tsv, dev.csv...
+            self.paths = {kind: self.paths[kind] or _file_of(self.data_dir, kind) for kind in KINDS}
+            if not any(self.paths.values()) and any("/" in name for name in files.names_in(self.data_dir)):
+                self.paths["train"] = self.data_dir  # a folder for each class
+
+    def has(self, kind: str) -> bool:
+        if self.glue_task and not self.paths[kind]:
+            name, splits = self.tfds_name, self.glue_task.splits(kind)
+            if name:
+                return any(split.tfds_split in tfds.split_names(name, self.tfds_data_dir) for split in splits)
+            return any(self.data_dir and split.path(self.data_dir) for split in splits)
+        return bool(self._readers(kind))
+
+    def read(self, kind: str) -> dict[str, list[Row]]:
+        """The rows of each set of this kind, by the suffix of its results. Only MNLI has more than one."""
+        if not (readers := self._readers(kind)):
+            raise InputError(
+                f"There is no {kind} data. Give --{kind}_file, --task_name and --data_dir, or --tfds_name."
+            )
+        return {suffix: read() for suffix, read in readers.items()}
+
+    def _readers(self, kind: str) -> dict[str, Callable[[], list[Row]]]:
+        path, splits = self.paths[kind], self.glue_task.splits(kind) if self.glue_task else []
+        name, folder = self.tfds_name, self.tfds_data_dir
+        if path and splits:
+            return {"": partial(splits[0].read_file, path, self.encoding)}
+        if path:
+            return {"": partial(self.read_file, path, kind != "test")}
+        if self.glue_task and name:
+            return {split.suffix: partial(split.read_tfds, name, folder) for split in splits}
+        if self.glue_task and self.data_dir:
+            return {split.suffix: partial(split.read, self.data_dir, self.encoding) for split in splits}
+        if name and (found := [split for split in tfds.split_names(name, folder) if split in _TFDS_SPLITS[kind]]):
+            return {"": partial(self._read_tfds, name, found[0], kind != "test")}
+        return {}
+
+    def read_file(self, source: Source, need_labels: bool) -> list[Row]:
+        opened = self.options.open(source, need_labels)
+        if not (self.problem or self.columns.text_pair) and relations.holds_relations(opened):
+            log.info(
+                f"{opened.path} marks two entities in each text, so the problem is relation (--problem changes that)."
+            )
+            self.problem = "relation"
+        if self.problem == "relation":
+            return with_any_labels(self._read_relations, opened, need_labels)
+        return self._read_table(opened.table(self.columns), need_labels)
+
+    def _read_relations(self, source: Source, need_labels: bool) -> list[Row]:
+        rows = relations.read_relations(
+            source, self.columns, None, need_labels, self.options.ignore_labels, self.labels
+        )
+        self._note_classes(rows, need_labels)
+        return rows
+
+    def _read_tfds(self, name: str, split: str, need_labels: bool) -> list[Row]:
+        table = labelled.tfds_table(name, split, self.tfds_data_dir, self.options.bad_rows(need_labels))
+        return self._read_table(table, need_labels)
+
+    def _read_table(self, table: Table, need_labels: bool) -> list[Row]:
+        ignored = self.options.ignore_labels
+        read = labelled.from_table(table, self.columns, self.problem, need_labels, ignored, self.labels)
+        self.columns, self.problem = read.columns, self.problem or read.problem
+        self._note_classes(read.rows, need_labels)
+        return read.rows
+
+    def _note_classes(self, rows: list[Row], need_labels: bool) -> None:
+        if need_labels and not self.labels and self.problem != "regression":
+            lists = (row["label"] if self.problem == "multi_label" else [row["label"]] for row in rows)
+            self.labels = tuple(sort_labels(set(class_names(Counter(one for own in lists for one in own)).values())))
+
+    def task_settings(self) -> dict[str, Any]:
+        """The names of the training table's text columns, for `predict`. A relation's reader finds its own."""
+        named = () if self.glue_task or self.problem == "relation" else (self.columns.text, self.columns.text_pair)
+        columns = tuple(name for name in named if name and not name.isdecimal())
+        return {"columns": columns} if columns else {}
+
+    def follow(self, task: Task) -> None:
+        """Has the tables read as this trained model needs them."""
+        wanted, self.problem = task.row_format, task.name
+        self.labels = tuple(task.settings().get("labels", ()))
+        is_single = "text_pair" not in wanted.fields and not wanted.may_pair
+        pair = self.columns.text_pair or ("" if is_single else self.columns.text_pair)
+        self.columns = dataclasses.replace(self.columns, text_pair=pair, trained=wanted.columns)
+        self.labels = self.labels or tuple(task.settings().get("target_names", ()))
+
+
+def _file_of(folder: str, kind: str) -> str | None:
+    wanted = {kind, *(kind + suffix + ending for suffix in SUFFIXES for ending in ("", *COMPRESSIONS))}
+    names = [name for name in files.list_folder(folder) if name.lower() in wanted]
+    found = [name for name in names if "." in name] or [n for n in names if files.is_folder(files.join(folder, n))]
+    if len(found) > 1:
+        raise InputError(f"{folder} holds {' and '.join(found)}. Name one with --{kind}_file.")
+    return files.join(folder, found[0]) if found else None

@@ -1,0 +1,145 @@
+"""The rows that `predict` runs on, streamed from text lines, a table or JSON Lines."""
+
+import contextlib
+import csv
+import dataclasses
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from bert_tf import InputError, files, log
+from bert_tf.data.tables import tables
+from bert_tf.data.tables.cells import Row, text_cell
+from bert_tf.data.tables.columns import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Chooser, Columns, key
+from bert_tf.progress import quiet
+from bert_tf.tasks.base import RowFormat
+from bert_tf.text.base import BaseTokenizer
+
+PAIR_SEPARATOR = " ||| "
+_SAMPLE_ROWS = 20
+_PAIR = ("text", "text_pair")
+
+
+def read_inputs(
+    path: tables.Source, wanted: RowFormat, columns: Columns, encoding: str | None = None, layout: str | None = None
+) -> Iterator[Row]:
+    """Rows with the one or two wanted fields, and `id` if the file has one. `columns.text` names the first field."""
+    source = tables.InputFile.of(path, encoding)
+    if layout == "table" or (layout is None and is_table(source, columns)):
+        columns = dataclasses.replace(columns, trained=wanted.columns)
+        return table_rows(source.table(columns), wanted.fields, columns, wanted.may_pair)
+    return line_rows(source.path, source.lines(), wanted)
+
+
+def must_be_table(source: tables.InputFile, columns: Columns) -> bool:
+    """By its name, a flag or its being JSON: whatever the task."""
+    return source.is_table or bool(columns.text or columns.text_pair) or _is_json(source.first)
+
+
+def is_table(source: tables.InputFile, columns: Columns) -> bool:
+    """Only on good evidence, since a table's first line is lost as its header."""
+    first_line = source.first
+    if must_be_table(source, columns) or _is_header(first_line.split("\t")):
+        return True
+    # Prose has a space after its commas, and a header has none.
+    if re.search(r"[,;] ", first_line) or not _is_header(re.split("[,;]", first_line)):
+        return False
+    if source.suffix == ".txt":  # which usually holds lines, so the rows below must bear the header out
+        records = csv.reader(filter(str.strip, source.head), delimiter="," if "," in first_line else ";")
+        if len({len(cells) for cells in itertools.islice(records, _SAMPLE_ROWS)}) > 1:
+            raise InputError(
+                f"{source.path} starts with what looks like a header, {first_line.strip()!r:.60}, but not all the "
+                "lines below have as many cells. If each line is a text, give --input_format=lines. If it is a table, "
+                "give --input_format=table."
+            )
+    return True
+
+
+def _is_header(cells: list[str]) -> bool:
+    return len(cells) > 1 and any(key(cell) in (*TEXT_NAMES, *PAIR_NAMES) for cell in cells)
+
+
+def _is_json(line: str) -> bool:
+    try:
+        return line.strip() == "[" or line.lstrip().startswith("[{") or isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return line.lstrip().startswith('{"')  # a broken row is better reported than classified
+
+
+def line_rows(path: str, lines: Iterator[str], wanted: RowFormat) -> Iterator[Row]:
+    return (line_row(f"{path}, line {n}", line.removesuffix("\n"), wanted) for n, line in enumerate(lines, 1))
+
+
+def line_row(where: str, text: str, wanted: RowFormat) -> Row:
+    fields = _PAIR if wanted.may_pair and PAIR_SEPARATOR in text else wanted.fields
+    parts = [text] * len(fields) if len(fields) == 1 or not text.strip() else text.split(PAIR_SEPARATOR)
+    if len(parts) != len(fields):
+        raise InputError(
+            f"{where}: this model takes two texts, but the line has {len(parts)}. Write "
+            f"`{PAIR_SEPARATOR.join(fields)}`, or give a table with those columns and --input_format=table."
+        )
+    return dict(zip(fields, parts, strict=True))
+
+
+def features_row(line: str, tokenizer: BaseTokenizer) -> Row:
+    """As the original's extract_features.py: the last separator counts, and a second text with no tokens is none."""
+    first, separator, second = line.strip().rpartition(PAIR_SEPARATOR)
+    return {"text": first, "text_pair": second if tokenizer.ids(second) else None} if separator else {"text": second}
+
+
+def filled_lines(source: str, lines: Iterator[str]) -> Iterator[tuple[str, str]]:
+    """Where each line is, and its text, for tasks that have no answer for a blank line. Only the last may be blank."""
+    blank = None
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            blank = blank or number
+        elif blank:
+            raise InputError(f"{source}, line {blank}: the line is blank, so it has no answer. Remove it.")
+        else:
+            yield f"{source}, line {number}", line.removesuffix("\n")
+
+
+def table_rows(table: tables.Table, fields: Sequence[str], columns: Columns, may_pair: bool) -> Iterator[Row]:
+    chooser = table.chooser(Columns(columns.text, columns.text_pair))
+    if may_pair and Chooser(table.path, table.columns).texts(columns)[1]:
+        fields = _PAIR
+    sources = dict(zip(fields, _choose(chooser, fields, columns), strict=True))
+    id_column = chooser.id()
+    described = ", ".join(f"{field} from {name!r}" for field, name in sources.items())
+    log.info(f"{table.path}: {described}{chooser.unused()}.")
+    for number, source in table:
+        own = {
+            f: name for f, name in sources.items() if not (may_pair and f == "text_pair" and source.get(name) is None)
+        }
+        row: Row = {field: text_cell(source, name, table.where(number)) for field, name in own.items()}
+        if id_column in source:
+            row["id"] = source[id_column]
+        yield row
+
+
+def _choose(chooser: Chooser, fields: Sequence[str], columns: Columns) -> list[str]:
+    if len(fields) == 1 and columns.text_pair:
+        raise InputError("--text_pair_column is given, but this model takes one text. Leave the flag out.")
+    if fields[0] == "question":  # never by elimination: the other column may be the answer
+        return [
+            chooser.named(columns.text or fields[0], "--text_column"),
+            chooser.named(columns.text_pair or fields[1], "--text_pair_column"),
+        ]
+    text, pair = chooser.texts(dataclasses.replace(columns, text_pair=columns.text_pair if len(fields) == 2 else ""))
+    chooser.known(LABEL_NAMES)  # so that it is not taken for a text
+    text = text or chooser.only("text", "--text_column")
+    return [text] if len(fields) == 1 else [text, pair or chooser.only("second text", "--text_pair_column")]
+
+
+def with_any_labels(
+    read: Callable[[tables.InputFile, bool], list[Row]], source: tables.InputFile, need_labels: bool
+) -> list[Row]:
+    """For a reader that takes labels only when it needs them: a test file's are kept too, if every row has one."""
+    rows, labelled = read(source, need_labels), []
+    if not need_labels and not files.is_special(source.path):  # a pipe can be read only once
+        with quiet(), contextlib.suppress(InputError):
+            labelled = read(source.again(), True)
+    if 0 < len(labelled) < len(rows):
+        log.info(f"Only {len(labelled):,} rows of {source.path} have a sound label, so it is not scored.")
+    return labelled if len(labelled) == len(rows) else rows

@@ -1,0 +1,148 @@
+"""A user's own labelled table, or any TFDS text data set, as rows for a classifier."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from bert_tf import InputError, log
+from bert_tf.data.datasets import label_studio, labels, targets, tfds
+from bert_tf.data.tables.bad_rows import BadRows
+from bert_tf.data.tables.cells import Row, text_cell
+from bert_tf.data.tables.columns import LABEL_NAMES, Chooser, Columns, is_known
+from bert_tf.data.tables.tables import DelimitedTable, Source, Table, read_table
+
+
+@dataclass(frozen=True)
+class Labelled:
+    rows: list[Row]
+    problem: str
+    columns: Columns  # as resolved, to read the dev and test files by
+
+
+def read_labelled(
+    source: Source,
+    columns: Columns,
+    problem: str | None,
+    encoding: str | None = None,
+    need_labels: bool = True,
+) -> Labelled:
+    return from_table(read_table(source, encoding, columns), columns, problem, need_labels)
+
+
+def read_labelled_tfds(
+    name: str, split: str, data_dir: str | None, columns: Columns, problem: str | None, need_labels: bool = True
+) -> Labelled:
+    return from_table(tfds_table(name, split, data_dir), columns, problem, need_labels)
+
+
+def tfds_table(name: str, split: str, data_dir: str | None, bad_rows: BadRows | None = None) -> Table:
+    return Table.of_objects(
+        f"{name} ({split})", enumerate(tfds.read_split(name, split, data_dir), 1), "example", bad_rows
+    )
+
+
+def from_table(
+    table: Table,
+    columns: Columns,
+    problem: str | None,
+    need_labels: bool,
+    ignored: Collection[str] = (),
+    names: Sequence[str] = (),
+) -> Labelled:
+    """With no `problem`, the labels decide it. Unless labels are needed, rows have them only if all are sound.
+
+    Rows with an `ignored` label are left out. `names` are the classes or a regression's outputs, if they are known.
+    """
+    if label_studio.is_export(table):
+        table, controls = label_studio.flattened(table, need_labels)
+        columns = replace(columns, label=columns.label or (controls[0] if len(controls) == 1 else None))
+    if problem == "regression" and names and not columns.label and set(names) <= set(table.reach_into(names).columns):
+        columns = replace(columns, label=",".join(names))
+    if need_labels and not (columns.text or columns.text_pair or columns.label):
+        columns = table.columns_without_header() or columns
+    chooser = table.chooser(columns)
+    label_columns = _named_labels(chooser, columns.label, need_labels)
+    text, pair = chooser.texts(columns)
+    if not columns.label and (known := chooser.known(LABEL_NAMES)):
+        label_columns = [known]
+    text = text or chooser.only("text", "--text_column")
+    if not label_columns and need_labels:
+        label_columns = [chooser.only("label", "--label_column")]
+    id_column = chooser.id()
+
+    def parse(where: str, source: Row) -> tuple[Row, Row]:
+        row: Row = {
+            field: filled_text(source, name, where) for field, name in (("text", text), ("text_pair", pair)) if name
+        }
+        row |= {"id": source[id_column]} if id_column in source else {}
+        return row, {name: source.get(name) for name in label_columns}
+
+    parsed = [(number, row, cells) for number, (row, cells) in table.parsed(parse)]
+    if need_labels:
+        parsed = targets.without_totals(table, parsed)
+    if need_labels and len(label_columns) == 1:
+        parsed = labels.without_ignored(
+            table.path, parsed, [cells[label_columns[0]] for *_, cells in parsed], ignored, names
+        )
+    chosen, rows = problem or "classification", [row for _, row, _ in parsed]
+    if label_columns and parsed:
+        try:
+            chosen, rows = _with_labels(table, parsed, problem, names)
+        except InputError:
+            if need_labels:  # a test file may hold placeholders
+                raise
+    table.bad_rows.report(table.path, len(rows))
+    if not rows:
+        raise InputError(f"{table.path} has a header but no rows. Add a row for each example.")
+    if need_labels and chosen == "classification":
+        found = [row["label"] for row in rows]
+        if not names:
+            (labels.log_unusual_classes if problem else labels.check_classes)(table.path, found)
+        may_lack_header = isinstance(table, DelimitedTable) and not (is_known(text) or text.isdecimal())
+        is_named = (columns.text or columns.label) and not columns.all_numbers()
+        if may_lack_header and not is_named and label_columns[0] in found:
+            raise InputError(
+                f"{table.path}: {label_columns[0]!r} is both in the first row and a label, so that row could be a "
+                "header or an example. If it is an example, put a header such as `text,label` above it. "
+                f"If it is a header, give --label_column={label_columns[0]}."
+            )
+
+    roles = {"text": text, "pair": pair, "label": ",".join(label_columns) if "label" in rows[0] else None}
+    described = ", ".join(f"{role} from {name!r}" for role, name in roles.items() if name)
+    hint = "" if problem else " (--problem changes that)"
+    log.info(f"{table.path}: {len(rows):,} rows, {described}; {chosen}{hint}{chooser.unused()}.")
+    label = ",".join(map(chooser.as_flag, label_columns)) or None
+    return Labelled(rows, chosen, Columns(chooser.as_flag(text), chooser.as_flag(pair or ""), label))
+
+
+def _named_labels(chooser: Chooser, wanted: str | None, need_labels: bool) -> list[str]:
+    names = chooser.several(wanted)
+    if not need_labels and not all(map(chooser.find, names)):
+        return []
+    return [chooser.named(name, "--label_column") for name in names]
+
+
+def filled_text(row: Row, column: str, where: str) -> str:
+    if not (text := text_cell(row, column, where)).strip():
+        raise InputError(f"{where}: {column!r} is empty. Give the row a text, or remove it.")
+    return text
+
+
+def _with_labels(
+    table: Table, parsed: list[tuple[int, Row, Row]], problem: str | None, names: Sequence[str]
+) -> tuple[str, list[Row]]:
+    """The problem, and the rows whose label is sound. Each comes after its number and before its label's cells."""
+    cells: list[labels.LabelCell] = [(table.where(number), own) for number, _, own in parsed]
+    column, *other_columns = parsed[0][2]
+    if not other_columns:
+        cells = [(where, own[column]) for where, own in cells]
+    if several := cells if other_columns else targets.spread_out(cells, problem, names):
+        cells, problem = several, problem or targets.decide_problem(several)
+        convert = targets.converter(problem, cells)
+    else:
+        problem = problem or labels.decide_problem(cells, names, column)
+        convert = labels.converter(problem, cells, names)
+    rows = []
+    for (number, row, _), cell in zip(parsed, cells, strict=True):
+        with table.bad_rows.noted(number):
+            rows.append(row | {"label": convert(*cell)})
+    return problem, rows

@@ -1,0 +1,1 @@
+"""Reads the TFRecords that pretraining trains on. `data_prep` writes them."""

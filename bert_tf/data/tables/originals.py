@@ -1,0 +1,152 @@
+"""A table's rows as its file has them, with every column and with their types, to be written out again.
+
+The readers give a task only what it needs: a worksheet's cells as text, and Parquet's values as JSON has them.
+"""
+
+import contextlib
+import dataclasses
+import re
+import warnings
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any
+
+from bert_tf import files
+from bert_tf.data.tables import binary, tables, xlsx
+from bert_tf.data.tables.cells import Row, Unreadable
+from bert_tf.data.tables.columns import Columns
+from bert_tf.progress import quiet
+
+_BATCH_ROWS = 256
+_NO_FLAGS = Columns()
+
+
+@dataclasses.dataclass(frozen=True)
+class SheetCell:
+    """A worksheet's number, date or boolean."""
+
+    value: Any
+    number_format: str
+    text: str  # for formats that have no types
+
+    @property
+    def has_leading_zeros(self) -> bool:
+        """As a postal code has, if it is stored as a number with the format 00000."""
+        return bool(re.fullmatch(r"0\d+", self.text))
+
+
+class RecordingFile(tables.InputFile):
+    """Keeps each row of the table that a task's reader takes from it, until `with_originals` hands it on."""
+
+    def __init__(self, path: files.PathLike, encoding: str | None = None, delimiter: str | None = None) -> None:
+        super().__init__(path, encoding, delimiter)
+        self._table: tables.Table | None = None
+        self._columns_of_header: list[str] = []  # a reader that finds no header replaces them with numbers
+        self._taken: deque[tuple[int, Row]] = deque()
+
+    def table(self, columns: Columns = _NO_FLAGS) -> tables.Table:
+        self._table = table = super().table(columns)
+        self._columns_of_header = table.columns
+        table._rows = self._recorded(table._rows, table.nested_columns)
+        return table
+
+    def _recorded(self, rows: Iterable[tuple[int, Row]], added: list[str]) -> Iterator[tuple[int, Row]]:
+        for number, row in rows:
+            self._taken.append((number, {name: v for name, v in row.items() if name not in added} if added else row))
+            yield number, row
+
+    @property
+    def is_parquet(self) -> bool:
+        return self.is_binary and not files.is_folder(self.path) and tables._start(self.path).startswith(tables.PARQUET)
+
+    def header(self) -> dict[str, str]:
+        """Each column's name, and how the file spells it. This is settled once the rows have been read."""
+        if not (table := self._table):
+            return {}
+        names = [name for name in table.columns if name not in table.nested_columns]
+        if isinstance(table, tables.DelimitedTable) and table.columns is self._columns_of_header:
+            return dict(zip(names, table._first[1], strict=False))
+        return {name: name for name in names}
+
+    def with_originals(self, rows: Iterable[Row]) -> Iterator[tuple[str, Row, Row]]:
+        """For each row that a reader makes of this file: where it is, the row, and the original that it came from.
+
+        In a file that is no table, such as lines of text or CoNLL, a row is its own original.
+        """
+        with contextlib.ExitStack() as stack:
+            typed: Any = None
+            for count, row in enumerate(rows, 1):
+                if not (table := self._table):
+                    yield f"{self.path}, row {count}", row, row
+                    continue
+                number, original = self._taken.popleft()
+                if self.is_binary and isinstance(table, tables.DelimitedTable):
+                    typed = typed or stack.enter_context(contextlib.closing(_sheet_rows(self.path)))
+                    cells = next(cells for own, cells in typed if own == number)
+                    cells += [(None, None)] * (len(original) - len(cells))
+                    pairs = zip(original.items(), cells, strict=False)
+                    original = {name: _sheet_value(text, *cell) for (name, text), cell in pairs}
+                elif typed or (count == 1 and self.is_parquet):
+                    typed = typed or stack.enter_context(contextlib.closing(_parquet_rows(self.path)))
+                    original = next(typed)
+                yield table.where(number), row, original
+
+
+def _sheet_rows(path: str) -> Generator[tuple[int, list[Any]], None, None]:
+    """Each row's number, and for each of its cells a pair: the cell as it was typed, and with its saved result."""
+    with binary.opened(path, "an xlsx workbook", "openpyxl") as (openpyxl, local), contextlib.ExitStack() as stack:
+
+        def load(data_only: bool) -> Any:
+            stream = stack.enter_context(open(local, "rb"))
+            with warnings.catch_warnings(action="ignore"):
+                return openpyxl.load_workbook(stream, read_only=True, data_only=data_only, keep_links=False)
+
+        def saved_rows() -> Iterator[tuple[int, Any]]:  # a second pass, which starts only if there is a formula
+            yield from xlsx._rows(path, load(data_only=True)[sheet.title])
+
+        with quiet():  # the task's reader has said which sheet it is
+            sheet, saved = xlsx._only_sheet(path, load(data_only=False)), saved_rows()
+        for number, row in xlsx._rows(path, sheet):
+            has_formula = any(cell.data_type == "f" for cell in row)
+            results = next(cells for own, cells in saved if own == number) if has_formula else row
+            yield number, list(zip(row, results, strict=True))
+
+
+def _sheet_value(text: str, cell: Any, result: Any) -> Any:
+    """`text` is what the task's reader made of the cell. A formula with no saved result stands for itself, as text."""
+    if isinstance(text, Unreadable):
+        return result.value if result.data_type == "e" else getattr(cell.value, "text", cell.value)
+    if result is None or result.value is None or isinstance(result.value, str):
+        return text or None
+    if re.fullmatch("0+", result.number_format) and text.isdecimal():
+        text = text.zfill(len(result.number_format))
+    return SheetCell(result.value, result.number_format, text)
+
+
+def parquet_batches(local: str) -> Iterator[Any]:
+    import pyarrow.parquet as pq  # here, since it takes a while to load
+
+    with pq.ParquetFile(local, buffer_size=1 << 20, pre_buffer=False) as file:
+        yield from file.iter_batches(_BATCH_ROWS, use_threads=False)
+
+
+def _parquet_rows(path: str) -> Generator[Row, None, None]:
+    with binary.opened(path, "a Parquet file", "pyarrow") as (_, local):
+        for batch in parquet_batches(local):
+            for values in zip(*map(_python_values, batch.columns), strict=True):
+                yield dict(zip(batch.schema.names, values, strict=True))
+
+
+def _python_values(column: Any) -> list[Any]:
+    import pyarrow as pa
+
+    own = column.type
+    if pa.types.is_float32(own):  # or 0.1 would be 0.10000000149
+        column = column.cast(pa.string()).cast(pa.float64())
+    elif getattr(own, "unit", None) == "ns":  # Python has no nanoseconds, so a column that uses them is text
+        coarser = pa.timestamp("us", own.tz) if pa.types.is_timestamp(own) else None
+        try:
+            column = column.cast(coarser or (pa.time64 if pa.types.is_time(own) else pa.duration)("us"))
+        except pa.ArrowInvalid:
+            column = column.cast(pa.string())
+    return list(column.to_pylist())

@@ -1,0 +1,1 @@
+"""Knowledge distillation: trains a small student model on a teacher's soft targets."""

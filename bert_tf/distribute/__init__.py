@@ -1,0 +1,1 @@
+"""Where training runs: devices, their distribution strategies, and the machines of a cluster."""

@@ -1,0 +1,98 @@
+"""The table that `predict` writes: all the input's columns, then `prediction` and `confidence`."""
+
+import contextlib
+import itertools
+import os
+import pickle
+import pkgutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+from bert_tf import files, log
+from bert_tf.data.tables.cells import Row
+from bert_tf.data.tables.originals import RecordingFile
+from bert_tf.prediction.output.destination import Destination
+from bert_tf.prediction.summary import Summary
+from bert_tf.progress import Progress
+
+# By name, so that only the library that is needed gets loaded.
+WRITERS = {
+    ".csv": "bert_tf.prediction.output.delimited:DelimitedWriter",
+    ".tsv": "bert_tf.prediction.output.delimited:DelimitedWriter",
+    ".xlsx": "bert_tf.prediction.output.xlsx:XlsxWriter",
+    ".parquet": "bert_tf.prediction.output.parquet:ParquetWriter",
+}
+
+
+class _Spool:
+    """Rows that wait on disk. The file has no name, so nothing else can write what is unpickled here."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self.count = file, 0
+
+    def append(self, row: Row) -> None:
+        pickle.dump(row, self._file)
+        self.count += 1
+
+    def __iter__(self) -> Iterator[Row]:
+        self._file.seek(0)
+        return (pickle.load(self._file) for _ in range(self.count))
+
+
+class PredictionTable(contextlib.ExitStack):
+    """Reads all of the input before the model runs, even from a pipe, and keeps it on disk and not in memory.
+
+    The header needs every column, and Parquet every column's type, though in JSON any row may bring a new one. A bad
+    row, or one that the format cannot hold, then also costs no work.
+    """
+
+    def __init__(self, destination: Destination, source: RecordingFile | None) -> None:
+        """There is no `source` if the texts are the command's arguments."""
+        super().__init__()
+        self._destination, self._source = destination, source
+        self._writer = pkgutil.resolve_name(WRITERS[destination.format])(destination)
+        self._copied = source.path if source and source.is_parquet and destination.format == ".parquet" else None
+        self._header: dict[str, str] = {}
+        self.rows, self._originals = self._spool(), self._spool()
+
+    def _spool(self) -> _Spool:
+        """Beside the output if it can be, since the temporary folder is often small, or in memory."""
+        folder = os.path.dirname(files.real(self._destination.name))
+        return _Spool(self.enter_context(tempfile.TemporaryFile(dir=folder if os.access(folder, os.W_OK) else None)))
+
+    def read(self, rows: Iterable[Row]) -> None:
+        """`rows` are what the task's reader makes of the source. Afterwards they are in `self.rows`."""
+        source, progress = self._source, Progress("read", None)
+        seen: dict[str, str] = {}
+        arguments = ((f"Text {number}", row, row) for number, row in enumerate(rows, 1))
+        for where, row, original in source.with_originals(rows) if source else arguments:
+            self.rows.append(row)
+            if not self._copied:
+                self._writer.preview(where, original)
+                self._originals.append(original)
+            seen |= {name: name for name in original}
+            progress.update(self.rows.count, "rows")
+        header = source.header() if source else {}
+        self._header = header | {name: name for name in seen if name not in header}
+
+    def write(self, summaries: Iterator[Summary]) -> None:
+        """There is a summary for each of `self.rows`."""
+        names, added = list(self._header), self._added_names()
+        answers: Iterator[list[Any]] = map(list, summaries)
+        if self._copied:
+            self._writer.write_beside(self._copied, added, answers)
+        else:
+            rows = ([*map(row.get, names), *answer] for row, answer in zip(self._originals, answers, strict=True))
+            self._writer.write([*names, *added], [*self._header.values(), *added], rows)
+
+    def _added_names(self) -> list[str]:
+        """They give way to the input's names. Case does not count, since to many programs it does not."""
+        taken = {name.strip().casefold() for name in (*self._header, *self._header.values())}
+        suffixes = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
+        names = next(own for end in suffixes if taken.isdisjoint(own := [name + end for name in Summary._fields]))
+        if tuple(names) != Summary._fields:
+            log.info(
+                f"The input has a prediction or confidence column already, so the new ones are {' and '.join(names)}."
+            )
+        return names

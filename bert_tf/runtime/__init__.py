@@ -1,0 +1,1 @@
+"""What answers rows: a Keras model or an ONNX export."""
