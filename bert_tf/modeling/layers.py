@@ -81,7 +81,7 @@ _STAND_IN: contextvars.ContextVar[Callable[..., Tensor] | None] = contextvars.Co
 
 @contextlib.contextmanager
 def skip_initialization(stand_in: Callable[..., Tensor]) -> Iterator[None]:
-    """For layers whose weights are about to be loaded: matrices start as `stand_in(shape, dtype)`, until `initialize`."""
+    """For layers whose weights are about to be loaded: matrices start as `stand_in(shape, dtype)`."""
     token = _STAND_IN.set(stand_in)
     try:
         yield

@@ -170,7 +170,9 @@ def test_int8_is_small_close_scored_and_the_same_whatever_else_is_in_the_batch(c
 
 
 def test_the_score_after_is_the_exports_own_and_a_worse_export_is_not_written(cli, saved, tmp_path, monkeypatch):
-    monkeypatch.setattr(Classification, "predictions", lambda self, examples, outputs: {"logits": -outputs["logits"]})
+    monkeypatch.setattr(
+        Classification, "predictions_from_export", lambda _, examples, outputs: {"logits": -outputs["logits"]}
+    )
     case = CASES["classification"]
     rows = [
         {"text": row["text"] if isinstance(row, dict) else row, "label": answer["label"]}

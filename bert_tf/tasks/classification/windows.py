@@ -6,7 +6,7 @@ on its label, and are pooled here by the same rule. So no step's memory grows wi
 
     in_window   [R, T]   0 for a window's padding
 
-An export's graph scores one window in each row, and `predictions` pools those. `export.graph_windows` has the same rules in
+An export's graph scores one window in each row, and the task pools those. `export.graph_windows` has the same rules in
 TensorFlow ops, for a SavedModel that takes text.
 """
 
