@@ -32,11 +32,12 @@ class Option:
     choices: Sequence[str] = ()
     # "model": it shapes the weights, so a trained model keeps it. "run": a resumed run keeps it. None: it may change.
     fixed_for: Literal["model", "run"] | None = "run"
+    shapes_head: bool = False  # a trained head is reused only by a run that has the same value
     inferred: bool = False  # unless it is given, the data or the model decide, so its flag shows no default
-    parse: Callable[[Any], Any] | None = None  # from what its flag holds, if that is not yet the value
+    parse: Callable[[Any], Any] | None = None  # converts what the flag holds, if that is not yet the value
 
     def from_python(self, value: Any) -> Any:
-        """Held to the type that its flag would have, so that "False" or "a,b" is not misread."""
+        """Checks a Python keyword against the type of its flag, so that "False" or "a,b" is not misread."""
         value = _plain(value)
         is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
         fits = {
@@ -67,13 +68,18 @@ class Option:
 
 
 def option(default: Any, help: str, **rules: Any) -> Any:
-    """`rules` are fields of `Option`."""
-    return dataclasses.field(default=default, metadata={"help": help, **rules})
+    """Declares a field that the user can set. `rules` are fields of `Option`."""
+    return setting(default, help=help, **rules)
+
+
+def setting(default: Any, **rules: Any) -> Any:
+    """Declares a field that has no flag, but needs the rule `fixed_for` or `shapes_head`."""
+    return dataclasses.field(default=default, metadata=rules)
 
 
 @typing.dataclass_transform(kw_only_default=True)
 class Options:
-    """Each subclass is a frozen dataclass, with options among its fields."""
+    """Makes each subclass a frozen dataclass, and checks the values of its options."""
 
     __dataclass_fields__: typing.ClassVar[dict[str, Any]]
 
@@ -97,7 +103,7 @@ def fixed_for_run(options: Options, values: Mapping[str, Any]) -> dict[str, Any]
 
 
 def take(keywords: dict[str, Any], declared: Mapping[str, Option]) -> dict[str, Any]:
-    """Removes and checks those of a program's keywords that are declared. None stands for the default."""
+    """Removes the declared options from `keywords`, and returns them checked. None stands for the default."""
     taken = {name: keywords.pop(name) for name in declared if name in keywords}
     return {name: declared[name].from_python(value) for name, value in taken.items() if value is not None}
 

@@ -20,12 +20,11 @@ from bert_tf.data.tables.options import TableOptions
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Splits
-from bert_tf.tasks.registry import all_options
 from bert_tf.training.options import DistillationOptions
 from data_prep import command
 from run_scripts import fine_tuning, shared_flags
 
-_STUDENTS_OPTIONS = all_options(Classification) | all_options(Regression)
+_STUDENTS_OPTIONS = Classification.options() | Regression.options()
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -47,11 +46,10 @@ def main(values: flags.FlagValues) -> None:
     with fine_tuning.fine_tuner(values, training=True, kind=DistillationOptions) as tuner:
         from bert_tf.distillation.distilling import distill
         from bert_tf.distillation.teacher import Teacher
-        from bert_tf.training import starting_model
 
         given = command.given_options(values, _STUDENTS_OPTIONS)
         teacher = Teacher(resolving.complete(resolving.resolve(values.teacher)), given.pop("labels", ()))
-        if refused := given.keys() - all_options(teacher.student).keys():
+        if refused := given.keys() - teacher.task.options().keys():
             raise InputError(f"A {teacher.task.name} model takes no --{refused.pop()}. Drop it.")
 
         options, source = command.table_options(values), values.unlabelled_file
@@ -64,8 +62,7 @@ def main(values: flags.FlagValues) -> None:
         unlabelled = list(
             prediction_rows.read(source, teacher.task.row_format, options, values.input_format) if source else ()
         )
-        students = starting_model.for_student(teacher.checkpoint.require_config())
-        tuner.choose_start(students, [*unlabelled, *rows.get("train", ())])
+        tuner.choose_start(teacher.students(), [*unlabelled, *rows.get("train", ())])
         training, size = cast(DistillationOptions, tuner.options), values.predict_batch_size
         outcome = distill(teacher, given, tuner.start, unlabelled, splits, training, tuner.devices, tuner.run, size)
         if splits.test:

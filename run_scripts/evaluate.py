@@ -38,13 +38,13 @@ def main(values: flags.FlagValues) -> None:
         checkpoint = shared_flags.trained_checkpoint(values)
         task, rows = shared_flags.labelled_file(values, values.input_file, checkpoint, values.max_seq_length)
 
-        from bert_tf.training import results  # here, since Matplotlib is slow to load
+        from bert_tf.training.evaluation_sets import write_results  # here, since Matplotlib is slow to load
 
         dev = dev_set(task, rows, checkpoint.require_tokenizer(), values.eval_batch_size, "dev")
         model = loading.trained(checkpoint, task, values.dtype)
-        dev.evaluate(model)  # first, so that a failure leaves an earlier evaluation as it is; `dev` keeps the outputs
+        dev.metrics(model)  # first, so that a failure leaves an earlier evaluation as it is; `dev` keeps the outputs
         run.begin_evaluation()
-        results.write(run, model, {"": dev})
+        write_results(run, model, {"": dev})
 
 
 if __name__ == "__main__":

@@ -24,10 +24,11 @@ from bert_tf.modeling.config import parse_layers
 from bert_tf.prediction.output.destination import JSON, JSON_LINES, Destination
 from bert_tf.prediction.vectors import Vectors
 from bert_tf.progress import Progress
-from bert_tf.tasks.base import LAYERS_HELP, RowFormat
+from bert_tf.tasks.base import RowFormat
 from bert_tf.tasks.embedding.task import Embedding, TokenStates, embedding_of
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.registry import task_of
+from bert_tf.tasks.supervised import LAYERS_HELP
 from data_prep import command
 from run_scripts import shared_flags
 from run_scripts.runtime import start_tensorflow

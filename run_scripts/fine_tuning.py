@@ -12,9 +12,8 @@ from bert_tf import log
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data.datasets.readers import reader_for
 from bert_tf.options import Option
-from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.examples import Row, Splits
-from bert_tf.tasks.registry import all_options
+from bert_tf.tasks.supervised import SupervisedTask
 from bert_tf.text.knowledge import Knowledge
 from bert_tf.training.options import FineTuningOptions, TrainingOptions
 from data_prep import command
@@ -114,16 +113,17 @@ class FineTuner:
 
     def fine_tune(self, kind: type[SupervisedTask], splits: Splits, **settings: Any) -> "Outcome":
         """`settings` go to the task, in place of its flags or beside them."""
-        from bert_tf.training import starting_model
         from bert_tf.training.fine_tuning import fine_tune
+        from bert_tf.training.scoring_only import score_trained
 
         if splits.train:
-            self.choose_start(starting_model.for_task(kind, splits.train, self.devices), splits.train)
+            self.choose_start(kind.starting_models(splits.train, self.devices.kind != "CPU"), splits.train)
         values = self._values
-        given = command.given_options(values, all_options(kind)) | settings
+        given = command.given_options(values, kind.options()) | settings
         if path := given.get("knowledge_file"):
             given["knowledge_file"] = Knowledge.read(path, values.encoding)
-        return fine_tune(
+        sequence = score_trained if splits.train is None else fine_tune
+        return sequence(
             kind, given, self.start, splits, self.options, self.devices, self.run, values.predict_batch_size
         )
 

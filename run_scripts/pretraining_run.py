@@ -20,6 +20,7 @@ from bert_tf.runtime.model import Model
 from bert_tf.tasks.pretraining.first_weights import first_weights
 from bert_tf.tasks.pretraining.recipes import RECIPES, Recipe
 from bert_tf.training import auto, pretraining_plan
+from bert_tf.training.choices import as_flags
 from bert_tf.training.loop import HeldOut, starting_model, train
 from bert_tf.training.options import PretrainingOptions
 from bert_tf.training.run_folder import RunFolder
@@ -120,7 +121,7 @@ class PretrainingRun:
         if self.values.eval_file:
             choices.pop("held_out_records", None)
         if choices:
-            log.info(f"{'--auto' if options.auto else f'--recipe={self.recipe.name}'} chose {auto.as_flags(choices)}")
+            log.info(f"{'--auto' if options.auto else f'--recipe={self.recipe.name}'} chose {as_flags(choices)}")
         return dataclasses.replace(options, **{name: value for name, value in choices.items() if name != "recipe"})
 
     def _choose(self, options: PretrainingOptions) -> auto.Choices:

@@ -23,7 +23,7 @@ from bert_tf.tasks.base import task_name
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Row, Splits
-from bert_tf.tasks.registry import all_options, task_of, trainable
+from bert_tf.tasks.registry import task_of, trainable
 from data_prep import command
 from run_scripts import fine_tuning, shared_flags
 from run_scripts.fine_tuning import FineTuner
@@ -32,7 +32,7 @@ from run_scripts.runtime import start_tensorflow
 if TYPE_CHECKING:
     from bert_tf.training.run_folder import RunFolder
 
-_TASK_OPTIONS = all_options(Classification) | all_options(Regression)
+_TASK_OPTIONS = Classification.options() | Regression.options()
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -80,7 +80,7 @@ def _run(
     )
     if values.problem == "classification" and data.labels == ("0", "1"):  # two classes, even from a cross-encoder
         labels = labels or (data.labels if do_train else ())
-    unused = _TASK_OPTIONS.keys() - all_options(kind).keys()
+    unused = _TASK_OPTIONS.keys() - kind.options().keys()
     if refused := sorted(name for name in unused if values[name].value and command.given(values, name)):
         raise InputError(f"A {kind.name} model takes no --{refused[0]}. Drop it, or set --problem.")
     outcome = tuner.fine_tune(kind, splits, **settings, **({"labels": labels} if labels else {}))

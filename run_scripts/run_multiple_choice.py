@@ -11,7 +11,6 @@ if not __package__:  # run by path: make the checkout importable
 from absl import flags
 
 from bert_tf.tasks.multiple_choice.task import MultipleChoice
-from bert_tf.tasks.registry import all_options
 from data_prep import command
 from run_scripts import fine_tuning
 
@@ -25,7 +24,7 @@ def define_flags(values: flags.FlagValues) -> None:
     }.items():
         flags.DEFINE_string(name, None, text, values)
     command.define_table_options(values, "label_format", "ignore_labels")
-    fine_tuning.define_flags(values, all_options(MultipleChoice), "probe")
+    fine_tuning.define_flags(values, MultipleChoice.options(), "probe")
 
 
 def main(values: flags.FlagValues) -> None:

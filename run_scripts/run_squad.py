@@ -18,7 +18,6 @@ from bert_tf.data.datasets import squad
 from bert_tf.tasks.examples import Row, Splits
 from bert_tf.tasks.question_answering.span_decoding import Ranking
 from bert_tf.tasks.question_answering.task import QuestionAnswering
-from bert_tf.tasks.registry import all_options
 from data_prep import command
 from run_scripts import fine_tuning, shared_flags
 
@@ -33,7 +32,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_bool("verbose_logging", False, "List every question that is left out of training.", values)
     command.define_tfds(values)
     command.define_table_options(values, "delimiter", "skip_bad_rows")
-    fine_tuning.define_flags(values, all_options(QuestionAnswering), "probe")
+    fine_tuning.define_flags(values, QuestionAnswering.options(), "probe")
 
 
 def main(values: flags.FlagValues) -> None:

@@ -12,8 +12,7 @@ if not __package__:  # run by path: make the checkout importable
 from absl import flags
 
 from bert_tf import log
-from bert_tf.tasks.registry import all_options
-from bert_tf.tasks.tagging import tag_schemes, verdicts
+from bert_tf.tasks.tagging import evaluator, tag_schemes
 from bert_tf.tasks.tagging.task import Tagging
 from data_prep import command
 from run_scripts import fine_tuning
@@ -23,7 +22,7 @@ def define_flags(values: flags.FlagValues) -> None:
     fine_tuning.define_files(values, "CoNLL's columns, CoNLL-U, or a table of words and tags or of texts and spans")
     flags.DEFINE_string("text_column", None, "The words: a number from 1, or a name. By default, the first.", values)
     flags.DEFINE_string("label_column", None, "The tags. By default, the last column, or CoNLL-U's upos.", values)
-    fine_tuning.define_flags(values, all_options(Tagging), "probe")
+    fine_tuning.define_flags(values, Tagging.options(), "probe")
 
 
 def main(values: flags.FlagValues) -> None:
@@ -33,7 +32,9 @@ def main(values: flags.FlagValues) -> None:
         if splits.test:
             answers, name = tuner.write_answers(outcome), "test_predictions.conll"
             if (test := outcome.tests[""]).labelled:
-                text = verdicts.conll_text(cast(Tagging, outcome.model.task).compare(*test.outcome(outcome.model)))
+                text = evaluator.conll_text(
+                    cast(Tagging, outcome.model.task).evaluator.compare(*test.outcome(outcome.model))
+                )
             else:
                 text = tag_schemes.conll_text(*([answer[field] for answer in answers] for field in ("words", "tags")))
             tuner.run.write_result(name, text)

@@ -14,9 +14,9 @@ from absl import flags
 
 from bert_tf import InputError, files, log
 from bert_tf.data.datasets.triples import Graph, Triple, read_names, read_triples
-from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Splits
+from bert_tf.tasks.supervised import SupervisedTask
 from data_prep import command
 from run_scripts import fine_tuning, shared_flags
 

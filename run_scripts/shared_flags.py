@@ -16,9 +16,10 @@ from bert_tf.data.tables.options import TableOptions
 from bert_tf.distribute.cluster import Cluster
 from bert_tf.distribute.options import SERVING_DTYPE, DeviceOptions
 from bert_tf.modeling.config import SIZES, BertConfig
-from bert_tf.tasks.base import SupervisedTask, Task
+from bert_tf.tasks.base import Task
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.registry import task_of, task_to_evaluate
+from bert_tf.tasks.supervised import SupervisedTask
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.vocabulary import read_vocabulary
 from bert_tf.training.options import TrainingOptions
@@ -179,11 +180,11 @@ def labelled_file(
     if values.labels and "labels" not in task.settings():
         raise InputError(f"A {task.name} model has no labels to name. Drop --labels.")
     if values.labels:
-        task = task.replace(**task.evaluation_settings({"labels": tuple(values.labels)}, [], stored.settings))
+        task = task.with_options({"labels": tuple(values.labels)}, [], stored.settings)
     reader = reader_for(task.name, table_options(values))
     reader.follow(task)
     rows = reader.read_file(path, True)
-    return task.replace(**task.evaluation_settings({}, rows, stored.settings)), rows
+    return task.with_options({}, rows), rows
 
 
 def starting_checkpoint(values: flags.FlagValues, run: RunFolder, training: bool, *text_rules: Any) -> Checkpoint:

@@ -11,7 +11,7 @@ import bert_tf
 from bert_tf.api.predictor import Predictor
 from bert_tf.data.tables.options import TableOptions
 from bert_tf.distribute.options import DeviceOptions
-from bert_tf.tasks.registry import all_options, trainable
+from bert_tf.tasks.registry import trainable
 from bert_tf.training.options import FineTuningOptions
 from run_scripts.cli import COMMANDS
 from tests.conftest import ROOT
@@ -69,7 +69,7 @@ def test_the_docs_list_each_public_call():
 
 def test_the_docs_list_each_option_of_fine_tune():
     shared = (kind.options() for kind in (FineTuningOptions, DeviceOptions, TableOptions))
-    options = set().union(*shared, *map(all_options, trainable().values()))
+    options = set().union(*shared, *(task.options() for task in trainable().values()))
     options -= inspect.signature(bert_tf.fine_tune).parameters.keys()  # which the call itself shows
     section = PYTHON_PAGE.partition("## Fine-tuning")[2].partition("\n## ")[0]
     last_cells = re.findall(r"^\| (?!`task`).*\|([^|]*)\|$", section, re.MULTILINE)

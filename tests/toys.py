@@ -14,7 +14,13 @@ from bert_tf.distribute import devices
 from bert_tf.modeling.config import BertConfig
 from bert_tf.runtime.model import Model
 from bert_tf.tasks.pretraining.task import Pretraining
+from bert_tf.tasks.relation.marked_text import choose_markers
+from bert_tf.tasks.relation.task import Relation
+from bert_tf.tasks.supervised import TrainingSetup
 from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.training import auto, planning
+from bert_tf.training.options import FineTuningOptions
+from bert_tf.training.run_folder import RunFolder
 from run_scripts.cli import main
 
 VOCABULARY = [
@@ -46,6 +52,41 @@ def model(task=PRETRAINING, **changes):
     for variable in made.variables.values():
         variable.assign_add(random.normal(0, 0.1, variable.shape).astype("float32"))
     return made
+
+
+def setup(rows, dev=(), checkpoint=None, **given):
+    return TrainingSetup(checkpoint or start(), rows, dev, given)
+
+
+def task_for(task_class, rows, checkpoint=None, **given):
+    """The task that training on these rows would build."""
+    return task_class.for_training(setup(rows, (), checkpoint, **given))
+
+
+def auto_settings(task_class, rows, checkpoint=None, **given):
+    return task_for(task_class, rows, checkpoint, **given).auto_settings(setup(rows, (), checkpoint, **given))
+
+
+def best_metric(task, rows, options=None):
+    """What --auto picks the best step by, if that is not the task's main metric."""
+    with_dev = setup(rows, dev=rows)
+    choices = auto.evaluation(task, with_dev, task.auto_settings(with_dev), options or FineTuningOptions())
+    return choices.get("best_metric")
+
+
+def plan(task_class, rows, checkpoint, options, placed, folder):
+    return planning.plan(
+        task_class, setup(rows, (), checkpoint), planning.Supervision(), options, placed, RunFolder(folder)
+    )
+
+
+def stored(settings, weights=None):
+    """A checkpoint that holds no more than this."""
+    return dataclasses.replace(start(), settings=dict(settings), read_weights=lambda: weights or {})
+
+
+def relation(tokenizer=None, **settings):
+    return Relation(marker_ids=choose_markers(tokenizer or start().tokenizer), **settings)
 
 
 def inputs(lengths=(9, 4, 7), vocab_size=CONFIG.vocab_size):

@@ -24,10 +24,10 @@ from bert_tf.interrupts import stopping_on_sigterm
 from bert_tf.options import take
 from bert_tf.progress import showing
 from bert_tf.runtime.model import Model
-from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Row, Splits
-from bert_tf.tasks.registry import all_options, trainable
+from bert_tf.tasks.registry import trainable
+from bert_tf.tasks.supervised import SupervisedTask
 from bert_tf.text.knowledge import Knowledge
 from bert_tf.training import fine_tuning, starting_model
 from bert_tf.training.options import DistillationOptions, FineTuningOptions
@@ -76,7 +76,7 @@ def fine_tune(
         splits = Splits(train_rows, {} if dev is None else {"": labelled("dev", dev, task, reader, table_options)}, {})
         with _run_folder(output_dir, device_options) as (run, chosen):
             if name is None:
-                models = starting_model.for_task(kinds[task], train_rows, chosen)
+                models = kinds[task].starting_models(train_rows, has_accelerator=chosen.kind != "CPU")
                 name = _chosen_model(models, train_rows, training, run)
             outcome = fine_tuning.fine_tune(kinds[task], task_options, _checkpoint(name), splits, training, chosen, run)
             return _loaded(run, outcome.model)
@@ -111,7 +111,7 @@ def distill(
     with _speaking(verbose):
         _check_free(output_dir, training)
         own = Teacher(_checkpoint(teacher), list(map(str, labels)))
-        task_options, device_options, table_options = _other_options("distill", options, own.student)
+        task_options, device_options, table_options = _other_options("distill", options, type(own.task))
         (reader := reader_for(own.task.name, table_options)).follow(own.task)
         data = (("train", train), ("dev", dev))
         rows = {name: labelled(name, v, own.task.name, reader, table_options) for name, v in data if v is not None}
@@ -120,8 +120,7 @@ def distill(
         texts = [] if source is None else list(to_predict(source, own.task.row_format, table_options))
         with _run_folder(output_dir, device_options) as (run, chosen):
             if student is None:
-                models = starting_model.for_student(own.checkpoint.require_config())
-                student = _chosen_model(models, [*texts, *rows.get("train", ())], training, run)
+                student = _chosen_model(own.students(), [*texts, *rows.get("train", ())], training, run)
             outcome = distilling.distill(own, task_options, _checkpoint(student), texts, splits, training, chosen, run)
             return _loaded(run, outcome.model)
 
@@ -132,7 +131,7 @@ def _other_options(
     """The task's, the devices' and the tables'. None may be left."""
     if Cluster.from_environment().workers > 1:
         raise InputError(f"TF_CONFIG names several workers, but {function} runs on one. Use the bert-tf command.")
-    task_options, device_options = take(options, all_options(kind)), take(options, DeviceOptions.options())
+    task_options, device_options = take(options, kind.options()), take(options, DeviceOptions.options())
     table_options = TableOptions(**take(options, TableOptions.options()))
     if options:
         raise TypeError(f"{function}() has no option {next(iter(options))!r} for {kind.name}.")

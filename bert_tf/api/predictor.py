@@ -47,8 +47,8 @@ class Predictor:
         reader = reader_for(task.name, table_options)
         reader.follow(task)
         own, model = labelled("rows", rows, task.name, reader, table_options), copy.copy(self._model)
-        model.task = task = task.replace(**task.evaluation_settings({}, own, {}))
-        return eval_results(model, dev_set(task, own, model.tokenizer, self._batch_size, "dev").assess(model).results)
+        model.task = task = task.with_options({}, own)
+        return eval_results(model, dev_set(task, own, model.tokenizer, self._batch_size, "dev").scores(model).results)
 
     def embed(
         self, texts: Data, pooling: str | None = None, *, prompt: str | None = None, prompt_name: str | None = None

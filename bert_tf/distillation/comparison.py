@@ -10,36 +10,38 @@ from bert_tf.distribute.devices import for_serving
 from bert_tf.evaluation.scoring import TokenizedSet, dev_set, json_lines, supervised
 from bert_tf.progress import quiet
 from bert_tf.runtime.model import Model
-from bert_tf.tasks.base import ANSWER_FIELDS
 from bert_tf.tasks.examples import Row
 from bert_tf.training.run_folder import RunFolder
 
 
-def compare(teacher: Teacher, student: Model, rows: list[Row], is_true: bool, run: RunFolder, batch_size: int) -> None:
-    """Both run as `predict` would."""
-    metric, devices = supervised(student).main_metric, for_serving()
+def compare(
+    teacher: Teacher, student: Model, rows: list[Row], has_labels: bool, run: RunFolder, batch_size: int
+) -> None:
+    """Runs both models as `predict` would. Without true labels, only the student's agreement is scored."""
+    label_fields = set(teacher.task.row_format.label_fields)
+    metric, devices = supervised(student).evaluator.main_metric, for_serving()
     name, table, answered = metric.removeprefix("eval_"), {}, rows
     with quiet():
         models = {"teacher": Model.trained(teacher.checkpoint, devices, teacher.task)}
         models["student"] = Model.trained(student.as_checkpoint(), devices, student.task)
         for role, model in models.items():
-            _scored(model, rows[:batch_size], batch_size).results(model)  # traces it
+            _scored(model, rows[:batch_size], batch_size).results(model)  # so that tracing is not timed
             began = time.perf_counter()
-            own = _scored(model, rows, batch_size)
-            answers, seconds = own.answers(model), time.perf_counter() - began
+            dev = _scored(model, rows, batch_size)
+            answers, seconds = dev.answers(model), time.perf_counter() - began
             if role == "teacher":
-                unlabelled = ({field: row[field] for field in row.keys() - ANSWER_FIELDS} for row in rows)
+                unlabelled = ({field: row[field] for field in row.keys() - label_fields} for row in rows)
                 answered = [row | answer for row, answer in zip(unlabelled, answers, strict=True)]
-            table[role] = {name: own.evaluate(model)[metric]} if is_true else {}
+            table[role] = {name: dev.metrics(model)[metric]} if has_labels else {}
             table[role] |= {
-                "agreement": 1.0 if role == "teacher" else _scored(model, answered, batch_size).evaluate(model)[metric],
+                "agreement": 1.0 if role == "teacher" else _scored(model, answered, batch_size).metrics(model)[metric],
                 "parameters": sum(int(np.prod(variable.shape)) for variable in model.variables.values()),
                 "rows_per_second": round(len(rows) / seconds),
             }
     run.write_result("comparison.json", json_lines([table]))
     lines = [f"{'':<16}{'teacher':>14}{'student':>14}"]
     for key in table["student"]:
-        values = (own[key] for own in table.values())
+        values = (column[key] for column in table.values())
         lines.append(f"{key:<16}" + "".join(f"{v:>14,}" if isinstance(v, int) else f"{v:>14.3f}" for v in values))
     log.info(
         "\n  ".join([f"On {len(rows):,} dev rows; agreement is the {name} against the teacher's answers:", *lines])

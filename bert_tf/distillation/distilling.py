@@ -1,7 +1,8 @@
-"""Distillation: a teacher answers some text, and then the one fine-tuning sequence trains a student on that."""
+"""The distillation sequence: a teacher answers some text, and then `fine_tune` trains a student on those answers."""
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,27 +12,35 @@ from bert_tf import InputError, log
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.distillation import augmenting
 from bert_tf.distillation.comparison import compare
+from bert_tf.distillation.soft_targets import SoftTargets
 from bert_tf.distillation.teacher import Teacher
 from bert_tf.distribute.devices import Devices
 from bert_tf.progress import quiet
 from bert_tf.tasks.base import Settings
-from bert_tf.tasks.distillation.task import Lesson
-from bert_tf.tasks.examples import Row, Splits
+from bert_tf.tasks.examples import Examples, Row, Splits, UnknownLabelsError
+from bert_tf.tasks.supervised import LONGEST, SupervisedTask
+from bert_tf.text.base import BaseTokenizer
 from bert_tf.training import holdout
+from bert_tf.training.choices import Choices
 from bert_tf.training.fine_tuning import Outcome, fine_tune
 from bert_tf.training.options import DistillationOptions
+from bert_tf.training.planning import Supervision
 from bert_tf.training.run_folder import RunFolder
 from bert_tf.training.trained_rows import TrainedRows
 
-_ANSWERS = "teacher"  # in the run folder
-_LONGEST = 512
-_ENOUGH_ROWS, _ENOUGH_CHARACTERS, _MOST_COPIES = 50_000, 4_000_000, 20
+_ANSWERS = "teacher"  # a folder in the run folder
+# The constants of --auto. `benchmarks.distillation` measures them only together.
+_ENOUGH_ROWS, _ENOUGH_CHARACTERS = 50_000, 4_000_000  # augmentation stops at either. A guess
+_MOST_COPIES = 20  # of each text, as in Tang et al. (2019)
+_MOSTLY_AUGMENTED = 0.6  # of the rows, which means two copies or more of each text
+_MANY_ROWS, _SHORT_ROW = 20_000, 64  # in rows and in tokens: such data trains faster in larger batches. A guess
+_MOST_DEV_FRACTION, _DEV_FRACTION, _DEV_ROWS = 0.2, 0.05, (200, 1000)  # a guess
 
 
 def distill(
     teacher: Teacher,
     given: Settings,
-    start: Checkpoint,
+    student: Checkpoint,
     unlabelled: Iterable[Row],
     splits: Splits,
     options: DistillationOptions,
@@ -39,7 +48,7 @@ def distill(
     run: RunFolder,
     batch_size: int = 32,
 ) -> Outcome:
-    """As `fine_tune`, but `splits` need have no training rows."""
+    """Works like `fine_tune`, except that `splits` need not have training rows."""
     if devices.cluster.workers > 1:
         raise InputError("Distillation runs on one machine. Unset TF_CONFIG.")
     if run.owns(teacher.checkpoint.name):
@@ -47,48 +56,47 @@ def distill(
     labelled, dev = splits.train or [], splits.dev.get("")
     if dev and options.dev_fraction:
         raise InputError("--dev_fraction holds out rows in place of a dev file, but there is one. Drop either.")
-    if options.calibrate and not dev and unlabelled:  # by the teacher's answers, it would become surer than the teacher
+    if options.calibrate and not dev and unlabelled:  # on the teacher's answers, it would become surer than the teacher
         raise InputError("--calibrate needs dev rows with true labels. Give --dev_file, or drop it.")
     _check_labels(teacher, labelled, dev or [])
-    start.with_first_blocks(options.num_layers).require_tokenizer()  # a fault here should not wait for the teacher
+    student.with_first_blocks(options.num_layers).require_tokenizer()  # a fault here should not wait for the teacher
 
-    # 1. The teacher answers each text, and changed copies of it.
+    # 1. The teacher answers each text, and augmented copies of it. A true label counts for half of its row's targets.
     texts = _texts(teacher, labelled, list(unlabelled), [*(dev or []), *splits.test.get("", [])])
     copies = augmenting.copies(texts, _copies(texts) if options.augment is None else options.augment, options.seed)
     rows = [*texts, *itertools.chain(*copies)]
     log.info(f"{len(texts):,} distinct texts, {len(labelled):,} with a label, and {len(rows) - len(texts):,} copies.")
-    lessons = teacher.lessons(rows, run.file(_ANSWERS), devices, batch_size)
-    taught = [row | teacher.student.answer(teacher.task, own) for row, own in zip(rows, lessons, strict=True)]
-    for index, row in enumerate(labelled):
-        lessons[index] = (lessons[index] + teacher.student.truth(teacher.task, row)) / 2
+    answers = teacher.soft_targets(rows, run.file(_ANSWERS), devices, batch_size)
+    targets = [(answer + teacher.targets.from_label(row)) / 2 for answer, row in zip(answers, labelled, strict=False)]
+    targets += answers[len(labelled) :]
+    rows = [row | teacher.targets.as_label(*both) for row, *both in zip(rows, answers, targets, strict=True)]
 
-    # 2. Without dev rows, some texts are held out, and their copies are dropped.
+    # 2. Without a dev file, some texts are held out, and their copies are dropped.
     held = np.zeros(len(texts), bool)
     has_true_dev = bool(dev) or len(labelled) == len(texts)
     if not dev:
-        fraction = min(0.2, float(np.clip(0.05 * len(texts), 200, 1000)) / len(texts))
+        candidates = labelled if has_true_dev else rows[len(labelled) : len(texts)]
+        fraction = min(_MOST_DEV_FRACTION, float(np.clip(_DEV_FRACTION * len(texts), *_DEV_ROWS)) / len(texts))
         fraction = fraction if options.dev_fraction is None else options.dev_fraction
-        candidates = labelled if has_true_dev else taught[len(labelled) : len(texts)]
-        seen = TrainedRows.of(start).contain(teacher.task, candidates)
-        held[len(texts) - len(candidates) :] = holdout.held_out(teacher.task, candidates, fraction, options.seed, seen)
-        dev = list(itertools.compress(candidates, held[len(texts) - len(candidates) :]))
+        seen = TrainedRows.of(student).contain(teacher.task, candidates)
+        held[-len(candidates) :] = holdout.held_out(teacher.task, candidates, fraction, options.seed, seen)
+        dev = list(itertools.compress(candidates, held[-len(candidates) :]))
         if dev and not has_true_dev:
             log.info(f"The {len(dev):,} dev rows are held-out texts with the teacher's answers: a score is agreement.")
     kept = ~np.r_[held, np.repeat(held, list(map(len, copies)))]
-    train = [
-        taught[index] | {"lesson": Lesson(lessons[index], index >= len(texts))}
-        for index in np.flatnonzero(kept).tolist()
-    ]
+    splits = Splits(list(itertools.compress(rows, kept)), {"": dev} if dev else {}, splits.test)
+    supervision = _FromTeacher(teacher.targets, list(itertools.compress(targets, kept)), int(kept[len(texts) :].sum()))
 
-    # 3. The last step is kept, since a few held-out rows would pick an early one by chance.
+    # 3. Train the student. Its last step is kept, since a few held-out rows would pick an early one by chance.
     fixed: dict[str, Any] = {"dev_fraction": None if dev else 0, "keep_best": options.keep_best}
     fixed |= {} if has_true_dev else {"calibrate": False}
     options = dataclasses.replace(options, **fixed, given=options.given | fixed.keys())
-    length = min(teacher.task.max_seq_length, start.require_config().max_position_embeddings, _LONGEST)
-    settings = {"max_seq_length": length, **teacher.student.like(teacher.task), **given}
-    splits = Splits(train, {"": dev} if dev else {}, splits.test)
-    outcome = fine_tune(teacher.student, settings, start, splits, options, devices, run, batch_size)
+    length = min(teacher.task.max_seq_length, student.require_config().max_position_embeddings, LONGEST)
+    settings = {"max_seq_length": length, **teacher.targets.shared_settings(), **given}
+    outcome = fine_tune(type(teacher.task), settings, student, splits, options, devices, run, batch_size, supervision)
     teacher.remove_other_answers(run.file(_ANSWERS))
+
+    # 4. Compare the two.
     if dev:
         if has_true_dev and (count := TrainedRows.of(teacher.checkpoint).contain(teacher.task, dev).sum()):
             log.info(f"The teacher was trained on {count:,} of the dev rows, so only its agreement is compared.")
@@ -97,23 +105,46 @@ def distill(
     return outcome
 
 
+@dataclasses.dataclass
+class _FromTeacher(Supervision):
+    converter: SoftTargets
+    soft_targets: list[np.ndarray]  # for each training row
+    num_augmented: int
+    has_true_labels = False
+
+    def examples(
+        self, task: SupervisedTask, rows: Sequence[Row], chosen: np.ndarray, tokenizer: BaseTokenizer
+    ) -> Examples:
+        soft = np.concatenate(list(itertools.compress(self.soft_targets, chosen)), dtype=np.float32)
+        return self.converter.student_examples(task, list(itertools.compress(rows, chosen)), soft, tokenizer)
+
+    def schedule(self, usual: Choices, tokens_per_row: float) -> Choices:
+        """Augmented copies regularize as dropout does, so the student can train harder. The factors are guesses."""
+        if self.num_augmented <= _MOSTLY_AUGMENTED * len(self.soft_targets):
+            return usual
+        wider = 4 if len(self.soft_targets) >= _MANY_ROWS and tokens_per_row <= _SHORT_ROW else 1
+        return {
+            "learning_rate": float(f"{2 * math.sqrt(wider) * usual['learning_rate']:.2g}"),
+            "train_batch_size": wider * usual["train_batch_size"],
+            "num_train_epochs": min(20, 3 * usual["num_train_epochs"]),
+            "dropout": 0.0,
+        }
+
+
 def _check_labels(teacher: Teacher, train: list[Row], dev: list[Row]) -> None:
     for rows in filter(None, (train, dev)):
         try:
             with quiet():
                 teacher.task.featurize_labelled(rows, teacher.checkpoint.require_tokenizer(), training=rows is train)
-        except InputError as error:
-            is_naming = "Its labels are" in str(error) or "Its tags are" in str(error)
-            hint = " If they are the teacher's under other names, list yours in its order as --labels." * is_naming
-            raise InputError(f"{error}{hint}") from error
+        except UnknownLabelsError as error:
+            hint = "If they are the teacher's under other names, list yours in its order as --labels."
+            raise InputError(f"{error} {hint}") from error
 
 
 def _texts(teacher: Teacher, labelled: list[Row], unlabelled: list[Row], scored: list[Row]) -> list[Row]:
-    """What to ask about: the labelled rows' texts, and then each other text once, unless it is to be scored."""
+    """Returns the labelled rows' texts, and then each other text once, unless it is in the dev or test set."""
     tokenizer = teacher.checkpoint.require_tokenizer()
-    known, others, barred = (
-        teacher.student.questions(teacher.task, rows, tokenizer) for rows in (labelled, unlabelled, scored)
-    )
+    known, others, barred = (teacher.targets.inputs(rows, tokenizer) for rows in (labelled, unlabelled, scored))
     new = {_content(row): row for row in others if _content(row).strip()}
     if leaked := new.keys() & set(map(_content, barred)):
         log.info(f"Left out {len(leaked):,} unlabelled texts that are among the dev or test rows.")

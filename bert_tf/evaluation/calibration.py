@@ -1,4 +1,4 @@
-"""Whether a model is right as often as its probabilities say, and the temperature that makes it so."""
+"""Calibration: whether a model is right as often as its probabilities say, and temperature scaling to make it so."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ _TEMPERATURES = (0.2, 20.0)
 
 
 class Reliability(NamedTuple):
-    """For each bin of confidence that has answers."""
+    """The data of a reliability diagram, with an item for each bin of confidence that has answers."""
 
     counts: np.ndarray
     confidence: np.ndarray
@@ -25,11 +25,11 @@ class Reliability(NamedTuple):
         return float(np.average(np.abs(self.confidence - self.accuracy), weights=self.counts))
 
 
-def reliability(judgement: Evaluation) -> Reliability | None:
-    if (confidence := judgement.confidences) is not None:
-        right = np.array([not verdict.error for verdict in judgement.verdicts])
-    elif judgement.decisions and len(judgement.decisions.targets):
-        logits, targets = judgement.decisions
+def reliability(evaluation: Evaluation) -> Reliability | None:
+    if (confidence := evaluation.confidences) is not None:
+        right = np.array([not result.error for result in evaluation.row_results])
+    elif evaluation.decisions and len(evaluation.decisions.targets):
+        logits, targets = evaluation.decisions
         confidence, right = softmax(logits).max(1), logits.argmax(1) == targets
     else:
         return None
@@ -39,14 +39,14 @@ def reliability(judgement: Evaluation) -> Reliability | None:
 
 
 def temperature(decisions: Decisions | None) -> float:
-    """What to divide the logits by for the least cross-entropy; 1 if there is too little to go on."""
+    """Returns the divisor of the logits that minimizes the cross-entropy, or 1 if there are too few decisions."""
     from scipy import optimize, special
 
     if not decisions or len(decisions.targets) < _FEWEST_DECISIONS:
         return 1.0
     logits, count = decisions.logits.astype(float), len(decisions.targets)
     true = logits[np.arange(count), decisions.targets]
-    # As if one more had gone to the runner-up, as in Platt's method. Or a perfect score would ask for certainty.
+    # Count one extra mistake, as Platt scaling does. Otherwise a perfect score would drive the temperature to 0.
     wanted = (true.sum() + np.partition(logits, -2, axis=1)[:, -2].mean()) / (count + 1)
 
     def loss(log_temperature: float) -> float:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from bert_tf.evaluation import plots
-from bert_tf.evaluation.scoring import Assessment
+from bert_tf.evaluation.scoring import Scores
 from bert_tf.tasks.evaluator import RowResult, Span
 from bert_tf.tasks.examples import Row
 
@@ -47,8 +47,8 @@ def _picture(png: bytes, description: str) -> Html:
     return _tag("img", src=f"data:image/png;base64,{base64.b64encode(png).decode()}", alt=description)
 
 
-def page(assessment: Assessment, results: dict[str, float], curves: bytes | None, notes: Sequence[str]) -> str:
-    verdicts, bins = assessment.judgement.verdicts, assessment.reliability
+def page(assessment: Scores, results: dict[str, float], curves: bytes | None, notes: Sequence[str]) -> str:
+    verdicts, bins = assessment.evaluation.row_results, assessment.reliability
     scores = (
         (name, f"{value:,}" if isinstance(value, int) else f"{value:.4f}") for name, value in sorted(results.items())
     )

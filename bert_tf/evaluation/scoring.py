@@ -1,9 +1,8 @@
-"""Held-out rows, and all that is said of a model's answers to them."""
+"""Scores a model on a set of labelled rows."""
 
 import dataclasses
 import json
 from collections.abc import Iterable, Mapping
-from typing import cast
 
 import numpy as np
 
@@ -12,19 +11,22 @@ from bert_tf.evaluation.intervals import interval
 from bert_tf.evaluation.summary import describe
 from bert_tf.runtime.results import Results
 from bert_tf.runtime.runner import Runner
-from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.evaluator import Evaluation
 from bert_tf.tasks.examples import Examples, Row
+from bert_tf.tasks.registry import task_to_evaluate
+from bert_tf.tasks.supervised import SupervisedTask
 from bert_tf.text.base import BaseTokenizer
 
 
 @dataclasses.dataclass(frozen=True)
-class Assessment:
+class Scores:
+    """Everything that is reported about a model on one set of rows."""
+
     task: SupervisedTask
     rows: list[Row]
     results: dict[str, float]  # as eval_results.txt has them
-    metric: str  # the main one's name there
-    judgement: Evaluation
+    metric: str  # the name of the main one
+    evaluation: Evaluation
     reliability: Reliability | None
 
     @property
@@ -36,9 +38,9 @@ class Assessment:
 
 
 class TokenizedSet:
-    """They are tokenized once, and run once for each step of a model.
+    """Dev or test rows. They are tokenized once, and a model's predictions for them are kept until it trains on.
 
-    `labelled` is the same examples with their targets. It is what runs, so that one pass both answers and scores.
+    `labelled` is the same examples with their targets. If it is there, one pass over it gives answers and scores.
     """
 
     def __init__(self, rows: list[Row], examples: Examples, batch_size: int, labelled: Examples | None = None) -> None:
@@ -55,38 +57,46 @@ class TokenizedSet:
         return model.answers(self.rows, self.examples, self.results(model).predictions)
 
     def outcome(self, model: Runner) -> tuple:
-        """What a task scores."""
+        """Returns the arguments of an evaluator's methods: the rows, their examples and the predictions."""
         return self.rows, self.labelled, self.results(model).predictions
 
-    def evaluate(self, model: Runner) -> dict[str, float]:
+    def metrics(self, model: Runner) -> dict[str, float]:
         loss = {"loss": sum(self.results(model).losses.values())} if model.has_losses else {}
-        metrics = loss | supervised(model).metrics(*self.outcome(model))
+        metrics = loss | supervised(model).evaluator.metrics(*self.outcome(model))
         return {f"eval_{name}": value for name, value in metrics.items()}
 
-    def assess(self, model: Runner, wanted_metric: str | None = None) -> Assessment:
-        task, results = supervised(model), self.evaluate(model)
-        judgement = task.judge(*self.outcome(model))
-        metric = wanted_metric or task.main_metric
-        if metric.removeprefix("eval_") not in (scores := judgement.rescore(np.arange(len(self.rows)))):
-            metric = task.main_metric
-        if (name := metric.removeprefix("eval_")) in scores:
-            low, high = interval(name, results[metric], judgement, len(self.rows))
+    def scores(self, model: Runner, wanted_metric: str | None = None) -> Scores:
+        """Adds to `metrics` the main metric's confidence interval and baseline, and the calibration error."""
+        task, results = supervised(model), self.metrics(model)
+        evaluation = task.evaluator.evaluate(*self.outcome(model))
+        with_interval = {f"eval_{name}" for name in evaluation.rescore(np.arange(len(self.rows)))}
+        metric = wanted_metric if wanted_metric in with_interval else task.evaluator.main_metric
+        name = metric.removeprefix("eval_")
+        if metric in with_interval:
+            low, high = interval(name, results[metric], evaluation, len(self.rows))
             results |= {f"{metric}_low": low, f"{metric}_high": high}
-        if name in judgement.baseline:
-            results[f"{metric}_baseline"] = judgement.baseline[name]
-        if bins := reliability(judgement):
+        if name in evaluation.baseline:
+            results[f"{metric}_baseline"] = evaluation.baseline[name]
+        if bins := reliability(evaluation):
             results["eval_calibration_error"] = bins.error
-        return Assessment(task, self.rows, results, metric, judgement, bins)
+        return Scores(task, self.rows, results, metric, evaluation, bins)
 
-    def files(self, model: Runner, assessment: Assessment) -> Mapping[str, str | bytes]:
-        """The task's own reports, and each row's texts, answer and right answer."""
+    def files(self, model: Runner, scores: Scores) -> Mapping[str, str | bytes]:
+        """Returns the files that go beside the report. One has each row's texts, its answer and the right answer."""
+        from bert_tf.evaluation import plots  # here, since Matplotlib takes a second to load
+
         fields = dict.fromkeys(("row", "text", "text_pair", *model.task.row_format.fields))
         lines = [{name: row[name] for name in fields if name in row} for row in self.rows]
         for line, answer in zip(lines, self.answers(model), strict=True):
             line |= answer
-        for line, verdict in zip(lines, assessment.judgement.verdicts, strict=False):
-            line |= {"gold": verdict.true} | ({"text": verdict.text} if "text" in line and verdict.text else {})
-        return {**supervised(model).reports(*self.outcome(model)), "dev_predictions.jsonl": json_lines(lines)}
+        for line, result in zip(lines, scores.evaluation.row_results, strict=False):
+            line |= {"gold": result.true} | ({"text": result.text} if "text" in line and result.text else {})
+        confusion = scores.evaluation.confusion
+        return {
+            **scores.task.evaluator.reports(*self.outcome(model)),
+            **({"confusion_matrix.png": plots.confusion_matrix(*confusion)} if confusion else {}),
+            "dev_predictions.jsonl": json_lines(lines),
+        }
 
 
 def dev_set(
@@ -98,9 +108,9 @@ def dev_set(
 
 
 def eval_results(model: Runner, results: Mapping[str, float]) -> dict[str, float]:
-    """With what else eval_results.txt has. The original writes the loss under two names."""
+    """Adds the other lines of eval_results.txt. The original writes the loss under two names."""
     loss = {"loss": results["eval_loss"]} if "eval_loss" in results else {}
-    return {**supervised(model).thresholds, "global_step": model.step, **results, **loss}
+    return {**supervised(model).evaluator.thresholds, "global_step": model.step, **results, **loss}
 
 
 def json_lines(rows: Iterable[Row]) -> str:
@@ -111,4 +121,4 @@ def json_lines(rows: Iterable[Row]) -> str:
 
 
 def supervised(model: Runner) -> SupervisedTask:
-    return cast(SupervisedTask, model.task)
+    return task_to_evaluate(model.task)

@@ -21,11 +21,11 @@ from bert_tf.export import checking, export_folder, extras, litert, onnx, saved_
 from bert_tf.export.text_signature import gets_text_signature
 from bert_tf.runtime.model import Model
 from bert_tf.runtime.onnx_model import Graph, OnnxModel
-from bert_tf.tasks.base import SupervisedTask, Task
-from bert_tf.tasks.classification.windows import in_windows
+from bert_tf.tasks.base import Task
 from bert_tf.tasks.embedding.task import embedding_of
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.registry import task_of
+from bert_tf.tasks.supervised import SupervisedTask
 
 # Shares of an output's size; see checking.Difference. int8's error grows with depth: 4% at 2 blocks, 11% at 6.
 FLOAT_TOLERANCE, INT8_TOLERANCE = 1e-4, 0.5
@@ -102,7 +102,7 @@ def export(
             compare_scores(kind.load(scratch))
         export_folder.publish(scratch, folder, kind.marker)
     log.info(f"Wrote {folder}. {verdict}")
-    if in_windows(task):
+    if model.network.windows:
         whole = "serving_text does that. " if with_text else "bert-tf does that. " if format_name == "onnx" else ""
         log.info(
             f"This model reads a text in windows of {task.max_seq_length} tokens and pools their logits. {whole}"
@@ -122,11 +122,11 @@ def _score_comparison(
         )
     (model := copy.copy(model)).task = task
     dev = dev_set(task, rows, model.tokenizer, 32, "dev")
-    before = dev.assess(model)
+    before = dev.scores(model)
 
     def compare(graph: Graph) -> None:
         name = before.metric
-        old, new = before.results[name], dev.assess(OnnxModel(task, source, graph)).results[name]
+        old, new = before.results[name], dev.scores(OnnxModel(task, source, graph)).results[name]
         log.info(f"{name} on {len(rows):,} rows: {old:.4f} before the export, {new:.4f} after ({new - old:+.4f}).")
         if new < min(old, low := before.results.get(f"{name}_low", -math.inf)) - _ROUNDING:
             raise InputError(

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from bert_tf.export.graph_tokenizer import GraphTokenizer
 from bert_tf.modeling.layers import Tensors
-from bert_tf.tasks.classification.windows import OVERLAP_DIVISOR, InWindows
+from bert_tf.tasks.classification.windows import OVERLAP_DIVISOR, Windows
 
 
 def encode(tokenizer: GraphTokenizer, texts: list[tf.Tensor], max_length: int) -> tuple[Tensors, tf.Tensor]:
@@ -33,23 +33,23 @@ def encode(tokenizer: GraphTokenizer, texts: list[tf.Tensor], max_length: int) -
     return tokenizer.joined(windows, room), rows
 
 
-def pooled_logits(task: InWindows, serve: Callable[[Tensors], Tensors], windows: Tensors, rows: tf.Tensor) -> tf.Tensor:
+def pooled_logits(rule: Windows, serve: Callable[[Tensors], Tensors], windows: Tensors, rows: tf.Tensor) -> tf.Tensor:
     """[B, outputs]. The windows run a section's worth at a time, so the encoder's memory does not grow with a text."""
 
     def score(first: tf.Tensor, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        stop = first + task.windows_per_section
+        stop = first + rule.per_section
         section = {name: values[first:stop] for name, values in windows.items()}
         return stop, tf.concat([logits, serve(section)["logits"]], 0)
 
     _, logits = tf.while_loop(
         lambda first, _: first < tf.size(rows),
         score,
-        (tf.constant(0), tf.zeros([0, len(task.outputs)])),
-        shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, len(task.outputs)])),
+        (tf.constant(0), tf.zeros([0, rule.num_logits])),
+        shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, rule.num_logits])),
         parallel_iterations=1,
     )
-    if not task.sharpness:
+    if not rule.sharpness:
         return tf.math.segment_mean(logits, rows)
     largest = tf.math.segment_max(logits, rows)  # taken out, so that exp cannot overflow
-    mean = tf.math.segment_mean(tf.exp(task.sharpness * (logits - tf.gather(largest, rows))), rows)
-    return largest + tf.math.log(mean) / task.sharpness
+    mean = tf.math.segment_mean(tf.exp(rule.sharpness * (logits - tf.gather(largest, rows))), rows)
+    return largest + tf.math.log(mean) / rule.sharpness

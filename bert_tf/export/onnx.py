@@ -14,7 +14,6 @@ from bert_tf.export.saved_model import ID_INPUTS
 from bert_tf.modeling.layers import Tensors
 from bert_tf.runtime.model import Model
 from bert_tf.runtime.onnx_session import Session
-from bert_tf.tasks.classification.windows import in_windows
 
 MARKER = onnx_export.GRAPH
 OPSET = 17
@@ -105,7 +104,7 @@ def to_int8(model: Model, folder: str) -> None:
 def _save(model: Model, proto: Any, folder: str) -> None:
     with files.writing(files.join(folder, MARKER)) as stream:
         stream.write(content := proto.SerializeToString())
-    per_window, checksum = bool(in_windows(model.task)), google_crc32c.value(content)
+    per_window, checksum = bool(model.network.windows), google_crc32c.value(content)
     settings = onnx_export.settings_to_store(model.task.settings(), model.config, per_window, checksum)
     export_folder.describe(model, folder, **settings)
 

@@ -10,7 +10,6 @@ from bert_tf.export import extras
 from bert_tf.modeling.layers import Tensors
 from bert_tf.prediction.rows import run_in_chunks
 from bert_tf.runtime.model import Model
-from bert_tf.tasks.classification.windows import in_windows
 from bert_tf.tasks.embedding.task import embedding_of
 from bert_tf.tasks.examples import Row
 from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece
@@ -77,9 +76,9 @@ def trace(
         if embedding_of(model.task).lower_case:
             texts = {name: tf.strings.lower(text, "utf-8") for name, text in texts.items()}
         parts, length = [texts[name] for name in fields], model.task.max_seq_length
-        if task := in_windows(model.task):
+        if windows := model.network.windows:
             inputs, rows = graph_windows.encode(tokenizer, parts, length)
-            return signature.outputs({"logits": graph_windows.pooled_logits(task, serve, inputs, rows)}, inputs)
+            return signature.outputs({"logits": graph_windows.pooled_logits(windows, serve, inputs, rows)}, inputs)
         inputs = tokenizer.encode(parts, length)
         return signature.outputs(serve(inputs), inputs)
 
@@ -91,7 +90,7 @@ def difference(model: Model, exported: Callable[..., Tensors], rows: list[Row]) 
     model = _answering(model)
     signature, (_, examples, predictions) = model.network.text_signature(), next(run_in_chunks(model, rows, len(rows)))
     assert signature
-    if task := in_windows(model.task):
-        _, predictions = task.by_row(examples, predictions)
+    if windows := model.network.windows:
+        _, predictions = windows.by_row(examples, predictions)
     outputs = exported(**{name: tf.constant([row[name] for row in rows]) for name in rows[0]})
     return signature.difference({name: values.numpy() for name, values in outputs.items()}, predictions)

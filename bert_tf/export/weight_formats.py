@@ -13,7 +13,6 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.distribute.devices import for_serving
 from bert_tf.export import checking, export_folder
 from bert_tf.runtime.model import Model
-from bert_tf.tasks.classification.windows import in_windows
 from bert_tf.tasks.embedding.task import embedding_of
 from bert_tf.tasks.examples import Arrays
 from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece
@@ -34,7 +33,7 @@ def write_google(model: Model, folder: str) -> None:
             f"The original's run_classifier.py takes a softmax, so it would misread this {model.task.name} head. "
             "Add --encoder_only, or choose another --format."
         )
-    if in_windows(model.task):
+    if model.network.windows:
         raise InputError(
             "This model reads a whole text in windows, but the original would read only the first. Choose another "
             "--format, or add --long_text=cut to accept that."

@@ -11,7 +11,7 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.onnx_export import CHECKSUM, SHAPE, check_labels
 from bert_tf.runtime.onnx_model import OnnxModel
 from bert_tf.runtime.runner import Runner
-from bert_tf.tasks.base import Task
+from bert_tf.tasks.base import Task, check_length
 
 if TYPE_CHECKING:
     from bert_tf.distribute.devices import Devices
@@ -48,7 +48,7 @@ def _exported(checkpoint: Checkpoint, path: str, task: Task, dtype: str, private
 
     if dtype not in ("float32", "auto"):
         raise InputError(f"{checkpoint.name} is an ONNX export, which runs as it was written. Drop dtype={dtype}.")
-    task.check_fits(config := checkpoint.require_config())
+    check_length(task, config := checkpoint.require_config())
     session = Session(path, checkpoint.settings.get(CHECKSUM), private)
     check_labels(checkpoint, logits if isinstance(logits := session.widths.get("logits"), int) else None)
     if SHAPE not in checkpoint.settings and (width := session.widths.get("sequence_output")):

@@ -25,7 +25,7 @@ from bert_tf.runtime.results import Results
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks.base import Task
 from bert_tf.tasks.examples import Examples
-from bert_tf.tasks.network import Network, build
+from bert_tf.tasks.network import Network, build, network_class
 from bert_tf.tasks.registry import task_of
 
 
@@ -60,7 +60,7 @@ class Model(Runner):
         with skip_initialization(_unwritten):
             model = cls(task, start, devices, seed, recompute)
         relabelled = start.with_labels(labels := task.settings().get("labels", ()))
-        keeps_heads = task.keeps_heads(relabelled.settings, relabelled.weights)
+        keeps_heads = task.keeps_heads(relabelled)
         for name in restore(model.variables, relabelled, True, keeps_heads):
             initialize(model.variables[name])
         kept, stored = int((start.label_places(labels) >= 0).sum()), len(start.settings.get("labels") or ())
@@ -73,7 +73,7 @@ class Model(Runner):
 
     def with_task(self, task: Task) -> Self:
         other = copy.copy(self)
-        network = task.network(self.network.encoder)
+        network = network_class(task)(task, self.network.encoder)
         for head in {name.partition(".")[0] for name in named_weights(network)} - {"encoder"}:
             setattr(network, head, getattr(self.network, head))
         other._use(task, network)
@@ -82,7 +82,7 @@ class Model(Runner):
     def run(self, examples: Examples, batch_size: int, label: str = "predicting") -> Results:
         examples.check_segments(self.config.type_vocab_size)
         batches = Packer(examples, self.devices.pack and self.network.allows_packing, self.task.max_seq_length)
-        results = self.inference.run(batches, max(1, batch_size // self.task.rows_per_example(examples)), label)
+        results = self.inference.run(batches, max(1, batch_size // examples.cost), label)
         self._check_finite(results.predictions)
         return results
 

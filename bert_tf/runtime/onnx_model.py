@@ -1,7 +1,6 @@
 """Answers with an export's graph, through the task's own code and without TensorFlow."""
 
 import copy
-import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Self
 
@@ -35,7 +34,7 @@ class OnnxModel(Runner):
         """An export takes no packed rows, so examples of like length go together."""
         examples.check_segments(self.config.type_vocab_size)
         order = np.argsort(-examples.lengths, kind="stable")
-        ordered = dataclasses.replace(examples, metadata=range(len(examples))).reordered(order.tolist())
+        ordered = examples.reordered(order.tolist())
         parts, progress = [], Progress(label, len(examples))
         for first, stop in like_lengths(ordered.lengths.tolist(), batch_size, self._most_padding):
             batch = ordered.part(first, stop)

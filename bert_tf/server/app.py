@@ -146,7 +146,7 @@ class App:
         return _json({
             "model": self._name,
             "task": task.name,
-            "labels": getattr(task, "labels", ()),
+            "labels": task.settings().get("labels", ()),
             "runtime": self._model.runtime,
             "version": __version__,
             "limits": dataclasses.asdict(self._limits) | limits,

@@ -16,10 +16,9 @@ from bert_tf.server.fields import Body
 from bert_tf.server.options import MASKS_OR_CHOICES
 from bert_tf.server.reranking import Reranking
 from bert_tf.server.token_limit import TokenLimit, TooLarge
-from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.embedding.task import Embedding, embedding_of
 from bert_tf.tasks.examples import Arrays, Examples, Row
-from bert_tf.tasks.wrapper import Wrapper
+from bert_tf.tasks.supervised import SupervisedTask
 
 
 class Routes:
@@ -35,25 +34,25 @@ class Routes:
 
     def sample(self) -> tuple[str, Body]:
         """A request of the kind that the model is for."""
-        if row := self._model.task.sample:
+        if row := self._model.task.row_format.sample:
             return "/predict", {"inputs": [row]}
         documents = ["Reset it under Settings.", "Delivery takes two days.", "密码可以在设置里修改。"]
         return "/rerank", {"query": "How do I change my password?", "documents": documents}
 
     def trial(self) -> Plan:
         """Work that any sound model can do."""
-        row = self._model.task.sample
+        row = self._model.task.row_format.sample
         return self._predictions([row]) if row else self.embeddings({"input": "A text."})
 
     def predict(self, body: Body) -> Plan | None:
         """None if there are no rows."""
         task = self._model.task
-        if not task.sample:
+        if not task.row_format.sample:
             raise InputError("This model has no trained head to predict with. Ask /v1/embeddings or /rerank.")
         fields.refuse_others(body, "inputs")
         given = fields.items(body, "inputs", self._max_rows)
         rows = [as_row(row, task.row_format, number) for number, row in enumerate(given, 1)]
-        counts = list(map(task.count_sequences, rows))
+        counts = list(map(task.row_format.count_sequences, rows))
         if max(counts, default=0) > MASKS_OR_CHOICES or sum(counts) > self._max_rows:
             raise TooLarge(
                 f"Each mask or choice counts as a row. A request may have {self._max_rows:,}, and one text "
@@ -95,7 +94,7 @@ class Routes:
         characters = len(request.query) * len(request.texts) + sum(map(len, request.texts))
         if task.relevance:
             return Plan(functools.partial(self._by_head, request, task.relevance), characters)
-        if task.sample and isinstance(task, SupervisedTask | Wrapper):  # fine-tuned, and not to give vectors
+        if task.row_format.sample and isinstance(task, SupervisedTask):  # fine-tuned, and not to give vectors
             raise InputError(
                 "This model cannot rank. That takes vectors, or a pair's score or yes and no. Ask /predict."
             )

@@ -20,7 +20,7 @@ class TokenLimit:
     def __init__(self, model: Runner, max_rows: int) -> None:
         self._model, self._task = model, model.task
         self._max_tokens = max_rows * model.task.max_seq_length
-        self._fields = {*model.task.row_format.fields, *(model.task.sample or ())}
+        self._fields = {*model.task.row_format.fields, *(model.task.row_format.sample or ())}
 
     def characters(self, rows: Sequence[Row]) -> int:
         """In the fields that the task reads."""
@@ -46,7 +46,7 @@ class TokenLimit:
     @functools.cached_property
     def _reads_windows(self) -> bool:
         """Whether a longer text gives more tokens without end. Other tasks cut it, so the row limit is enough."""
-        sample, filler = self._task.sample or {}, " a" * 4 * self._task.max_seq_length
+        sample, filler = self._task.row_format.sample or {}, " a" * 4 * self._task.max_seq_length
         longer = {name: value + filler for name, value in sample.items() if isinstance(value, str)}
         return self._window_tokens(sample | longer) > 0
 
@@ -56,7 +56,7 @@ class TokenLimit:
             tokens = int(self._task.featurize([row], self._model.tokenizer).lengths.sum())
         except InputError:  # a chunk need not be a valid row; the whole row is checked afterwards
             return 0
-        return max(0, tokens - 2 * self._task.max_seq_length * self._task.count_sequences(row))
+        return max(0, tokens - 2 * self._task.max_seq_length * self._task.row_format.count_sequences(row))
 
     def _chunks(self, rows: Sequence[Row]) -> Iterator[Row]:
         for texts in map(self._texts, rows):

@@ -1,4 +1,4 @@
-"""A user's rows, and the tokenized examples that they give, held without padding."""
+"""A user's rows, and the tokenized examples that they give. Examples are stored without padding."""
 
 import dataclasses
 import hashlib
@@ -10,12 +10,16 @@ import numpy as np
 from bert_tf import InputError
 from bert_tf.text.base import BaseTokenizer
 
-Row = dict[str, Any]  # a user's example, or the answer to it
+Row = dict[str, Any]  # one item of the user's data, or the answer to it
 Arrays = dict[str, np.ndarray]
 
 
+class UnknownLabelsError(InputError):
+    """The data has labels that the model does not have."""
+
+
 class Splits(NamedTuple):
-    """A fine-tuning run's rows. Held-out sets go by the suffix of their results: only MNLI has a second one."""
+    """A fine-tuning run's rows. Dev and test sets are keyed by the suffix of their results: only MNLI has two."""
 
     train: list[Row] | None  # None: do not train
     dev: dict[str, list[Row]]
@@ -24,45 +28,56 @@ class Splits(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
-    """N sequences, laid end to end. One of the user's rows may give several: windows of a passage, for instance."""
+    """N tokenized examples, laid end to end. One of the user's rows may give several, such as a passage's windows."""
 
     tokens: Arrays  # a value per token, [sum(lengths)]: input_ids, segment_ids and any others
     lengths: np.ndarray  # [N]
-    fields: Arrays  # a value per example, [N, ...]: labels and the like
+    fields: Arrays  # a value per example, [N, ...], such as its targets
     metadata: Sequence[Any] = ()  # what the task needs to decode each example; the model never sees it
     num_truncated: int = 0  # of the user's rows
+    cost: int = 1  # the largest example needs the memory of this many ordinary ones, so batches are split further
+    summary: str = ""  # for the log, if the mean length would say too little
+    sort_keys: Sequence[str] = ()  # if given, training sorts the examples by these before it shuffles them
 
     def __len__(self) -> int:
         return len(self.lengths)
 
+    def with_fields(self, **fields: np.ndarray) -> Self:
+        return dataclasses.replace(self, fields=self.fields | fields)
+
+    def with_tokens(self, **tokens: np.ndarray) -> Self:
+        return dataclasses.replace(self, tokens=self.tokens | tokens)
+
     def split(self, name: str) -> list[np.ndarray]:
-        """One of `tokens`, as an array for each example."""
+        """Returns one of `tokens` as an array for each example."""
         return np.split(self.tokens[name], self.lengths.cumsum()[:-1])
 
     def sequences(self, name: str) -> list[np.ndarray]:
-        """The same, but where `as_branches` has put several sequences in an example, an array for each of those."""
-        positions = self.tokens.get("position_ids")
-        return (
-            self.split(name) if positions is None else np.split(self.tokens[name], np.flatnonzero(positions == 0)[1:])
-        )
+        """Returns one of `tokens` as an array for each sequence. `as_branches` puts several in one example."""
+        if "position_ids" not in self.tokens:
+            return self.split(name)
+        return np.split(self.tokens[name], np.flatnonzero(self.tokens["position_ids"] == 0)[1:])
 
     def reordered(self, order: Sequence[int]) -> Self:
+        """Returns the examples in this order, without their metadata."""
         split = {name: self.split(name) for name in self.tokens}
         tokens = {name: np.concatenate([parts[index] for index in order]) for name, parts in split.items()}
         fields = {name: values[order] for name, values in self.fields.items()}
-        return type(self)(tokens, self.lengths[order], fields, [self.metadata[i] for i in order], self.num_truncated)
+        return type(self)(tokens, self.lengths[order], fields, cost=self.cost)
 
     def part(self, first: int, stop: int) -> Self:
-        """For running; it has no metadata."""
+        """Returns a range of the examples, without their metadata."""
         start, end = self.lengths[:first].sum(), self.lengths[:stop].sum()
         tokens = {name: values[start:end] for name, values in self.tokens.items()}
-        return type(self)(tokens, self.lengths[first:stop], {name: v[first:stop] for name, v in self.fields.items()})
+        fields = {name: values[first:stop] for name, values in self.fields.items()}
+        return type(self)(tokens, self.lengths[first:stop], fields, cost=self.cost)
 
     @classmethod
     def joined(cls, parts: Sequence["Examples"]) -> Self:
-        """Likewise."""
+        """Concatenates examples, without their metadata."""
+        tokens, fields = stacked([part.tokens for part in parts]), stacked([part.fields for part in parts])
         lengths = np.concatenate([part.lengths for part in parts])
-        return cls(stacked([part.tokens for part in parts]), lengths, stacked([part.fields for part in parts]))
+        return cls(tokens, lengths, fields, cost=max(part.cost for part in parts))
 
     def fingerprint(self) -> str:
         arrays = self.lengths, *self.tokens.values(), *self.fields.values()
@@ -84,9 +99,9 @@ class Examples:
         """Each example is the ids of one text or two, and becomes `[CLS] first [SEP]`, then `second [SEP]`."""
         ids: list[int] = []
         segments: list[int] = []
-        for own_ids, own_segments in map(tokenizer.joined, texts):
-            ids += own_ids
-            segments += own_segments
+        for example_ids, example_segments in map(tokenizer.joined, texts):
+            ids += example_ids
+            segments += example_segments
         tokens = {"input_ids": np.array(ids, np.int32), "segment_ids": np.array(segments, np.int32)}
         lengths = np.array([tokenizer.overhead(len(parts)) + sum(map(len, parts)) for parts in texts], np.int32)
         return cls(tokens, lengths, fields, metadata, num_truncated)
@@ -97,7 +112,7 @@ def stacked(parts: Sequence[Arrays]) -> Arrays:
 
     def joined(arrays: list[np.ndarray]) -> np.ndarray:
         shape = tuple(map(max, zip(*(array.shape[1:] for array in arrays), strict=True)))
-        gaps = ([(0, size - own) for size, own in zip(shape, array.shape[1:], strict=True)] for array in arrays)
+        gaps = ([(0, wanted - size) for wanted, size in zip(shape, array.shape[1:], strict=True)] for array in arrays)
         pairs = zip(arrays, gaps, strict=True)
         return np.concatenate([a if a.shape[1:] == shape else np.pad(a, [(0, 0), *gap]) for a, gap in pairs])
 
@@ -105,7 +120,7 @@ def stacked(parts: Sequence[Arrays]) -> Arrays:
 
 
 def padded(ids: Sequence[np.ndarray], segments: Sequence[np.ndarray]) -> Arrays:
-    """An export's inputs, [B, the longest row's length]."""
+    """Returns the inputs of an export, each [B, the longest sequence's length]."""
     lengths = np.array(list(map(len, ids)))
     real = np.arange(lengths.max()) < lengths[:, None]
     inputs = {name: real.astype(np.int32) for name in ("input_ids", "input_mask", "segment_ids")}
@@ -123,7 +138,7 @@ def text_field(row: Row, name: str, number: int) -> str:
 def encode_texts(
     rows: Sequence[Row], tokenizer: BaseTokenizer, max_length: int, pairs: bool | None, first_number: int = 1
 ) -> Examples:
-    """Its metadata say which rows were cut."""
+    """Returns an example for each row's text or pair. Each one's metadata is whether it was truncated."""
     whole = text_ids(rows, tokenizer, pairs, first_number)
     kept = [truncate(parts, max_length - tokenizer.overhead(len(parts)), tokenizer.truncation_side) for parts in whole]
     cut = [parts != original for parts, original in zip(kept, whole, strict=True)]
@@ -131,9 +146,9 @@ def encode_texts(
 
 
 def as_branches(texts: Examples, exists: np.ndarray) -> tuple[Examples, np.ndarray]:
-    """Lays `encode_texts`' sequences end to end in N examples, as parts that do not see each other.
+    """Joins the sequences of `encode_texts` into N examples, as branches that do not attend to each other.
 
-    They fill the places of `exists` [N, C] in order. Also gives where each starts in its example, [N, C].
+    The sequences fill the true places of `exists` [N, C] in order. Also returns where each starts in its example.
     """
     lengths, cut = np.zeros(exists.shape, np.int32), np.zeros(exists.shape, bool)
     lengths[exists], cut[exists] = texts.lengths, texts.metadata
@@ -142,14 +157,14 @@ def as_branches(texts: Examples, exists: np.ndarray) -> tuple[Examples, np.ndarr
         "position_ids": (np.arange(lengths.sum()) - firsts.repeat(texts.lengths)).astype(np.int32),
         "branches": (1 + exists.nonzero()[1]).repeat(texts.lengths).astype(np.int32),
     }
-    metadata, starts = [any(own) for own in cut], (lengths.cumsum(1, np.int32) - lengths) * exists
+    metadata, starts = [any(branches) for branches in cut], (lengths.cumsum(1, np.int32) - lengths) * exists
     return Examples(tokens, lengths.sum(1, np.int32), {}, metadata, sum(metadata)), starts
 
 
 def text_ids(
     rows: Sequence[Row], tokenizer: BaseTokenizer, pairs: bool | None, first_number: int = 1
 ) -> list[list[list[int]]]:
-    """Of each row's one text or two. With `pairs` None, a row is a pair if it has a `text_pair`."""
+    """Returns the ids of each row's one text or two. With `pairs` None, a row is a pair if it has a `text_pair`."""
     sizes = []
     for number, row in enumerate(rows, first_number):
         if pairs is False and row.get("text_pair"):
@@ -159,13 +174,13 @@ def text_ids(
         [text_field(row, name, number) for name in ("text", "text_pair")[:size]]
         for number, (row, size) in enumerate(zip(rows, sizes, strict=True), first_number)
     ]
-    distinct = list(dict.fromkeys(text for own in texts for text in own))  # a query or a context comes many times
+    distinct = list(dict.fromkeys(text for parts in texts for text in parts))  # a query or a context comes many times
     ids = dict(zip(distinct, tokenizer.batch_ids(distinct), strict=True))
-    return [[ids[text] for text in own] for own in texts]
+    return [[ids[text] for text in parts] for parts in texts]
 
 
 def truncate(parts: list[list[int]], room: int, side: str = "right") -> list[list[int]]:
-    """The same as taking a token off the end of the longer text, the second if they tie, until both fit."""
+    """Truncates as the original does: a token at a time from the longer text, or the second if they tie."""
     if side == "left":
         return [kept[::-1] for kept in truncate([part[::-1] for part in parts], room)]
     if len(parts) == 1:

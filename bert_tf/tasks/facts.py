@@ -1,110 +1,102 @@
-"""K-BERT's sentence tree (Liu et al. 2020): facts that hang from the words of an example.
+"""K-BERT's sentence tree (Liu et al. 2020): facts from a knowledge graph, attached to the words of an example.
 
-A fact's positions go on from its word's, and it sees only itself and that word. The encoder knows order from positions
-alone, so the facts can lie at the example's end, and every token of the text keeps its place.
+A fact's position ids continue from its word's, and it attends only to itself and that word. The encoder knows order
+only from position ids, so the facts can be stored at the end of the example, and the text's tokens keep their places.
 
-    branches   [R, T]   0 for the text, and a number of its own for each fact
+    branches   [R, T]   0 for the text, and a distinct number for each fact
     anchors    [R, T]   a number that a word shares with its facts; 0 elsewhere
 """
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from bert_tf import InputError, files, log
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.model_folder import KNOWLEDGE
-from bert_tf.modeling.config import BertConfig
 from bert_tf.options import option
-from bert_tf.tasks.base import Settings, SupervisedTask
-from bert_tf.tasks.examples import Examples, Row
-from bert_tf.tasks.wrapper import Wrapper
+from bert_tf.tasks.examples import Examples
+from bert_tf.tasks.supervised import HeadTask, SupervisedTask, TrainingSetup
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.knowledge import Knowledge
 from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece
 
+EXPORT_OBSTACLE = "An export takes plain token ids, so it would miss this model's facts. Use `predict`."
+_FINGERPRINT = "knowledge"  # the key in bert_tf.json; the facts themselves are in a file
 _COLUMNS = ("input_ids", "segment_ids", "position_ids", "branches", "anchors")
 
 
-class WithFacts(Wrapper):
-    setting = "knowledge"
-    standard_head = None  # transformers would answer without the facts
+class TaskWithFacts(HeadTask):
+    """Has the option, and stores the facts with the model. A subclass passes its examples through `add_facts`."""
 
-    knowledge_file: Knowledge = option(
-        None, "K-BERT: facts to read with a word, as subject, tab, predicate, tab, object.", kind=str, fixed_for="model"
+    knowledge_file: Knowledge | None = option(
+        None,
+        "Facts to read beside the words that they are about, as in K-BERT: a subject, predicate and object on each "
+        "line, with tabs between.",
+        kind=str,
+        fixed_for="model",
     )
 
     @classmethod
-    def around(cls, task: SupervisedTask, config: BertConfig, given: Knowledge | None) -> SupervisedTask:
-        if given and not config.attends_both_ways:
+    def for_training(cls, setup: TrainingSetup) -> SupervisedTask:
+        """A model that was trained with facts goes on with them, unless the user names others or none."""
+        checkpoint, facts = setup.checkpoint, setup.settings.get("knowledge_file")
+        began_without = setup.resumed_as(cls.name).get(_FINGERPRINT, "") is None
+        if checkpoint.settings.get(_FINGERPRINT) and "knowledge_file" not in setup.settings and not began_without:
+            facts, name = _stored_facts(checkpoint), checkpoint.name
+            log.info(f"{name} was trained with facts, so this run goes on with them. --knowledge_file= drops them.")
+        if facts and not (config := checkpoint.require_config()).attends_both_ways:
             raise InputError(f"A {config.context} model cannot look ahead to a word's facts. Drop --knowledge_file.")
-        return cls(task=task, knowledge_file=given).as_task() if given else task
+        return super().for_training(setup.with_settings(knowledge_file=facts or None))
 
     @classmethod
-    def restored(cls, task: Any, checkpoint: Checkpoint) -> SupervisedTask:
-        return cls(task=task, knowledge_file=_stored_facts(checkpoint)).as_task()
+    def from_checkpoint(cls, checkpoint: Checkpoint) -> Self | None:
+        task = super().from_checkpoint(checkpoint)
+        has_facts = checkpoint.settings.get(_FINGERPRINT) is not None
+        return task.replace(knowledge_file=_stored_facts(checkpoint)) if task and has_facts else task
 
-    @property
-    def knowledge(self) -> str:
-        return self.knowledge_file.fingerprint
+    def settings(self) -> dict[str, Any]:
+        settings = super().settings()
+        facts = settings.pop("knowledge_file")
+        return settings | {_FINGERPRINT: facts and facts.fingerprint}
 
     def stored_files(self) -> dict[str, str]:
-        return self.task.stored_files() | {KNOWLEDGE: self.knowledge_file.text}
-
-    def network(self, encoder: Any) -> Any:
-        network = self.task.network(encoder)
-        network.export_obstacle = "An export takes plain token ids, so it would miss this model's facts. Use `predict`."
-        return network
-
-    def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
-        return self._with_facts(self.task.featurize(rows, tokenizer, first_number), tokenizer)
-
-    def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
-        return self._with_facts(self.task.featurize_labelled(rows, tokenizer, training), tokenizer)
-
-    def _with_facts(self, examples: Examples, tokenizer: BaseTokenizer) -> Examples:
-        if not len(examples):
-            return examples
-        tokenizer = require_wordpiece(tokenizer, "knowledge_file")
-        texts = zip(examples.split("input_ids"), examples.split("segment_ids"), strict=True)
-        trees = [_tree(ids, segments, self.knowledge_file, tokenizer, self.max_seq_length) for ids, segments in texts]
-        tokens = dict(zip(_COLUMNS, np.concatenate(trees).T.copy(), strict=True))
-        size = len(tokens["branches"])
-        for name in [name for name in examples.tokens if name not in tokens]:  # such as tags, of which facts have none
-            tokens[name] = np.zeros_like(examples.tokens[name], shape=(size, *examples.tokens[name].shape[1:]))
-            tokens[name][tokens["branches"] == 0] = examples.tokens[name]
-        return dataclasses.replace(examples, tokens=tokens, lengths=np.array(list(map(len, trees)), np.int32))
-
-    def describe(self, examples: Examples) -> str:
-        added = np.array([np.count_nonzero(branches) for branches in examples.split("branches")])
-        texts = dataclasses.replace(examples, lengths=examples.lengths - added)
-        return f"{self.task.describe(texts)}; {(added > 0).mean():.0%} got facts from the triples"
+        return {KNOWLEDGE: self.knowledge_file.text} if self.knowledge_file else {}
 
 
-def inherited(start: Checkpoint, kind: type[SupervisedTask], given: Settings) -> Settings:
-    """A model that was trained with facts goes on with them, unless the user names others or none."""
-    if not start.settings.get(WithFacts.setting) or "knowledge_file" in given:
-        return {}
-    if WithFacts not in kind.wrappers:
-        log.info(f"{start.name} was trained with facts. This task reads none, so it starts from the encoder alone.")
-        return {}
-    log.info(f"{start.name} was trained with facts, so this run goes on with them. --knowledge_file= drops them.")
-    return {"knowledge_file": _stored_facts(start)}
+def log_if_facts_are_dropped(checkpoint: Checkpoint, task: SupervisedTask) -> None:
+    if checkpoint.settings.get(_FINGERPRINT) and _FINGERPRINT not in task.settings():
+        log.info(f"{checkpoint.name} was trained with facts. This task reads none, so it takes only the encoder.")
 
 
 def _stored_facts(checkpoint: Checkpoint) -> Knowledge:
     knowledge = Knowledge("".join(files.read_lines(path)) if (path := checkpoint.locate(KNOWLEDGE)) else "")
-    if knowledge.fingerprint != checkpoint.settings[WithFacts.setting]:
+    if knowledge.fingerprint != checkpoint.settings[_FINGERPRINT]:
         raise InputError(f"{checkpoint.name} lacks the {KNOWLEDGE} that it was trained with. Copy all of it again.")
     return knowledge
+
+
+def add_facts(examples: Examples, task: TaskWithFacts, tokenizer: BaseTokenizer) -> Examples:
+    """Appends the task's facts, if it has any, to each example."""
+    if not task.knowledge_file or not len(examples):
+        return examples
+    tokenizer = require_wordpiece(tokenizer, "knowledge_file")
+    texts = zip(examples.split("input_ids"), examples.split("segment_ids"), strict=True)
+    trees = [_tree(ids, segments, task.knowledge_file, tokenizer, task.max_seq_length) for ids, segments in texts]
+    tokens = dict(zip(_COLUMNS, np.concatenate(trees).T.copy(), strict=True))
+    lengths = np.array(list(map(len, trees)), np.int32)
+    summary = (
+        f"{examples.lengths.mean():.0f} tokens on average, of {task.max_seq_length} allowed; "
+        f"{(lengths > examples.lengths).mean():.0%} got facts from the triples"
+    )
+    return dataclasses.replace(examples, tokens=tokens, lengths=lengths, summary=summary)
 
 
 def _tree(
     ids: np.ndarray, segments: np.ndarray, knowledge: Knowledge, tokenizer: WordPieceTokenizer, limit: int
 ) -> np.ndarray:
-    """[tokens, _COLUMNS]. Facts get up to `limit` tokens besides the text's, and positions below `limit`."""
+    """Returns [tokens, _COLUMNS]. The facts add up to `limit` tokens, and their position ids stay below `limit`."""
     tree = [[token, segments[place], place, 0, 0] for place, token in enumerate(ids)]
     for word, facts in knowledge.matches(ids.tolist(), tokenizer):
         for fact in facts:

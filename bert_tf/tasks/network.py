@@ -1,6 +1,7 @@
 """The half of a task that runs on the device, in `keras.ops`: heads and losses. `tasks.layout` describes a batch."""
 
-from collections.abc import Callable
+import pkgutil
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import keras
@@ -13,43 +14,50 @@ from bert_tf.modeling.heads import LayerReader, states_by_depth
 from bert_tf.modeling.layers import Seed, Tensor, Tensors, dropout, gather_positions, identity
 from bert_tf.modeling.relatives import new_encoder
 from bert_tf.tasks import layout
-from bert_tf.tasks.base import SupervisedTask, Task
+from bert_tf.tasks.base import Task, check_length
+from bert_tf.tasks.classification.windows import Windows
 from bert_tf.tasks.examples import Arrays
+from bert_tf.tasks.supervised import HeadTask
+
+SOFT_TARGET_TEMPERATURE = 2.0
 
 
 class TextSignature(NamedTuple):
     """How an export answers raw text."""
 
-    inputs: dict[str, tuple[str, ...]]  # the texts that it takes, by the signature's name
-    outputs: Callable[[Tensors, Tensors], Tensors]  # from `serve`'s outputs and inputs
-    difference: Callable[
-        [Arrays, Arrays], float
-    ]  # between those and the model's predictions; infinite for a wrong label
+    inputs: dict[str, tuple[str, ...]]  # the text fields that it takes, by the signature's name
+    outputs: Callable[[Tensors, Tensors], Tensors]  # computes its outputs from the outputs and inputs of `serve`
+    difference: Callable[[Arrays, Arrays], float]  # between its outputs and the model's; infinite for a wrong label
 
 
 class Network(keras.layers.Layer):
     """An encoder and a task's heads. A weight's stored name is its path of attributes, as in "classifier.kernel"."""
 
     allows_packing: ClassVar[bool] = True
-    uses_in_batch_negatives: ClassVar[bool] = False  # one's loss depends on the others; see `training.gradient_cache`
-    exports_vectors: ClassVar[bool] = True  # those who export a pretrained model mostly want its vectors
+    uses_in_batch_negatives: ClassVar[bool] = False  # see `training.gradient_cache`
+    exports_vectors: ClassVar[bool] = True  # whether the text signature gives vectors, and not answers
     export_obstacle: str | None = None  # why `serve` would answer wrongly, and what to do instead
-    sought_ids: tuple[int, ...] = ()  # that `serve` looks for among a row's tokens, so that its check must put them in
+    sought_ids: tuple[int, ...] = ()  # tokens that `serve` looks for, which an export's check must put in its rows
+    windows: Windows | None = None  # if set, `serve` scores one window of a text, and its caller pools the logits
 
     def __init__(self, task: Any, encoder: Encoder) -> None:
         super().__init__()
         self.task, self.encoder, self.config, self.built = task, encoder, encoder.config, True
         self.add_heads(encoder.config, encoder.dtype_policy.name)
 
+    @staticmethod
+    def uses_pooler(task: Any) -> bool:
+        return False
+
     def add_heads(self, config: BertConfig, dtype: str) -> None:
-        """As attributes."""
+        """Creates the heads' layers, as attributes."""
 
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
-        """The heads' outputs. Dropout is on with a `seed`."""
+        """Returns the heads' outputs. Dropout is on if there is a `seed`."""
         raise NotImplementedError
 
     def predictions(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        """As much of the outputs as the other half needs, for each slot: [R, S, ...]. The rest stays on the device."""
+        """Returns what the task needs to decode each example, [R, S, ...]. The rest stays on the device."""
         return outputs
 
     @property
@@ -57,11 +65,12 @@ class Network(keras.layers.Layer):
         return (self.task.name,)
 
     @property
-    def weight_scales(self) -> Any:
-        return self.task.weight_scales
+    def weight_scales(self) -> Mapping[str, float | tuple[float, ...]]:
+        """The scales of any weights that are not of order 1, by name. The optimizer scales their updates to match."""
+        return {}
 
     def loss_weights(self, batch: Tensors) -> Tensors:
-        """For each named loss, the weight of each of its terms; nothing if the batch has no targets.
+        """Returns the weight of each term of each named loss, or nothing if the batch has no targets.
 
         A loss is sum(terms × weights) / sum(weights). The weights depend on the data alone, so the loop can total
         them over a whole update before it runs the first micro-batch.
@@ -80,21 +89,22 @@ class Network(keras.layers.Layer):
         return {name: ops.sum(weights) for name, weights in self.loss_weights(batch).items()}
 
     def serve(self, inputs: Tensors) -> Tensors:
-        """An exported model's outputs, for padded `input_ids`, `input_mask` and `segment_ids`."""
+        """Returns an exported model's outputs, for padded `input_ids`, `input_mask` and `segment_ids`."""
         return self.encoder(inputs)
 
     def text_signature(self) -> TextSignature | None:
         return None
 
 
-class SupervisedNetwork(Network):
-    """Has one loss, and heads that read `states`. It needs `add_heads`, `forward` and `target_losses`."""
+class HeadNetwork(Network):
+    """The network of a `HeadTask`. A subclass needs `add_heads`, `forward` and `target_losses`."""
 
-    task: SupervisedTask
+    task: HeadTask
     exports_vectors = False
-    targets: ClassVar[str] = "targets"  # what only a batch of labelled examples has
+    targets: ClassVar[str] = "targets"  # the field that only a batch of labelled examples has
+    output_layer: ClassVar[str] = "classifier"  # the linear layer that gives the logits, which calibration rescales
 
-    def __init__(self, task: SupervisedTask, encoder: Encoder) -> None:
+    def __init__(self, task: HeadTask, encoder: Encoder) -> None:
         super().__init__(task, encoder)
         if task.reads_layers:
             self.reader = LayerReader(encoder.config, task.layers, task.mix_layers)
@@ -108,19 +118,19 @@ class SupervisedNetwork(Network):
         return self.config.hidden_size * (1 if self.task.mix_layers else len(self.task.layers) or 1)
 
     def states(self, batch: Tensors, seed: Seed, positions: Tensor | None = None) -> Tensor:
-        """Every token's vector, [R, T, state_size], or only those at `positions` [R, Q]."""
-        seed = None if self.task.freeze_encoder else seed  # features are the same in training as later
+        """Returns every token's hidden state, [R, T, state_size], or only those at `positions` [R, Q]."""
+        seed = None if self.task.freeze_encoder else seed  # a frozen encoder runs without dropout
         if not self.task.reads_layers:
             return self.encoder(layout.encoder_inputs(batch, positions), seed=seed)["sequence_output"]
         states = self.reader(states_by_depth(self.encoder(layout.encoder_inputs(batch), all_layers=True, seed=seed)))
         return states if positions is None else gather_positions(states, positions)
 
     def token_states(self, batch: Tensors, seed: Seed) -> Tensor:
-        """For a head that reads each token. Its encoder has a pooler only if the family's heads read through that."""
+        """Returns `states` for a token-level head. Some families, such as ModernBERT, put their pooler on those too."""
         return (self.encoder.pooler or identity)(self.states(batch, seed))
 
     def pooled_states(self, batch: Tensors, seed: Seed, pooling: str) -> Tensor:
-        """A vector for each example, [R, S, state_size]."""
+        """Returns a vector for each example, [R, S, state_size]."""
         if pooling == "mean":
             return layout.mean_states(batch, self.states(batch, seed))
         return self.states(batch, seed, {"cls": layout.first_tokens, "lasttoken": layout.last_tokens}[pooling](batch))
@@ -129,7 +139,7 @@ class SupervisedNetwork(Network):
         return dropout(states, self.config.hidden_dropout_prob, seed)
 
     def target_losses(self, batch: Tensors, outputs: Tensors) -> Tensor:
-        """The loss's terms; by default there is one for each slot, [R, S]."""
+        """Returns the terms of the loss. Unless `target_weights` differs, that is one for each example, [R, S]."""
         raise NotImplementedError
 
     def target_weights(self, batch: Tensors) -> Tensor:
@@ -146,32 +156,49 @@ class SupervisedNetwork(Network):
 
 
 def build(task: Task, config: BertConfig, dtype: str = "float32", recompute: bool = False) -> Network:
-    """With new weights."""
-    task.check_fits(config)
-    pooler = task.uses_pooler or (task.standard_head or NO_HEAD).kind in config.heads_with_pooler
-    return task.network(new_encoder(config, pooler, dtype, recompute))
+    """Builds the task's network, with random weights."""
+    check_length(task, config)
+    network = network_class(task)
+    has_pooler = network.uses_pooler(task) or (task.standard_head or NO_HEAD).kind in config.heads_with_pooler
+    return network(task, new_encoder(config, has_pooler, dtype, recompute))
+
+
+def network_class(task: Task) -> type[Network]:
+    return pkgutil.resolve_name(task.network_class)
 
 
 def cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
     return ops.sparse_categorical_crossentropy(labels, logits, from_logits=True)
 
 
-def word_cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
-    """The same, for a vocabulary's worth of logits.
+def class_losses(batch: Tensors, labels: Tensor, logits: Tensor) -> Tensor:
+    """Returns the cross-entropy or, if distillation has put `soft_targets` in the batch, the KL divergence from those.
 
-    On a CPU, TensorFlow's own takes longer than the products that make them, and this less than half as long.
+    Both distributions are softened by a temperature, so that the less likely classes count too (Hinton et al. 2015).
+    """
+    if "soft_targets" not in batch:
+        return cross_entropy(labels, logits)
+    teacher = ops.log_softmax(ops.log(ops.maximum(batch["soft_targets"], 1e-30)) / SOFT_TARGET_TEMPERATURE)
+    student = ops.log_softmax(logits / SOFT_TARGET_TEMPERATURE)
+    return SOFT_TARGET_TEMPERATURE**2 * ops.sum(ops.exp(teacher) * (teacher - student), -1)
+
+
+def word_cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
+    """Returns the cross-entropy over a whole vocabulary.
+
+    On a CPU, TensorFlow's op takes longer than computing the logits does. This takes less than half as long as that op.
     """
     size, targets = logits.shape[-1], ops.reshape(labels, (-1,))
     places = ops.stack([ops.arange(ops.shape(targets)[0], dtype=targets.dtype), targets], 1)
 
     @ops.custom_gradient
     def losses(rows: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        shares = ops.softmax(rows)
-        right = gather_positions(ops.expand_dims(shares, 2), ops.expand_dims(targets, 1))[:, 0, 0]
+        softmax = ops.softmax(rows)
+        right = gather_positions(ops.expand_dims(softmax, 2), ops.expand_dims(targets, 1))[:, 0, 0]
 
-        def gradient(upstream: Tensor) -> Tensor:  # the shares, less 1 for the right word
-            return ops.scatter_update(shares * ops.expand_dims(upstream, 1), places, (right - 1) * upstream)
+        def gradient(upstream: Tensor) -> Tensor:  # the softmax, minus 1 for the right word
+            return ops.scatter_update(softmax * ops.expand_dims(upstream, 1), places, (right - 1) * upstream)
 
-        return -ops.log(ops.maximum(right, 1e-37)), gradient  # float32 has no smaller share
+        return -ops.log(ops.maximum(right, 1e-37)), gradient  # float32 has nothing smaller
 
     return ops.reshape(losses(ops.reshape(logits, (-1, size))), ops.shape(labels))

@@ -1,13 +1,14 @@
 """What the tasks ask of a tokenizer, whether it is BERT's or another model's."""
 
 import abc
+import copy
 import dataclasses
 import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -34,6 +35,7 @@ class BaseTokenizer(abc.ABC):
     separators = 1  # the [SEP]s between two texts
     second_segment = 1
     truncation_side = "right"  # the end of a text that is cut off if it is too long
+    _mask_marker = ""
 
     vocabulary: list[str]
     cls_id: int
@@ -57,9 +59,24 @@ class BaseTokenizer(abc.ABC):
     def _last_id(self, token: str) -> int:
         return len(self.vocabulary) - 1 - self.vocabulary[::-1].index(token)
 
-    @abc.abstractmethod
+    def with_mask_marker(self, marker: str) -> Self:
+        """Returns a copy whose `batch_ids` reads this string as [MASK], or as [UNK] if there is no [MASK]."""
+        tokenizer = copy.copy(self)
+        tokenizer._mask_marker = marker
+        return tokenizer
+
     def batch_ids(self, texts: Iterable[str]) -> list[list[int]]:
-        """Without [CLS] and [SEP], as in `ids` and `ids_and_offsets`."""
+        """Returns each text's token ids, without [CLS] and [SEP]."""
+        if not self._mask_marker:
+            return self._batch_ids(texts)
+        mask = self.mask_id if "mask_token" in self.special else self.unk_id
+        split = [text.split(self._mask_marker) for text in texts]
+        # The space before a masked word belongs to that word.
+        ids = iter(self._batch_ids(part for *before, last in split for part in (*map(str.rstrip, before), last)))
+        return [[token for _ in parts for token in (mask, *next(ids))][1:] for parts in split]
+
+    @abc.abstractmethod
+    def _batch_ids(self, texts: Iterable[str]) -> list[list[int]]: ...
 
     def ids(self, text: str) -> list[int]:
         return self.batch_ids([text])[0]

@@ -55,7 +55,7 @@ class JsonTokenizer(BaseTokenizer):
             if self.joined(self.batch_ids(filter(None, ("a", pair)))) != (own.ids, own.type_ids):
                 raise _another_layout()
 
-    def batch_ids(self, texts: Iterable[str]) -> list[list[int]]:
+    def _batch_ids(self, texts: Iterable[str]) -> list[list[int]]:
         encodings = self._library.encode_batch_fast(list(map(without_surrogates, texts)), add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
 

@@ -71,7 +71,7 @@ class WordPieceTokenizer(BaseTokenizer):
     def ids(self, text: str) -> list[int]:
         return list(itertools.chain.from_iterable(map(self._pieces.__getitem__, self.words(text))))
 
-    def batch_ids(self, texts: Iterable[str]) -> list[list[int]]:
+    def _batch_ids(self, texts: Iterable[str]) -> list[list[int]]:
         return list(map(self.ids, texts))
 
     def ids_and_offsets(self, text: str) -> tuple[list[int], Spans]:

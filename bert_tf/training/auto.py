@@ -1,138 +1,106 @@
-"""The rules of `--auto`, as docs/auto.md states them. Each choice is the value of a flag."""
+"""The rules of `--auto` for fine-tuning, as docs/auto.md states them. Each choice is the value of a flag.
+
+The task chooses its own options, such as max_seq_length, in `auto_settings`. What it asks of the training options
+arrives here as `requests`. "A guess" marks a constant that was set by hand: `benchmarks.auto` measures the rules only
+together.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.distribute.devices import Devices
 from bert_tf.modeling.config import BertConfig
-from bert_tf.tasks.base import SupervisedTask
-from bert_tf.tasks.examples import Row
+from bert_tf.tasks.supervised import LONGEST, SupervisedTask, TrainingSetup
+from bert_tf.training.choices import Choices
 from bert_tf.training.options import FineTuningOptions
-from bert_tf.training.probe import Probe, can_start, kept_outputs
+from bert_tf.training.probe import Probe
 
-Choices = dict[str, Any]
+# The head.
+_ROWS_TO_TEACH_POOLER = 200  # for each class. From here on, [CLS] learns all that the tokens' mean offers. A guess
 
-_SMALL = 5000  # rows
-_SAMPLE = 2000
-_MANY, _SHORT = 20_000, 64  # rows, and tokens in one
-_LOPSIDED = 0.6  # the commonest class's share of the rows
-_HEAD_RATE = 1e-3  # Adam's usual rate, for a head on a frozen encoder
-_LONGEST, _WINDOW, _MUCH_CUT = 512, 128, 0.2
+# The schedule.
+_RATE_SCALE = 0.1  # puts Base and Large within the BERT paper's 2e-5 to 5e-5. The formula is a guess
+_BATCH_SIZE = 32  # the BERT paper's
+_LONG_ROWS_BATCH_SIZE = 8  # so that a small set of long rows still gives enough updates. A guess
+_TINY_STEPS, _TINY_WIDTH = 2000, 128  # BERT-Tiny's steps; a wider model needs fewer. A guess
+_MOST_TOKENS = 5e6  # keeps a run on a small set to minutes on a CPU. A guess
+_FEWEST_EPOCHS = 2  # the BERT paper's fewest
+_MOST_EPOCHS = 20  # what Mosbach et al. (2021) found to make fine-tuning on small sets stable
+_MOST_EPOCHS_NEAR_GOAL = 5  # for long rows, and for a sentence encoder, which has little left to learn. A guess
+_PAIR_EPOCHS, _PAIR_STEPS = 4, 300  # the BERT paper's most epochs, unless they give fewer steps than a guess of 300
+
+# Evaluation.
+_SMALL = 5000  # rows. Below it, held-out rows would be missed, so the model is trained again on all rows. A guess
+_SMALL_DEV_FRACTION = 0.2  # the usual split
+_DEV_FRACTION, _DEV_ROWS = (
+    0.05,
+    (500, 2000),
+)  # these many rows give an accuracy a standard error of about 2 and 1 points
 
 
 def learning_rate(config: BertConfig) -> float:
-    """5.5e-4 for BERT-Tiny, 3.8e-5 for Base and 2e-5 for Large."""
-    return min(1e-2, float(f"{0.1 / (config.hidden_size * math.sqrt(config.num_hidden_layers)):.2g}"))
+    """Returns 5.5e-4 for BERT-Tiny, 3.8e-5 for Base and 2e-5 for Large."""
+    return min(1e-2, float(f"{_RATE_SCALE / (config.hidden_size * math.sqrt(config.num_hidden_layers)):.2g}"))
 
 
-def reading(task: SupervisedTask, rows: Sequence[Row], start: Checkpoint, given: Mapping[str, Any]) -> Choices:
-    """How much of a row the model reads at once, and what becomes of the rest."""
-    config, tokenizer = start.require_config(), start.require_tokenizer()
-    longest, lengths = min(_LONGEST, config.max_position_embeddings), _lengths(task, rows, start)
-    enough = max(type(task).max_seq_length, 32 * math.ceil(np.quantile(lengths, 0.99) / 32))  # never under the default
-    length = given.get("max_seq_length", min(longest, enough))
-    suited = task.replace(max_seq_length=length).suited_settings(rows, tokenizer)
-    choices = {"max_seq_length": length, **suited}
-    choices["max_seq_length"] = min(choices["max_seq_length"], max(length, longest))  # a task may ask for more
-    has_facts = given.get("knowledge_file", start.settings.get("knowledge"))
-    may_window = hasattr(task, "long_text") and not config.is_causal and not has_facts
-    much_is_cut = np.maximum(lengths - length, 0).sum() > _MUCH_CUT * lengths.sum()
-    if given.get("long_text", "windows" if may_window and much_is_cut else "cut") == "windows":
-        choices |= {"long_text": "windows", "max_seq_length": min(_WINDOW, longest)}
-    return choices
-
-
-def _lengths(task: SupervisedTask, rows: Sequence[Row], start: Checkpoint) -> np.ndarray:
-    """Of a sample's sequences, uncut."""
-    sample = [rows[index] for index in np.random.default_rng(0).permutation(len(rows))[:_SAMPLE]]
-    whole = type(task).from_settings(task.settings()).replace(max_seq_length=2**30)
-    examples = whole.featurize([row | {"document": None} for row in sample], start.require_tokenizer())
-    if "position_ids" in examples.tokens:  # an example holds several
-        return np.array([positions.max() + 1 for positions in examples.split("position_ids")])
-    return examples.lengths
-
-
-def head(task: SupervisedTask, rows: Sequence[Row], start: Checkpoint, probe: Probe, is_free: bool) -> Choices:
-    """With `is_free`, the user has not said what the head reads."""
-    if task.is_taught or not can_start(task, start) or not start.weights:
+def head(setup: TrainingSetup, probe: Probe) -> Choices:
+    """Chooses whether a linear probe initializes the head, and whether the head reads the mean of the tokens."""
+    if not probe.can_initialize or not setup.checkpoint.weights:
         return {}
-    if (kept := kept_outputs(task, start)).any():
-        return {} if kept.all() else {"probe": True}  # for the added classes
-    if not probe.is_useful:  # it would only have learned the rows by heart
+    if (kept := probe.kept_outputs).any():  # a trained head goes on, and the probe fits only added classes
+        return {} if kept.all() else {"probe": True}
+    if not probe.is_useful:  # it would only have memorized the rows
         return {}
-    choices: Choices = {"probe": True}
-    # Enough rows teach the pooler, which is transformers' head, all that the mean knows from the start.
-    few_rows = len(rows) < 200 * max(2, task.answer_size)
-    if is_free and few_rows and start.require_config().allows_mean_pooling and probe.prefers_mean:
-        choices["mean_pooling"] = True
-    return choices
+    is_open = probe.problem.vector != "mean" and not setup.settings.keys() & {"layers", "mean_pooling"}
+    has_few_rows = len(setup.rows) < _ROWS_TO_TEACH_POOLER * max(2, len(kept))
+    if is_open and has_few_rows and setup.checkpoint.require_config().allows_mean_pooling and probe.prefers_mean:
+        return {"probe": True, "mean_pooling": True}
+    return {"probe": True}
 
 
-def schedule(task: SupervisedTask, rows: Sequence[Row], start: Checkpoint, tokens_a_row: float) -> Choices:
-    config = start.require_config()
-    are_long = tokens_a_row >= _LONGEST
-    batch_size = min(len(rows), 8 if are_long else 32)
-    steps = min(2000 * math.sqrt(128 / config.hidden_size), 5e6 / (batch_size * tokens_a_row))
-    most = 5 if are_long or "pooling" in start.settings else 20  # a sentence encoder has little left to learn
-    if rows[0].keys() & {"text_pair", "choices"}:  # these are learned by heart sooner than they are compared
-        most = min(most, max(4, round(300 * batch_size / len(rows))))
-    epochs = min(most, max(2, round(steps * batch_size / len(rows))))
-    choices: Choices = {
-        "learning_rate": max(learning_rate(config), _HEAD_RATE * task.freeze_encoder),
-        "train_batch_size": batch_size,
-        "num_train_epochs": epochs,
-    }
-    many_short_rows = len(rows) >= _MANY and tokens_a_row <= _SHORT
-    return _harder(choices, many_short_rows) if task.made_up_share(rows) > 0.6 else choices
-
-
-def _harder(usual: Choices, many_short_rows: bool) -> Choices:
-    """For two copies or more of each text, which guard as dropout does. Without them, this learns the rows by heart."""
-    wider = 4 if many_short_rows else 1
+def schedule(setup: TrainingSetup, requests: Choices, tokens_per_row: float) -> Choices:
+    """Chooses the learning rate, the batch size and the epochs."""
+    config, rows, are_long = setup.checkpoint.require_config(), len(setup.rows), tokens_per_row >= LONGEST
+    batch_size = min(rows, _LONG_ROWS_BATCH_SIZE if are_long else _BATCH_SIZE)
+    steps = min(_TINY_STEPS * math.sqrt(_TINY_WIDTH / config.hidden_size), _MOST_TOKENS / (batch_size * tokens_per_row))
+    most_epochs = _MOST_EPOCHS_NEAR_GOAL if are_long or "pooling" in setup.checkpoint.settings else _MOST_EPOCHS
+    if setup.rows[0].keys() & {"text_pair", "choices"}:  # a model memorizes pairs before it learns to compare them
+        most_epochs = min(most_epochs, max(_PAIR_EPOCHS, round(_PAIR_STEPS * batch_size / rows)))
     return {
-        "learning_rate": float(f"{2 * math.sqrt(wider) * usual['learning_rate']:.2g}"),
-        "train_batch_size": wider * usual["train_batch_size"],
-        "num_train_epochs": min(20, 3 * usual["num_train_epochs"]),
-        "dropout": 0.0,
+        "learning_rate": max(learning_rate(config), requests.get("learning_rate", 0)),
+        "train_batch_size": batch_size,
+        "num_train_epochs": min(most_epochs, max(_FEWEST_EPOCHS, round(steps * batch_size / rows))),
     }
 
 
-def batching(task: SupervisedTask, rows: Sequence[Row], devices: Devices, options: FineTuningOptions) -> Choices:
-    """Passages vary in length, so grouping saves attention's work. Not under XLA, where all batches have one width."""
-    if task.name != "question_answering" or len(rows) < _SMALL or devices.xla:
-        return {}
-    if "group_by_length" in options.given and not options.group_by_length:
-        return {}
-    # A batch of the longest passages has twice the tokens of a random one, so in halves it needs no more memory.
-    return {"group_by_length": True, "gradient_accumulation_steps": min(2, options.train_batch_size)}
+def batching(batch_size: int, requests: Choices, options: FineTuningOptions, devices: Devices) -> Choices:
+    """Groups examples by length if the task asks for it, except under XLA, where all batches have the same width."""
+    choices: Choices = {}
+    is_allowed = not devices.xla and (options.group_by_length or "group_by_length" not in options.given)
+    if requests.get("group_by_length") and is_allowed:
+        # A batch of the longest passages has twice the tokens of a random one, so in halves it needs no more memory.
+        choices = {"group_by_length": True, "gradient_accumulation_steps": min(2, options.train_batch_size)}
+    # Every accumulation step and every worker needs an example.
+    parts = choices.get("gradient_accumulation_steps", 1), options.gradient_accumulation_steps, devices.cluster.workers
+    return choices | {"train_batch_size": max(batch_size, *parts)}
 
 
 def evaluation(
-    task: SupervisedTask, rows: Sequence[Row], has_dev: bool, options: FineTuningOptions, workers: int = 1
+    task: SupervisedTask, setup: TrainingSetup, requests: Choices, options: FineTuningOptions, workers: int = 1
 ) -> Choices:
-    if options.benchmark_metric or (not has_dev and options.dev_fraction == 0):
+    """Chooses the rows to hold out, and what they decide: the best step and the calibration."""
+    if options.benchmark_metric or (not setup.dev and options.dev_fraction == 0):
         return {}
-    choices: Choices = {"keep_best": True} | ({} if task.answers_untrained else {"calibrate": True})
-    may_choose = not options.best_metric and (options.keep_best or "keep_best" not in options.given)
-    if may_choose and task.link == "softmax" and max(task.count_labels(rows).values()) >= _LOPSIDED * len(rows):
-        choices["best_metric"] = "eval_macro_f1"  # accuracy may be best while the model gives only that class
-    if may_choose and task.prefers_lowest_loss(rows):
-        choices["best_metric"] = "eval_loss"
-    if has_dev:
+    choices: Choices = {"keep_best": True} | ({"calibrate": True} if task.evaluator.needs_training else {})
+    keeps_best = options.keep_best or "keep_best" not in options.given
+    if "best_metric" in requests and keeps_best and not options.best_metric:
+        choices["best_metric"] = requests["best_metric"]
+    if setup.dev:
         return choices
-    small = len(rows) < _SMALL
-    own = 0.2 if small else round(float(np.clip(0.05 * len(rows), 500, 2000)) / len(rows), 4)
-    return {"dev_fraction": own, "retrain": small and workers == 1} | choices
-
-
-def as_flags(choices: Choices) -> str:
-    def flag(name: str, value: Any) -> str:
-        if isinstance(value, bool):
-            return f"--{'no' * (not value)}{name}"
-        return f"--{name}={','.join(map(str, value)) if isinstance(value, tuple | list) else value}"
-
-    return " ".join(flag(*choice) for choice in choices.items())
+    if (rows := len(setup.rows)) < _SMALL:
+        return {"dev_fraction": _SMALL_DEV_FRACTION, "retrain": workers == 1} | choices
+    return {
+        "dev_fraction": round(float(np.clip(_DEV_FRACTION * rows, *_DEV_ROWS)) / rows, 4),
+        "retrain": False,
+    } | choices

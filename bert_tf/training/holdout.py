@@ -1,4 +1,4 @@
-"""Splits labelled rows, with a like share of each class on each side and no text on both."""
+"""Makes a stratified split of labelled rows: each side gets its share of each class, and no text is on both."""
 
 import itertools
 import random
@@ -7,18 +7,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.examples import Row
+from bert_tf.tasks.supervised import SupervisedTask
 
 _MOST_CLASSES = 0.75  # a guess
 
 
 def _groups(task: SupervisedTask, rows: Sequence[Row], seed: int) -> list[tuple[str, list[int]]]:
-    """The rows that must stay together, each lot with its rarest class. Sorted by that, and otherwise at random."""
+    """Returns the groups of rows that must stay together, each with its rarest class. They are sorted by that class."""
     labels, groups = task.labels_in(rows), defaultdict(list)
-    for index, subject in enumerate(task.subjects(rows)):
-        groups[subject].append(index)
-    counts = Counter(label for own in labels for label in own)
+    for index, key in enumerate(task.group_keys(rows)):
+        groups[key].append(index)
+    counts = Counter(label for classes in labels for label in classes)
 
     def rarest(group: list[int]) -> str:
         return min((label for index in group for label in labels[index]), key=counts.__getitem__, default="")
@@ -30,7 +30,7 @@ def _groups(task: SupervisedTask, rows: Sequence[Row], seed: int) -> list[tuple[
 def held_out(
     task: SupervisedTask, rows: Sequence[Row], fraction: float, seed: int, seen: np.ndarray | None = None
 ) -> np.ndarray:
-    """Whether each row is held out. A class's last rows never are, so there may be none.
+    """Returns whether each row is held out. A class always keeps a training row, so there may be none.
 
     `seen` marks the rows that the starting model was trained on. The fraction is taken of the others.
     """
@@ -48,14 +48,14 @@ def held_out(
 
 
 def has_most_classes(task: SupervisedTask, rows: Sequence[Row], held: np.ndarray) -> bool:
-    """If not, as when only an added class has new rows, a score on the held-out rows would hide how the others do."""
+    """Whether the held-out rows have most of the classes. If not, their score would hide how the other classes do."""
     labels = task.labels_in(rows)
-    held_classes, classes = (set().union(*own) for own in (itertools.compress(labels, held), labels))
+    held_classes, classes = (set().union(*side) for side in (itertools.compress(labels, held), labels))
     return len(held_classes) >= _MOST_CLASSES * len(classes)
 
 
 def folds(task: SupervisedTask, rows: Sequence[Row], count: int, seed: int) -> np.ndarray:
-    """Each row's fold, for cross-validation."""
+    """Returns each row's fold, for cross-validation."""
     numbers = np.zeros(len(rows), int)
     for place, (_, group) in enumerate(_groups(task, rows, seed)):
         numbers[group] = place % count

@@ -72,11 +72,7 @@ def train(
             f"--init_checkpoint lies in --output_dir={run.path}, where training would replace it. To go on with "
             "that run, repeat its command with more steps; to start another from it, choose a new --output_dir."
         )
-    fixed = (
-        fixed_for_run(getattr(task, "task", task), task.settings())
-        | dataclasses.asdict(start.require_config())
-        | also_fixed
-    )
+    fixed = fixed_for_run(task, task.settings()) | dataclasses.asdict(start.require_config()) | also_fixed
     with devices.cluster.explained_lost_workers():  # making a weight is a step that all the workers take together
         _check_workers_agree(devices, fixed)
         # Before the folder is touched, so that a wrong checkpoint costs nothing.

@@ -1,168 +1,182 @@
-"""Settles a run: its task, its options and its held-out rows.
+"""Decides everything about a fine-tuning run before it starts: its task, its options and its held-out rows.
 
-Settings are layered: the defaults, then what `--auto` chooses, then what the user gave. A resumed run does not choose
-again, so it ends as it began, even under a later release.
+A resumed run reuses the choices that `--auto` made when it began, so it ends the same way under a later release.
 """
 
 import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from bert_tf import InputError, log
-from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.distribute.devices import Devices
 from bert_tf.options import fixed_for_run
 from bert_tf.progress import quiet
-from bert_tf.tasks import registry
-from bert_tf.tasks.base import Settings, SupervisedTask, task_name
-from bert_tf.tasks.examples import Row
-from bert_tf.tasks.facts import WithFacts
+from bert_tf.tasks import facts
+from bert_tf.tasks.examples import Examples, Row
+from bert_tf.tasks.supervised import SupervisedTask, TrainingSetup
+from bert_tf.text.base import BaseTokenizer
 from bert_tf.training import auto, holdout, starting_model
+from bert_tf.training.choices import Choices, apply_choices, not_given
 from bert_tf.training.options import FineTuningOptions
 from bert_tf.training.probe import Probe
 from bert_tf.training.run_folder import RunFolder
 from bert_tf.training.trained_rows import TrainedRows
+
+# The options that need dev rows, each with the value that turns it off.
+_WITHOUT_DEV: Choices = {"keep_best": False, "best_metric": None, "early_stopping_patience": None}
+_WITHOUT_DEV |= {"calibrate": False, "retrain": False}
+_MOST_EVALUATIONS = 50
+_SEQUENCES_AT_ONCE = 32  # as in a default batch
+
+
+class Supervision:
+    """Where the training targets come from. This one takes the rows' labels; distillation brings another."""
+
+    has_true_labels = True
+
+    def examples(
+        self, task: SupervisedTask, rows: Sequence[Row], chosen: np.ndarray, tokenizer: BaseTokenizer
+    ) -> Examples:
+        """Tokenizes the rows for which `chosen` is true, with their targets."""
+        return task.featurize_labelled(list(itertools.compress(rows, chosen)), tokenizer, training=True)
+
+    def schedule(self, usual: Choices, tokens_per_row: float) -> Choices:
+        """Returns the learning rate, batch size and epochs for `--auto`, given those that would suit labelled rows."""
+        return usual
 
 
 class Plan(NamedTuple):
     task: SupervisedTask
     options: FineTuningOptions
     held: np.ndarray  # whether each training row is held out
+    seen: TrainedRows  # what the starting model was trained on
     probe: Probe
 
 
 def plan(
-    kind: type[SupervisedTask],
-    given: Settings,
-    start: Checkpoint,
-    rows: list[Row],
-    dev: list[Row],
+    task_class: type[SupervisedTask],
+    setup: TrainingSetup,
+    supervision: Supervision,
     options: FineTuningOptions,
     devices: Devices,
     run: RunFolder,
 ) -> Plan:
-    if dev and options.dev_fraction:
+    if setup.dev and options.dev_fraction:
         raise InputError("--dev_fraction holds out rows in place of a dev file, but there is one. Drop either.")
-    task_options, resumed = registry.all_options(kind), {} if options.overwrite else run.stored_settings
+    options = dataclasses.replace(options, given=options.given | {starting_model.CHOICE, *setup.settings})
 
-    # 1. What --auto chooses, or chose when the run began.
-    choices, probe = {}, None
-    if resumed and options.auto:
-        choices = _stored_choices(kind, dev, options, run)
-        if not choices and "auto" not in options.given:
-            options = dataclasses.replace(options, auto=False)
-    if options.auto and not choices:
-        choices, probe = _choose(kind, given, start, rows, dev, options, devices)
-    run.choices |= choices
+    # 1. If a run is resumed, recall what --auto chose for it, or that it began without --auto.
+    resumed = {} if options.overwrite else run.stored_settings
+    choices = _stored_choices(task_class, setup, options, run) if resumed and options.auto else {}
+    if resumed and not choices and "auto" not in options.given:
+        options = dataclasses.replace(options, auto=False)
 
-    # 2. The user's flags win.
-    overruled = {starting_model.CHOICE, *given, *options.given}
-    overruled |= {"num_train_epochs"} if "num_train_steps" in options.given else set()
-    choices = {name: value for name, value in choices.items() if name not in overruled}
-    if choices:
-        log.info(f"--auto chose {auto.as_flags(choices)}")
-    settings = {name: choices.pop(name) for name in task_options if name in choices} | dict(given)
-    task = _resumed_task(kind, settings, start, rows, dev, resumed) or registry.new_task(
-        kind, settings, start, rows, dev
-    )
-    options = dataclasses.replace(options, **choices)
+    # 2. Build the task.
+    setup = setup.with_defaults(**_task_choices(task_class, options, choices))
+    setup = dataclasses.replace(setup, auto=options.auto and not choices, resumed=resumed)
+    task = _resumed_task(task_class, setup) or task_class.for_training(dataclasses.replace(setup, resumed={}))
+    facts.log_if_facts_are_dropped(setup.checkpoint, task)
+
+    # 3. In a new run, let --auto choose. The task's choices come first, since they decide what the probe reads.
+    requests = task.auto_settings(setup) if setup.auto else {}
+    choices |= {name: requests.pop(name) for name in task.options() if name in requests}
+    task = task.replace(**_task_choices(type(task), options, choices))
+    probe = Probe(task, setup.rows, setup.checkpoint, devices, options.seed)
+    if setup.auto:
+        choices |= auto.head(setup, probe) if supervision.has_true_labels else {}
+        tokens_per_row = _tokens_per_row(task, setup)
+        choices |= supervision.schedule(auto.schedule(setup, requests, tokens_per_row), tokens_per_row)
+        choices |= auto.batching(choices["train_batch_size"], requests, options, devices)
+        choices |= auto.evaluation(task, setup, requests, options, devices.cluster.workers)
+        task = task.replace(**_task_choices(type(task), options, choices))
+
+    # 4. Hold out rows.
+    seen = TrainedRows.of(setup.checkpoint)
+    fraction = not_given(options, choices).get("dev_fraction", options.dev_fraction)
+    held = _hold_out(task, setup, seen, fraction, options.seed) if fraction else np.zeros(len(setup.rows), bool)
+    if fraction and not held.any():
+        options = dataclasses.replace(options, **_WITHOUT_DEV, given=options.given | _WITHOUT_DEV.keys())
+
+    # 5. Apply the choices, and log them.
+    options, _ = apply_choices(options, choices, run)
+    if not fraction and (options.retrain or (options.calibrate and not setup.dev)):
+        raise InputError(f"--{'retrain' if options.retrain else 'calibrate'} needs held-out rows. Give --dev_fraction.")
     if options.chooses_best and not options.best_metric:
         options = dataclasses.replace(options, best_metric=options.benchmark_metric)
-
-    # 3. The rows to hold out.
-    held = np.zeros(len(rows), bool)
-    if options.dev_fraction:
-        seen = TrainedRows.of(start).contain(task, rows)
-        held = holdout.held_out(task, rows, options.dev_fraction, options.seed, seen)
-        if seen.any():
-            log.info(f"{start.name} was trained on {seen.sum():,} of these rows, so none of those is held out.")
-            held &= holdout.has_most_classes(task, rows, held)
-        if not held.any():
-            log.warning(f"{_why_none_is_held(seen)}, so this run has no score. For one, give a dev file.")
-            off = {"keep_best": False, "best_metric": None, "early_stopping_patience": None}
-            options = dataclasses.replace(options, **off, calibrate=False, retrain=False)  # type: ignore[arg-type]
-    elif options.retrain or (options.calibrate and not dev):
-        raise InputError(f"--{'retrain' if options.retrain else 'calibrate'} needs held-out rows. Give --dev_fraction.")
-    return Plan(task, options, held, probe or Probe(task, rows, start, devices, options.seed))
+    return Plan(task, options, held, seen, probe)
 
 
-def _choose(
-    kind: type[SupervisedTask],
-    given: Settings,
-    start: Checkpoint,
-    rows: list[Row],
-    dev: list[Row],
-    options: FineTuningOptions,
-    devices: Devices,
-) -> tuple[auto.Choices, Probe]:
-    """Applies the rules of `--auto` in turn, since each needs the task that the earlier ones have shaped."""
+def fitted_to(examples: Examples, options: FineTuningOptions) -> FineTuningOptions:
+    """Fills in the two options that depend on the tokenized examples. Neither changes what is learned."""
+    if options.eval_steps is None:  # after each epoch, or every few epochs if there are very many
+        total, _ = options.steps(len(examples))
+        epoch = math.ceil(len(examples) / options.train_batch_size)
+        options = dataclasses.replace(options, eval_steps=epoch * math.ceil(total / epoch / _MOST_EVALUATIONS))
+    parts = min(options.train_batch_size, math.ceil(options.train_batch_size * examples.cost / _SEQUENCES_AT_ONCE))
+    if examples.cost > 1 and parts > options.gradient_accumulation_steps:
+        log.info(f"The examples are long, so this run uses --gradient_accumulation_steps={parts} to save memory.")
+        options = dataclasses.replace(options, gradient_accumulation_steps=parts)
+    return options
 
-    def task_with(settings: Settings) -> SupervisedTask:
-        with quiet():  # the final task logs what there is to say
-            return registry.new_task(kind, settings, start, rows, dev)
 
-    unwrapped = dict.fromkeys(registry.all_options(kind).keys() - kind.options().keys())
-    choices = auto.reading(task_with({**given, **unwrapped}), rows, start, given)
-    task = task_with({**choices, **given})
+def _task_choices(task_class: type[SupervisedTask], options: FineTuningOptions, choices: Choices) -> Choices:
+    return {name: value for name, value in not_given(options, choices).items() if name in task_class.options()}
 
-    probe = Probe(task, rows, start, devices, options.seed)
-    is_free = not task.reads_layers and not given.keys() & {"layers", "mean_pooling"}
-    choices |= auto.head(task, rows, start, probe, is_free)
 
-    sample = rows[:: max(1, len(rows) // 500)]
-    with quiet():
-        tokens_a_row = task.featurize(sample, start.require_tokenizer()).lengths.sum() / len(sample)
-    choices |= auto.schedule(task, rows, start, tokens_a_row) | auto.batching(task, rows, devices, options)
-    # Every part of a batch, and every worker, needs a row.
-    parts = choices.get("gradient_accumulation_steps", 1), options.gradient_accumulation_steps, devices.cluster.workers
-    choices["train_batch_size"] = max(choices["train_batch_size"], *parts)
-    return choices | auto.evaluation(task, rows, bool(dev), options, devices.cluster.workers), probe
+def _tokens_per_row(task: SupervisedTask, setup: TrainingSetup) -> float:
+    sample = setup.rows[:: max(1, len(setup.rows) // 500)]
+    with quiet():  # any warning about these rows comes when all of them are tokenized
+        return task.featurize(sample, setup.checkpoint.require_tokenizer()).lengths.sum() / len(sample)
 
 
 def _stored_choices(
-    kind: type[SupervisedTask], dev: list[Row], options: FineTuningOptions, run: RunFolder
-) -> auto.Choices:
-    """Empty if the run began without `--auto`."""
-    choices = run.stored_choices([*registry.all_options(kind), *options.options(), starting_model.CHOICE])
-    if dev and choices.get("dev_fraction") and "dev_fraction" not in options.given:
+    task_class: type[SupervisedTask], setup: TrainingSetup, options: FineTuningOptions, run: RunFolder
+) -> Choices:
+    """Returns what `--auto` chose when the run began, or nothing if it began without `--auto`."""
+    choices = run.stored_choices([*task_class.options(), *options.options(), starting_model.CHOICE])
+    if setup.dev and not_given(options, choices).get("dev_fraction"):
         raise InputError(
-            f"The run in {run.path} held out rows of its own, in place of a dev file. To score it on that file, "
-            "use `evaluate`. To train anew with it, add --overwrite."
+            f"The run in {run.path} held out some of its training rows, in place of a dev file. To score it on that "
+            "file, use `evaluate`. To train anew with it, add --overwrite."
         )
-    if options.benchmark_metric:  # it wins over the rule for lopsided classes
+    if options.benchmark_metric:  # it overrides the rule for imbalanced classes
         choices.pop("best_metric", None)
     return choices
 
 
-def _resumed_task(
-    kind: type[SupervisedTask], settings: Settings, start: Checkpoint, rows: list[Row], dev: list[Row], stored: Settings
-) -> SupervisedTask | None:
-    """The task as the run began it, which may have been under a release that read labels otherwise.
+def _resumed_task(task_class: type[SupervisedTask], setup: TrainingSetup) -> SupervisedTask | None:
+    """Returns the task as the resumed run began it, perhaps under a release that read labels differently.
 
-    None if no run of this task is resumed, or if the rows do not fit its labels. The run folder then names the
-    difference.
+    Returns None if no run is resumed, or if the rows do not fit its labels. The run folder then names the difference.
     """
-    if not stored or task_name(stored) != kind.name:
+    if not setup.resumed:
         return None
-    began = {"labels": stored["labels"]} if stored.get("labels") and "labels" in kind.options() else {}
-    began |= {"knowledge_file": ""} if stored.get("knowledge", "") is None and WithFacts in kind.wrappers else {}
-    began |= {"binary_labels": stored.get("binary_labels", False)} if hasattr(kind, "binary_labels") else {}
     try:
-        task = registry.new_task(kind, {**began, **settings}, start, rows, dev)
-        task.labels_in(rows)
+        task = task_class.for_training(setup)
+        task.labels_in(setup.rows)
     except InputError:
         return None
     # A setting that the run's release did not have keeps its default.
-    defaults = fixed_for_run(
-        getattr(task, "task", task), {field.name: field.default for field in dataclasses.fields(kind)}
-    )
-    return task.replace(**{name: value for name, value in defaults.items() if name not in {*stored, *settings}})
+    unknown = task.settings().keys() - {*setup.resumed, *setup.settings} if setup.resumed_as(task.name) else set()
+    defaults = {field.name: field.default for field in dataclasses.fields(task) if field.name in unknown}
+    return task.replace(**fixed_for_run(task, defaults))
 
 
-def _why_none_is_held(seen: np.ndarray) -> str:
-    if seen.all():
-        return "The starting model was trained on every row"
+def _hold_out(
+    task: SupervisedTask, setup: TrainingSetup, trained: TrainedRows, fraction: float, seed: int
+) -> np.ndarray:
+    seen = trained.contain(task, setup.rows)
+    held = holdout.held_out(task, setup.rows, fraction, seed, seen)
+    reason = "No row can be held out without losing a class or a text"
     if seen.any():
-        return "The rows that are new to the starting model are too few, or lack too many of the classes"
-    return "No row can be held out without losing a class or a text"
+        log.info(f"{setup.checkpoint.name} was trained on {seen.sum():,} of these rows, so none of those is held out.")
+        held &= holdout.has_most_classes(task, setup.rows, held)
+        reason = "The rows that are new to the starting model are too few, or lack too many of the classes"
+    if not held.any():
+        reason = "The starting model was trained on every row" if seen.all() else reason
+        log.warning(f"{reason}, so this run has no score. For one, give a dev file.")
+    return held

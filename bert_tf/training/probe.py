@@ -1,6 +1,7 @@
-"""What a linear probe on the frozen model's vectors tells: the head to use, its start, and which labels look wrong."""
+"""A linear probe on the frozen model's vectors, to pick the head's input, initialize the head and find bad labels."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,59 +10,67 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.weight_names import POOLER, Weights
 from bert_tf.distribute.devices import Devices
 from bert_tf.runtime.model import Model
-from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.embedding.task import HeadInputs
 from bert_tf.tasks.examples import Row
+from bert_tf.tasks.supervised import LinearProblem, SupervisedTask
 from bert_tf.training import holdout, linear
 
 _FOLDS = 5
-_LEAST_SKILL, _FEWEST_ROWS = 0.1, 50
-_PENALTIES = {"softmax": 1 / 30, "sigmoid": 1 / 100, "identity": 1.0}
+_LEAST_SKILL = 0.1  # the share of the majority class's error that a useful probe removes. A guess
+_FEWEST_ROWS = 50  # with fewer, cross-validation is too noisy to tell. A guess
+_PENALTIES = {"softmax": 1 / 30, "sigmoid": 1 / 100, "identity": 1.0}  # of L2 regularization. Guesses
 _POOLER = "encoder.pooler."
 
 
-def can_start(task: SupervisedTask, start: Checkpoint) -> bool:
-    """Whether the task's head is linear in one of the vectors that a probe reads."""
-    reads = task.uses_pooler or (task.layers == (-1,) and not task.mix_layers)
-    is_whole_text = task.head_kind == "ForSequenceClassification"
-    return bool(task.link and reads and is_whole_text and start.require_config().attends_both_ways)
-
-
-def kept_outputs(task: SupervisedTask, start: Checkpoint) -> np.ndarray:
-    """[K]: whether each of the head's outputs starts from the model's trained one."""
-    labels = task.settings().get("labels", ())
-    relabelled, is_shared = start.with_labels(labels), start.label_places(labels) >= 0
-    is_kept = "classifier.bias" in start.weights and task.keeps_heads(relabelled.settings, relabelled.weights)
-    return is_shared if is_kept and is_shared.any() else np.full(task.answer_size, is_kept)
-
-
 class Probe:
-    """Runs the model over the rows once, when it is first asked."""
+    """Runs the model over the rows once, when a result is first needed."""
 
-    def __init__(self, task: SupervisedTask, rows: list[Row], start: Checkpoint, devices: Devices, seed: int) -> None:
-        self._task, self._rows, self._start, self._devices, self._seed = task, rows, start, devices, seed
-        self._link = str(task.link)
+    def __init__(
+        self, task: SupervisedTask, rows: Sequence[Row], checkpoint: Checkpoint, devices: Devices, seed: int
+    ) -> None:
+        self._task, self._rows, self._checkpoint, self._devices, self._seed = task, rows, checkpoint, devices, seed
         self._predictions = functools.cache(self._cross_validated)
+
+    @property
+    def problem(self) -> LinearProblem:
+        assert self._task.linear_problem
+        return self._task.linear_problem
+
+    @property
+    def _link(self) -> str:
+        return self.problem.link
+
+    @property
+    def can_initialize(self) -> bool:
+        """Whether the task's head is linear in one of the vectors that a probe reads."""
+        problem = self._task.linear_problem
+        return bool(problem and problem.vector and self._checkpoint.require_config().attends_both_ways)
+
+    @property
+    def kept_outputs(self) -> np.ndarray:
+        return _kept_outputs(self._task, self._checkpoint, len(self.problem.outputs))
 
     @functools.cached_property
     def _reading(self) -> tuple[dict[str, np.ndarray], Weights]:
-        """What each head reads, [rows, H], and the weights of the poolers that were used."""
-        examples, owners = self._task.probe_examples(self._rows, self._start.require_tokenizer())
+        """The vectors that each kind of head reads, [rows, H], and the weights of the poolers that made them."""
+        examples, owners = self.problem.sequences(self._rows, self._checkpoint.require_tokenizer())
         model = Model(
-            HeadInputs(max_seq_length=self._task.max_seq_length), self._start, self._devices.alone(), self._seed
+            HeadInputs(max_seq_length=self._task.max_seq_length), self._checkpoint, self._devices.alone(), self._seed
         )
-        # A pooler that is missing, or that was not trained on the mean, starts as one that passes its input on.
+        # A pooler that is missing, or that was not trained on the mean, starts close to the identity.
         passing = 0.5 * np.eye(model.config.hidden_size)
-        weights = {POOLER: passing, "mean_pooler.dense.kernel": passing} | self._start.weights
-        if self._start.settings.get("mean_pooling"):
-            weights |= {name.replace(_POOLER, "mean_pooler."): value for name, value in self._start.weights.items()}
+        weights = {POOLER: passing, "mean_pooler.dense.kernel": passing} | self._checkpoint.weights
+        if self._checkpoint.settings.get("mean_pooling"):
+            weights |= {
+                name.replace(_POOLER, "mean_pooler."): value for name, value in self._checkpoint.weights.items()
+            }
         for name in weights.keys() & model.variables.keys():
             model.variables[name].assign(weights[name].astype(np.float32))
-        poolers = {name: own.numpy() for name, own in model.variables.items() if "pooler." in name}
+        poolers = {name: weight.numpy() for name, weight in model.variables.items() if "pooler." in name}
         vectors = model.run(examples, 64, "reading the rows").predictions
         firsts, counts = np.unique(owners, return_index=True, return_counts=True)[1:]
         sizes = counts[:, None].astype(np.float32)
-        return {name: np.add.reduceat(own, firsts) / sizes for name, own in vectors.items()}, poolers
+        return {name: np.add.reduceat(values, firsts) / sizes for name, values in vectors.items()}, poolers
 
     @property
     def _vectors(self) -> dict[str, np.ndarray]:
@@ -70,9 +79,9 @@ class Probe:
     @functools.cached_property
     def _targets(self) -> np.ndarray:
         """[rows, K]."""
-        targets = self._task.targets(self._rows)
+        targets = self.problem.targets(self._rows)
         if self._link == "softmax":
-            return (targets[:, None] == np.arange(self._task.answer_size)).astype(np.float32)
+            return (targets[:, None] == np.arange(len(self.problem.outputs))).astype(np.float32)
         return targets.reshape(len(targets), -1)
 
     def _cross_validated(self, head: str) -> np.ndarray:
@@ -82,19 +91,19 @@ class Probe:
 
     @functools.cached_property
     def _is_checkable(self) -> np.ndarray:
-        """[rows]. A probe that has not seen a class's only row cannot give that class."""
+        """Whether cross-validation can get each row right. It cannot if the row is the only one of its class."""
         if self._link == "softmax":
             return self._targets @ self._targets.sum(0) > 1
         return np.ones(len(self._rows), bool)
 
     def skill(self, head: str) -> float:
-        """Out of sample: 1 if it is always right, and 0 if it is no better than one answer for all rows."""
+        """Returns 1 if the cross-validated probe is always right, and 0 if it is no better than a constant answer."""
         predictions, targets = self._predictions(head)[self._is_checkable], self._targets[self._is_checkable]
         if self._link == "softmax":
             wrong = np.mean(predictions.argmax(1) != targets.argmax(1))
             return float(1 - wrong / max(1e-9, 1 - targets.mean(0).max()))
         if self._link == "identity":  # each output counts alike, whatever its units
-            predictions, targets = (own / linear.spreads(targets) for own in (predictions, targets))
+            predictions, targets = (values / linear.spreads(targets) for values in (predictions, targets))
         return float(1 - np.square(predictions - targets).sum() / (targets.var(0).sum() * len(targets) or 1))
 
     @property
@@ -108,23 +117,22 @@ class Probe:
 
     @property
     def is_useful(self) -> bool:
-        """On very few rows that cannot be measured, but nothing else would learn from so little."""
+        """With too few rows to score it, the probe is used anyway, since fine-tuning learns even less from those."""
         return self.beats_guessing or not self._can_be_scored
 
     @property
     def prefers_mean(self) -> bool:
         return not self._can_be_scored or self.skill("mean") > self.skill("pooler") + 0.01
 
-    def first_weights(self, task: SupervisedTask, chosen: np.ndarray) -> Weights:
-        """The head's, from the chosen rows. If the rows add classes to a trained head, only those are fitted."""
-        if not can_start(task, self._start):
+    def head_weights(self, task: SupervisedTask, chosen: np.ndarray) -> Weights:
+        """Fits the head of the final `task` to the chosen rows. Of a trained head, it fits only the added classes."""
+        if not (self.can_initialize and task.linear_problem and (head := task.linear_problem.vector)):
             raise InputError(
                 "--probe starts a head on a whole text's pooled or mean vector. Drop it, or drop --layers."
             )
-        head = "mean_pooler" if task.settings()["mean_pooling"] else "pooler" if task.uses_pooler else "mean"
         problem = self._vectors[head][chosen], self._targets[chosen], self._link, _PENALTIES[self._link]
-        if 0 < (kept := kept_outputs(task, self._start)).sum() < len(kept):
-            trained = self._start.with_labels(task.settings()["labels"]).weights
+        if 0 < (kept := _kept_outputs(task, self._checkpoint, len(self.problem.outputs))).sum() < len(kept):
+            trained = self._checkpoint.with_labels(self.problem.outputs).weights
             kernel, bias = linear.fit_outputs(
                 (trained["classifier.kernel"], trained["classifier.bias"]), ~kept, *problem
             )
@@ -135,24 +143,27 @@ class Probe:
         return {"classifier.kernel": kernel, "classifier.bias": bias} | pooler
 
     def suspects(self) -> list[Row]:
-        """The rows whose label a probe that never saw them disputes, the surest first."""
+        """Returns the rows whose label the cross-validated probe disputes, the most confident first."""
         predictions, targets = self._predictions("mean"), self._targets
         gaps = np.abs(predictions - targets)
         if self._link == "identity":  # in standard deviations
             scores = (gaps / np.maximum(np.sqrt(np.square(gaps).mean(0)), 1e-30)).max(1)
-            disputed, outputs = scores > 2, self._task.settings().get("target_names")
+            disputed, names = scores > 2, self.problem.outputs
             labels, suggested = (
-                [dict(zip(outputs, row, strict=True)) if outputs else row[0] for row in own.tolist()]
-                for own in (targets, predictions)
+                [dict(zip(names, row, strict=True)) if len(names) > 1 else row[0] for row in values.tolist()]
+                for values in (targets, predictions)
             )
         else:
-            names = np.array(self._task.settings()["labels"], object)
+            classes = np.array(self.problem.outputs, object)
             if self._link == "softmax":  # by how much the suggestion leads the label
-                scores, labels = predictions.max(1) - (predictions * targets).sum(1), names[targets.argmax(1)].tolist()
-                disputed, suggested = scores > 0, names[predictions.argmax(1)].tolist()
+                scores, labels = (
+                    predictions.max(1) - (predictions * targets).sum(1),
+                    classes[targets.argmax(1)].tolist(),
+                )
+                disputed, suggested = scores > 0, classes[predictions.argmax(1)].tolist()
             else:
-                scores, labels = gaps.max(1), [names[own >= 0.5].tolist() for own in targets]
-                disputed, suggested = scores > 0.5, [names[own > 0.5].tolist() for own in predictions]
+                scores, labels = gaps.max(1), [classes[row >= 0.5].tolist() for row in targets]
+                disputed, suggested = scores > 0.5, [classes[row > 0.5].tolist() for row in predictions]
         return [
             {"row": index + 1}
             | {name: self._rows[index][name] for name in ("id", "text", "text_pair") if name in self._rows[index]}
@@ -160,3 +171,11 @@ class Probe:
             for index in np.argsort(-scores, kind="stable").tolist()
             if disputed[index] and self._is_checkable[index]
         ]
+
+
+def _kept_outputs(task: SupervisedTask, checkpoint: Checkpoint, count: int) -> np.ndarray:
+    """Returns whether each of the head's outputs starts from the checkpoint's trained weights."""
+    labels = task.settings().get("labels", ())
+    is_shared = checkpoint.label_places(labels) >= 0
+    is_kept = "classifier.bias" in checkpoint.weights and task.keeps_heads(checkpoint.with_labels(labels))
+    return is_shared if is_kept and is_shared.any() else np.full(count, is_kept)

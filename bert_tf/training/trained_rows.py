@@ -16,8 +16,9 @@ from bert_tf.checkpoints import tensor_files
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.resolving import RUN_TRAINED_ROWS
 from bert_tf.tasks import registry
-from bert_tf.tasks.base import SupervisedTask
+from bert_tf.tasks.base import task_name
 from bert_tf.tasks.examples import Row
+from bert_tf.tasks.supervised import SupervisedTask, text_key
 from bert_tf.training.run_folder import RunFolder
 
 
@@ -32,24 +33,20 @@ class TrainedRows:
             return cls(model.trained_rows["hashes"], bool(model.trained_rows["is_complete"].all()))
         return cls(np.zeros(0, np.int64), not _is_fine_tuned(model))
 
-    @classmethod
-    def none(cls) -> Self:
-        return cls(np.zeros(0, np.int64), True)
-
     def contain(self, task: SupervisedTask, rows: Sequence[Row]) -> np.ndarray:
-        """Whether each row is among them."""
+        """Returns whether each of `rows` is among these."""
         return np.isin(_hashes(task, rows), self.hashes) if len(self.hashes) else np.zeros(len(rows), bool)
 
-    def without_these(self, task: SupervisedTask, rows: list[Row], name: str) -> list[Row]:
-        """Returns a dev or test set without these rows. It is the same list if it has none of them."""
-        if not (seen := self.contain(task, rows)).any():
+    def remove_from(self, task: SupervisedTask, rows: list[Row], name: str) -> list[Row]:
+        """Returns a dev or test set without these rows. If it has none of them, or no others, it is the same list."""
+        seen = self.contain(task, rows)
+        if seen.all() or not seen.any():
             return rows
-        if not seen.all():
-            log.info(f"The starting model was trained on {seen.sum():,} of the {name} rows, so those are not scored.")
+        log.info(f"The starting model was trained on {seen.sum():,} of the {name} rows, so those are not scored.")
         return list(itertools.compress(rows, ~seen))
 
     def score_caveat(self, task: SupervisedTask, scored: Sequence[list[Row]], model_name: str) -> str | None:
-        """Why the scores on these sets are not held-out ones, if they are not."""
+        """Returns a warning if the scores on these sets may not be held-out scores."""
         if any(self.contain(task, rows).any() for rows in scored):
             return f"This is not a held-out score: {model_name} was trained on all of these rows."
         if scored and not self.is_complete:
@@ -64,13 +61,18 @@ class TrainedRows:
         tensor_files.write(run.file(RUN_TRAINED_ROWS), tensors)
 
 
+NO_ROWS = TrainedRows(np.zeros(0, np.int64), is_complete=True)
+
+
 def _hashes(task: SupervisedTask, rows: Sequence[Row]) -> np.ndarray:
-    """Of each row's own texts, and not of the document or passage that its task may group it by."""
-    texts = (SupervisedTask.subject(task, row).encode(errors="replace") for row in rows)
+    """Hashes each row's texts. Not its group key, which may stand for a whole document or passage."""
+    texts = (text_key(row, task.row_format.fields).encode(errors="replace") for row in rows)
     return np.frombuffer(b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in texts), "<i8")
 
 
 def _is_fine_tuned(model: Checkpoint) -> bool:
     """A model with no head counts as pretrained, unless bert-tf has trained its vectors."""
-    task = registry.stored_task(model.settings, model.weights, model.require_config().max_position_embeddings)
-    return isinstance(task, SupervisedTask) and (model.settings.get("global_step", 0) > 0 or not task.answers_untrained)
+    if model.settings.get("global_step", 0) > 0:
+        return task_name(model.settings) in registry.trainable()
+    task = registry.task_of(model)
+    return isinstance(task, SupervisedTask) and task.evaluator.needs_training

@@ -10,7 +10,6 @@ from bert_tf.checkpoints import tensor_files
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.distribute import devices
 from bert_tf.runtime.model import Model
-from bert_tf.tasks import registry
 from bert_tf.tasks.classification.task import Classification
 from tests import toys
 from tests.conftest import FIXTURES
@@ -48,7 +47,7 @@ def test_transformers_gives_the_same_scores_for_each_family_that_allows_it(famil
 def test_it_is_refused_where_no_block_can_average(name):
     rows = [{"text": "a", "label": label} for label in "xy"]
     with pytest.raises(bert_tf.InputError, match="--layers=-1"):
-        registry.new_task(Classification, {"mean_pooling": True}, resolve(FIXTURES / name), rows, [])
+        toys.task_for(Classification, rows, resolve(FIXTURES / name), mean_pooling=True)
 
 
 def test_bert_tf_reads_the_model_without_the_block(folder):

@@ -20,7 +20,6 @@ from bert_tf.errors import InputError
 from bert_tf.export import exporting
 from bert_tf.runtime.model import Model
 from bert_tf.tasks.classification.task import Classification
-from bert_tf.tasks.facts import WithFacts
 from bert_tf.tasks.multiple_choice.task import MultipleChoice
 from bert_tf.tasks.pretraining.recipes import RECIPES
 from bert_tf.tasks.pretraining.task import Pretraining
@@ -211,7 +210,7 @@ def test_given_words_raw_text_and_marked_text_all_get_their_spaces(oracle, made,
 
 def test_what_needs_wordpiece_says_so(cli, made, family, tokenizer, tmp_path):
     start = resolving.resolve(made(family))
-    task = WithFacts(task=Classification(labels=("a", "b")), knowledge_file=Knowledge("facts"))
+    task = Classification(labels=("a", "b"), knowledge_file=Knowledge("facts"))
     for attempt in (
         lambda: exporting.export(start, str(tmp_path / "out"), "google"),
         lambda: exporting.export(start, str(tmp_path / "out"), text_signature=True),

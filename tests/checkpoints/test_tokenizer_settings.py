@@ -79,11 +79,13 @@ def test_a_tagger_keeps_added_tokens_whole_and_cuts_words_into_their_inner_piece
         "settings.add_tokens", model=plain, folder=plain, plain=["[URL]", "heart attack"], special=[], whole_words=[]
     )
     tokenizer, text = resolve(plain).tokenizer, "a [URL], the Heart Attack."
-    task = Tagging.recognize({"architecture": "BertForTokenClassification"}, {"classifier.bias": [0, 0]}, 40)
+    task = Tagging.from_checkpoint(
+        toys.stored({"architecture": "BertForTokenClassification"}, {"classifier.bias": [0, 0]})
+    )
     assert task.featurize([{"text": text}], tokenizer).tokens["input_ids"].tolist() == oracle(
         "tokenize", model=plain, text=text
     )
-    assert Tagging.from_rows([{"words": ["good", "film"], "tags": ["B-X", "O"]}]).keeps_added_tokens
+    assert toys.task_for(Tagging, [{"words": ["good", "film"], "tags": ["B-X", "O"]}]).keeps_added_tokens
     assert pieces.in_context([("film", "s")], tokenizer) == [[toys.VOCABULARY.index("##s")]]
 
 

@@ -13,12 +13,13 @@ from bert_tf.api.predictor import Predictor
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.data.batching.packing import Packer
 from bert_tf.distillation import augmenting, distilling
+from bert_tf.distillation.soft_targets import soft_targets_for
 from bert_tf.distillation.teacher import Teacher
 from bert_tf.distribute.devices import for_serving
 from bert_tf.tasks.classification.regression import Regression
-from bert_tf.tasks.classification.task import MultiLabel
-from bert_tf.tasks.distillation import network
-from bert_tf.tasks.distillation.task import ClassificationStudent, Lesson, TaggingStudent
+from bert_tf.tasks.classification.task import Classification, MultiLabel
+from bert_tf.tasks.network import SOFT_TARGET_TEMPERATURE
+from bert_tf.tasks.tagging.task import Tagging
 from tests import toys
 from tests.conftest import FIXTURES
 
@@ -27,43 +28,35 @@ WORDS = ["good", "bad", "the", "film", "好", "差", "ab"]
 TEXTS = [" ".join(random.Random(n).choices(WORDS, k=1 + n % 5)) for n in range(120)]
 
 
-def divergence(lessons, logits):
-    soft = network.TEMPERATURE
-    return (
-        soft**2 * special.rel_entr(special.softmax(np.log(lessons) / soft, 1), special.softmax(logits / soft, 1)).sum()
-    )
+def divergence(teachers, logits):
+    soft = SOFT_TARGET_TEMPERATURE
+    wanted, given = special.softmax(np.log(teachers) / soft, 1), special.softmax(logits / soft, 1)
+    return soft**2 * special.rel_entr(wanted, given).sum()
+
+
+def student_examples(model, rows, soft):
+    return soft_targets_for(model.task, "toy").student_examples(model.task, rows, np.float32(soft), model.tokenizer)
 
 
 def test_the_loss_is_the_divergence_from_the_teacher_at_each_words_first_piece():
-    model = toys.model(TaggingStudent(labels=("O", "B-X", "I-X"), max_seq_length=5))
-    lessons = np.random.default_rng(0).dirichlet([1, 1, 1], 5)
-    rows = [
-        {"words": ["ab", "good", "cd", "e"], "lesson": Lesson(lessons[:4])},
-        {"words": ["好"], "lesson": Lesson(lessons[4:])},
-    ]
-    rows = [row | {"tags": ["O"] * len(row["words"])} for row in rows]
-    plain, taught = (model.task.featurize_labelled(rows, model.tokenizer, training) for training in (False, True))
-    logits = model.task.judge(rows, plain, model.run(plain, 4).predictions).decisions.logits
-    assert len(taught) > 2 and model.run(taught, 4).losses["tagging"] == pytest.approx(
-        divergence(lessons, logits) / 5, abs=1e-5
-    )
+    model = toys.model(Tagging(labels=("O", "B-X", "I-X"), max_seq_length=5))
+    soft = np.random.default_rng(0).dirichlet([1, 1, 1], 5)
+    rows = [{"words": words, "tags": ["O"] * len(words)} for words in (["ab", "good", "cd", "e"], ["好"])]
+    plain, taught = model.task.featurize_labelled(rows, model.tokenizer, False), student_examples(model, rows, soft)
+    logits = model.task.evaluator.evaluate(rows, plain, model.run(plain, 4).predictions).decisions.logits
+    assert len(taught) > 2
+    assert model.run(taught, 4).losses["tagging"] == pytest.approx(divergence(soft, logits) / 5, abs=1e-5)
 
 
 def test_a_hidden_word_is_the_students_mask_and_a_written_one_stays_text():
-    model, lessons = (
-        toys.model(ClassificationStudent(labels=("x", "y"), max_seq_length=14)),
-        np.array([[0.9, 0.1], [0.3, 0.7]]),
-    )
-    rows = [
-        {"text": text, "label": "x", "lesson": Lesson(own[None])}
-        for text, own in zip((f"a {augmenting.HIDDEN} b", "[MASK]"), lessons, strict=True)
-    ]
-    examples = model.task.featurize_labelled(rows, model.tokenizer, training=True)
+    model, soft = toys.model(Classification(labels=("x", "y"), max_seq_length=14)), np.array([[0.9, 0.1], [0.3, 0.7]])
+    rows = [{"text": text, "label": "x"} for text in (f"a {augmenting.MASKED_WORD} b", "[MASK]")]
+    examples = student_examples(model, rows, soft)
     assert [list(ids).count(model.tokenizer.mask_id) for ids in examples.split("input_ids")] == [1, 0]
     batch = Packer(examples, pack=False).batch(np.arange(2, dtype="int32"))
     outputs = model.network.forward(batch)
     loss = model.network.loss_sums(batch, outputs)["classification"]
-    assert float(loss) == pytest.approx(divergence(lessons, np.array(outputs["logits"])[:, 0]), abs=1e-5)
+    assert float(loss) == pytest.approx(divergence(soft, np.array(outputs["logits"])[:, 0]), abs=1e-5)
 
 
 def test_copies_differ_by_about_a_fifth_of_their_words_and_keep_what_lies_between():
@@ -72,20 +65,20 @@ def test_copies_differ_by_about_a_fifth_of_their_words_and_keep_what_lies_betwee
     assert rows[0] not in texts and {own["text"].count(" ") for own in texts} == {8}
     changed = np.array([own["words"] for own in tagged], object) != np.array(rows[1]["words"], object)
     assert changed.any(1).all() and 0.18 < changed.mean() < 0.26
-    assert 0.08 < np.mean([own["words"].count(augmenting.HIDDEN) for own in tagged]) / 10 < 0.14
+    assert 0.08 < np.mean([own["words"].count(augmenting.MASKED_WORD) for own in tagged]) / 10 < 0.14
 
 
 @pytest.mark.parametrize("name", ["windows", "multi_label", "regression", "tagging", "knowledge", "byte_pairs"])
-def test_the_lessons_are_the_teachers_own_answers(name, tmp_path):
+def test_the_soft_targets_are_the_teachers_own_answers(name, tmp_path):
     teacher = Teacher(resolve(MODELS / name))
     rows = [{"text": text} | dict.fromkeys(teacher.task.row_format.fields[1:], "film") for text in TEXTS[:9]]
-    asked = teacher.student.questions(teacher.task, rows, teacher.checkpoint.tokenizer)
-    lessons = teacher.lessons(asked, str(tmp_path), for_serving(), 4)
-    for lesson, answer in zip(lessons, bert_tf.load(MODELS / name).predict(rows), strict=True):
+    asked = teacher.targets.inputs(rows, teacher.checkpoint.tokenizer)
+    answers = teacher.soft_targets(asked, str(tmp_path), for_serving(), 4)
+    for soft, answer in zip(answers, bert_tf.load(MODELS / name).predict(rows), strict=True):
         if name == "tagging":
-            assert teacher.student.answer(teacher.task, lesson)["tags"] == answer["tags"]
+            assert teacher.targets.as_label(soft, soft)["tags"] == answer["tags"]
         else:
-            assert_allclose(lesson[0], list(answer.get("scores", answer).values())[: lesson.size], atol=1e-5)
+            assert_allclose(soft[0], list(answer.get("scores", answer).values())[: soft.size], atol=1e-5)
 
 
 @pytest.fixture(scope="module")
@@ -116,16 +109,17 @@ def test_a_student_learns_the_teachers_answers_and_a_second_run_asks_nothing(cli
 
 def test_labels_count_for_half_and_no_copy_of_a_held_out_text_is_trained_on(student, monkeypatch):
     def stop(kind, settings, start, splits, *others):
-        raise StopIteration(splits)
+        raise StopIteration((splits, others[-1]))
 
     monkeypatch.setattr(distilling, "fine_tune", stop)
     monkeypatch.setattr(augmenting, "copies", lambda rows, *_: [[{"text": f"{row['text']} ?"}] for row in rows])
     teacher = bert_tf.load(MODELS / "classification")
     with pytest.raises(StopIteration) as stopped:
         bert_tf.distill(teacher, student, train=[("Good", "x")], unlabelled=[*TEXTS, "good"], dev_fraction=0.3)
-    train, dev = stopped.value.value.train, stopped.value.value.dev[""]
+    splits, supervision = stopped.value.value
+    train, dev = splits.train, splits.dev[""]
     scores = np.array(list(teacher.predict(["good"])[0]["scores"].values()))
-    assert_allclose(train[0]["lesson"].values[0], (scores + np.array([0, 1, 0])) / 2, atol=1e-5)
+    assert_allclose(supervision.soft_targets[0][0], (scores + np.array([0, 1, 0])) / 2, atol=1e-5)
     trained = [row["text"].lower().removesuffix(" ?") for row in train]
     assert len(dev) > 10 and not {row["text"] for row in dev} & set(trained) and trained.count("good") == 2
 
@@ -174,7 +168,7 @@ def test_what_cannot_be_taught_is_refused_before_the_teacher_runs(cli, saved, st
 def test_a_cut_file_of_the_teachers_answers_is_made_again(tmp_path, monkeypatch):
     teacher, rows = Teacher(resolve(MODELS / "regression")), [{"text": "a", "text_pair": "b"}]
     monkeypatch.setattr(teacher, "_answers", lambda *_: np.array([[2.5]], np.float32))
-    teacher.lessons(rows, str(tmp_path), None, 1)
+    teacher.soft_targets(rows, str(tmp_path), None, 1)
     (path,) = tmp_path.iterdir()
     path.write_bytes(path.read_bytes()[:-2])
-    assert teacher.lessons(rows, str(tmp_path), None, 1)[0].tolist() == [[2.5]]
+    assert teacher.soft_targets(rows, str(tmp_path), None, 1)[0].tolist() == [[2.5]]

@@ -58,7 +58,7 @@ def squad(_):
 
 def classification(_):
     rows = [{"text": text, "label": "abc"[number % 3]} for number, text in enumerate(TEXTS)]
-    return labelled(Classification.from_rows(rows, max_seq_length=14), rows)
+    return labelled(toys.task_for(Classification, rows, max_seq_length=14), rows)
 
 
 def embedding(_):

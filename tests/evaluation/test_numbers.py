@@ -12,9 +12,9 @@ from bert_tf.training import linear
 
 @pytest.mark.parametrize(("right", "rows"), [(81, 263), (20, 20), (0, 7)])
 def test_an_accuracy_has_wilsons_interval(right, rows):
-    judgement = Evaluation(None, {}, [RowResult(0, 0, index >= right) for index in range(rows)])
+    evaluation = Evaluation(None, {}, [RowResult(0, 0, index >= right) for index in range(rows)])
     expected = stats.binomtest(right, rows).proportion_ci(method="wilson")
-    assert interval("accuracy", right / rows, judgement, rows) == pytest.approx(tuple(expected), abs=1e-6)
+    assert interval("accuracy", right / rows, evaluation, rows) == pytest.approx(tuple(expected), abs=1e-6)
 
 
 def test_another_score_has_the_bootstraps_which_for_a_mean_is_two_standard_errors():
@@ -27,8 +27,8 @@ def test_another_score_has_the_bootstraps_which_for_a_mean_is_two_standard_error
 def test_the_calibration_error_is_the_weighted_gap_of_each_bin():
     """Four answers at 0.9 with two right, and one at 0.7 that is right: (4 × 0.4 + 0.3) / 5."""
     logits = np.log([[0.9, 0.06, 0.04]] * 4 + [[0.2, 0.7, 0.1]])
-    judgement = Evaluation(None, {}, decisions=Decisions(logits, np.array([0, 0, 1, 2, 1])))
-    assert calibration.reliability(judgement).error == pytest.approx(0.38)
+    evaluation = Evaluation(None, {}, decisions=Decisions(logits, np.array([0, 0, 1, 2, 1])))
+    assert calibration.reliability(evaluation).error == pytest.approx(0.38)
 
 
 @pytest.mark.parametrize("factor", [0.5, 3])

@@ -18,7 +18,6 @@ from bert_tf.checkpoints.resolving import resolve
 from bert_tf.distribute import devices
 from bert_tf.export import checking, exporting, extras, saved_model, weight_formats
 from bert_tf.runtime.model import Model
-from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification, MultiLabel
 from bert_tf.tasks.embedding.task import Embedding
@@ -42,8 +41,6 @@ def stored(tmp_path_factory):
     """Name -> (model, its folder)."""
     made = {}
     for name, (task, changes) in MODELS.items():
-        if isinstance(task, SupervisedTask):  # as every command does before it trains
-            task = task.for_model(toys.CONFIG, toys.start().tokenizer)
         made[name] = toys.model(task, **changes), tmp_path_factory.mktemp(name)
         made[name][0].save(made[name][1])
     return made

@@ -88,9 +88,7 @@ def test_onnx_and_the_text_signature_answer_as_the_model_over_sections(
     task, rows, graph_tokenizer, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(windows, "_SECTION_TOKENS", 40)
-    model = toys.model(
-        windows.InWindows.around(task.replace(max_seq_length=13), toys.CONFIG, "windows"), num_hidden_layers=1
-    )
+    model = toys.model(task.replace(max_seq_length=13, long_text="windows"), num_hidden_layers=1)
     expected = Predictor(model).predict(rows)
     (folder := tmp_path / "onnx").mkdir()
     onnx.write(model, str(folder))
@@ -113,11 +111,11 @@ def test_the_graph_makes_the_windows_that_training_makes(graph_tokenizer, pairs)
     from bert_tf.export import graph_windows
 
     tokenizer = toys.start().tokenizer
-    task = windows.InWindows.around(Regression(pairs=pairs, max_seq_length=24), toys.CONFIG, "windows")
+    task = Regression(pairs=pairs, max_seq_length=24, long_text="windows")
     rows = [{"text": text(n), "text_pair": text(n * 7 % 50) if pairs else None} for n in range(150)]
     columns = [tf.constant([row[name] for row in rows]) for name in task.row_format.fields]
     inputs, owners = graph_windows.encode(graph_tokenizer(tokenizer), columns, 24)
-    expected, expected_owners = task.probe_examples(rows, tokenizer)
+    expected, expected_owners = task.linear_problem.sequences(rows, tokenizer)
     assert owners.numpy().tolist() == expected_owners.tolist()
     for name, values in expected.tokens.items():
         assert inputs[name][inputs["input_mask"] > 0].numpy().tolist() == values.tolist()
@@ -140,7 +138,7 @@ def test_a_model_of_another_family_exports_as_int8_and_is_scored_on_whole_texts(
     start = resolve(FAMILIES / "xlm-roberta")
     task = Classification(labels=("x", "y"), pairs=True, max_seq_length=16, layers=(-1,))
     start = dataclasses.replace(start, settings={})
-    model = Model.to_train(windows.InWindows.around(task, start.config, "windows"), start, devices.for_serving(), 0)
+    model = Model.to_train(task.replace(long_text="windows"), start, devices.for_serving(), 0)
     model.variables["classifier.kernel"].assign(np.random.default_rng(0).normal(size=(start.config.hidden_size, 2)))
     model.save(tmp_path / "model")
     expected = Predictor(model).predict(PAIRS)

@@ -12,11 +12,11 @@ from bert_tf.data.records.record_reader import Records
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.language_model.network import LanguageModelNetwork
 from bert_tf.tasks.language_model.task import LanguageModel
 from bert_tf.tasks.network import build
 from bert_tf.tasks.pretraining.recipes import RECIPES
 from bert_tf.tasks.pretraining.task import Pretraining
-from bert_tf.tasks.registry import new_task
 from tests import toys
 
 TOKENIZER = toys.start().tokenizer
@@ -149,7 +149,7 @@ def test_neither_of_elmos_directions_sees_its_target():
 def test_a_one_way_classifier_reads_its_whole_text_packed_or_not(shape):
     start = toys.start(**shape)
     rows = [{"text": text, "label": "a"} for text in ("the film good", "the film bad", "a", "the good bad film . a b")]
-    task = new_task(Classification, {"labels": ("a", "b"), "max_seq_length": 20}, start, rows, [])
+    task = toys.task_for(Classification, rows, start, labels=("a", "b"), max_seq_length=20)
     examples, network = task.featurize_labelled(rows, TOKENIZER, True), toys.model(task, **shape).network
     results = []
     for pack in (True, False):
@@ -163,7 +163,7 @@ def test_a_one_way_classifier_reads_its_whole_text_packed_or_not(shape):
     if shape == ELMO:
         assert task.freeze_encoder and task.mix_layers
     else:
-        alone = LanguageModel(max_seq_length=20).network(network.encoder)
+        alone = LanguageModelNetwork(LanguageModel(max_seq_length=20), network.encoder)
         alone.masked_lm = network.masked_lm
         whole = alone.loss_sums(batch, alone.forward(batch))["next_token"]
         assert float(padded_losses["next_token"]) == pytest.approx(0.5 * float(whole))

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import bert_tf
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.errors import InputError
-from bert_tf.tasks.registry import new_task, task_of
+from bert_tf.tasks.registry import task_of
 from bert_tf.tasks.retrieval.task import Retrieval
 from tests import toys
 from tests.checkpoints.conftest import edited
@@ -39,7 +39,7 @@ def test_evaluation_ranks_by_it():
     vectors = {"embedding": np.array([[900.0, 900], [1, 0], [1, 0]], np.float32)}  # b, c and a
     for similarity, rank in (("dot", 1), ("cosine", 2)):
         task = Retrieval(similarity=similarity)
-        metrics = task.metrics(rows, task.featurize_labelled(rows, tokenizer, training=False), vectors)
+        metrics = task.evaluator.metrics(rows, task.featurize_labelled(rows, tokenizer, training=False), vectors)
         assert metrics["mrr"] == 1 / rank and np.isfinite(metrics["loss"])
 
 
@@ -52,7 +52,7 @@ def test_lengths_and_similarity_are_honoured_and_saved(oracle, searcher, tmp_pat
     for own, theirs in zip(oracle("settings.search", model=tmp_path, texts=TEXTS), expected, strict=True):
         assert_allclose(own, theirs, atol=1e-4)
     start = resolve(tmp_path)
-    tuned = new_task(Retrieval, {}, start, [{"text": text, "text_pair": text} for text in TEXTS], [])
+    tuned = toys.task_for(Retrieval, [{"text": text, "text_pair": text} for text in TEXTS], start)
     for task in (task_of(start), tuned):
         roles = [task.for_role(role) for role in ("query", "document")]
         assert [(own.prompt, own.max_seq_length) for own in roles] == [("q ", 6), ("", 9)] and task.similarity == "dot"

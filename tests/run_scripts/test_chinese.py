@@ -203,7 +203,7 @@ def test_the_passages_choose_the_scoring_and_the_log_names_it(caplog, context, f
     with caplog.at_level(logging.INFO, "bert_tf"):
         examples = V1.featurize_labelled([row(context, "南京")], TOKENIZER, training=False)
     assert f"as {mode}'s script does" in caplog.text and "max_answer_length" not in caplog.text
-    assert V1.metrics([row(context, "在南京")], examples, pointing(examples))["f1"] == pytest.approx(f1)
+    assert V1.evaluator.metrics([row(context, "在南京")], examples, pointing(examples))["f1"] == pytest.approx(f1)
 
 
 def test_the_warning_about_long_answers_gives_their_share_and_a_length_that_fits(caplog):

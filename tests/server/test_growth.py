@@ -85,7 +85,7 @@ TASKS = ["classification", "multi_label", "regression", "relation", "multiple_ch
 def test_every_task_takes_linear_time(name):
     checkpoint = resolve(MODELS / name.replace("replaced_tokens", "pretraining"))
     task = ReplacedTokens() if name == "replaced_tokens" else task_of(checkpoint)
-    sample = task.sample or {"text": ""}
+    sample = task.row_format.sample or {"text": ""}
 
     def featurize(text):
         longer = {field: f"{value} {text}" for field, value in sample.items() if isinstance(value, str)}
@@ -123,7 +123,7 @@ def test_two_megabytes_of_punctuation_are_refused_after_a_small_part_is_tokenize
     limit = 2048 * task.max_seq_length
     for texts in (["!" * 2_000_000], ["!" * 16 * limit], ["!" * 900] * 600):
         tokenized.clear()
-        status, reply = server.ask("/predict", {"inputs": [task.sample | {field: text} for text in texts]})
+        status, reply = server.ask("/predict", {"inputs": [task.row_format.sample | {field: text} for text in texts]})
         assert status == 413 and f"{limit:,} tokens" in reply["error"]["message"]
         assert sum(tokenized) < 1.2 * limit + 10_000
 

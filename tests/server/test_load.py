@@ -41,7 +41,7 @@ def busy(server):
         return run(examples, *more)
 
     server.model.run = held
-    first = server.send("/predict", {"inputs": [server.model.task.sample]})
+    first = server.send("/predict", {"inputs": [server.model.task.row_format.sample]})
     wait_until(lambda: sizes)
     sizes.clear()
     try:

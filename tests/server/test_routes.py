@@ -12,8 +12,6 @@ from numpy.testing import assert_allclose
 import bert_tf
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification
-from bert_tf.tasks.classification.windows import InWindows
-from bert_tf.tasks.facts import WithFacts
 from bert_tf.text.knowledge import Knowledge
 from tests import toys
 from tests.export.test_onnx_model import CASES, MODELS, RELEASED, assert_alike
@@ -45,7 +43,7 @@ def test_every_task_gives_its_stored_answers_in_parts_and_names_a_bad_row(servin
 )
 def test_no_value_in_any_field_is_the_servers_fault(serving, task, monkeypatch):
     server = serving(MODELS / task)
-    sample = server.model.task.sample
+    sample = server.model.task.row_format.sample
     fields = {*sample, "words", "document", "e1", "e2", "text_pair", "question"}
     rows = [*ODD, *(sample | {field: value} for field in sorted(fields) for value in ODD)]
     monkeypatch.setattr(server.model, "run", lambda *_: (_ for _ in ()).throw(bert_tf.InputError("It was run.")))
@@ -191,9 +189,9 @@ def test_a_masked_lm_ranks_by_cosine_too(serving):
             lambda answer: 1 / (1 + math.exp(-(answer["value"] - 2.5) / 1.5)),
         ),
         (YES_OR_NO, lambda answer: answer["scores"]["Yes"]),
-        (InWindows(task=YES_OR_NO, long_text="windows"), lambda answer: answer["scores"]["Yes"]),
+        (YES_OR_NO.replace(long_text="windows"), lambda answer: answer["scores"]["Yes"]),
         (
-            WithFacts(task=YES_OR_NO, knowledge_file=Knowledge("film\tis\tgood\n")),
+            YES_OR_NO.replace(knowledge_file=Knowledge("film\tis\tgood\n")),
             lambda answer: answer["scores"]["Yes"],
         ),
     ],

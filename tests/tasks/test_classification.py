@@ -12,7 +12,7 @@ from bert_tf.errors import InputError
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification, MultiLabel
 from bert_tf.tasks.examples import Examples, truncate
-from bert_tf.tasks.registry import stored_task
+from bert_tf.tasks.registry import task_of
 from tests import toys
 
 LABELS = ("low", "mid", "好")
@@ -68,7 +68,7 @@ def test_transformers_gives_our_answers_and_we_recognize_what_it_saves(oracle, t
 )
 def test_balanced_class_weights_give_pytorchs_loss(oracle, kind, labels, weights):
     rows = [row | {"label": label} for row, label in zip(ROWS, labels, strict=True)]
-    task = kind.from_rows(rows, class_weights="balanced", max_seq_length=20)
+    task = toys.task_for(kind, rows, class_weights="balanced", max_seq_length=20)
     assert task.class_weights == weights
     model = toys.model(task)
     examples = task.featurize_labelled(rows, model.tokenizer, training=True)
@@ -78,7 +78,7 @@ def test_balanced_class_weights_give_pytorchs_loss(oracle, kind, labels, weights
 
 
 def scored(task, targets, logits):
-    return task.metrics([], Examples({}, np.ones(len(targets)), {"targets": targets}), {"logits": logits})
+    return task.evaluator.metrics([], Examples({}, np.ones(len(targets)), {"targets": targets}), {"logits": logits})
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -123,7 +123,7 @@ def test_correlations_with_ties_are_scipys_and_a_constant_scores_0(oracle):
 
 
 def test_labels_sort_by_number_and_an_unseen_one_is_named():
-    task = Classification.from_rows([{"text": "x", "label": label} for label in (10, "9", 2.0, " 9")])
+    task = toys.task_for(Classification, [{"text": "x", "label": label} for label in (10, "9", 2.0, " 9")])
     assert task.labels == ("2", "9", "10")
     assert_allclose(task.targets([{"label": "10"}, {"label": 2}]), [2, 0])
     with pytest.raises(InputError, match=r"not trained on: \['11'\]"):
@@ -133,9 +133,9 @@ def test_labels_sort_by_number_and_an_unseen_one_is_named():
 def test_a_stored_head_is_kept_only_for_the_same_labels(tmp_path):
     toys.model(Classification(labels=LABELS, max_seq_length=9)).save(tmp_path)
     stored = resolve(tmp_path)
-    assert Classification(labels=LABELS).keeps_heads(stored.settings, stored.weights)
+    assert Classification(labels=LABELS).keeps_heads(stored)
     for other in (Classification(labels=LABELS[::-1]), Classification(labels=LABELS[:2]), MultiLabel(labels=LABELS)):
-        assert not other.keeps_heads(stored.settings, stored.weights)
+        assert not other.keeps_heads(stored)
 
 
 @pytest.mark.parametrize(
@@ -149,4 +149,4 @@ def test_a_stored_head_is_kept_only_for_the_same_labels(tmp_path):
     ],
 )
 def test_a_classifier_from_elsewhere_is_known_by_its_problem_and_size(problem, outputs, name):
-    assert stored_task({"problem_type": problem}, {"classifier.bias": np.zeros(outputs)}, 20).name == name
+    assert task_of(toys.stored({"problem_type": problem}, {"classifier.bias": np.zeros(outputs)})).name == name

@@ -9,7 +9,6 @@ from bert_tf.checkpoints.resolving import resolve
 from bert_tf.errors import InputError
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Examples
-from bert_tf.tasks.registry import new_task
 from tests import toys
 
 ROWS = [{"text": "a good film", "label": "x"}, {"text": "bad", "label": "y"}, {"text": "南京 the film", "label": "z"}]
@@ -57,7 +56,7 @@ def test_a_frozen_first_block_stays_as_it_was_while_its_head_learns(cli, tmp_pat
     for name in (name for name in after.weights if name.startswith("encoder.")):
         assert_array_equal(after.weights[name], before[name])
     assert [row["label"] for row in bert_tf.load(tmp_path / "run").predict(ROWS)] == ["x", "y", "z"]
-    assert not task().keeps_heads(after.settings, after.weights)  # it has the same shape, but read other features
+    assert not task().keeps_heads(after)  # it has the same shape, but read other features
 
     again = {"output_dir": paths["output_dir"], "dev_file": paths["train_file"], "status": 2}
     assert "was trained with ('embeddings', 0)" in cli("classify", **again, layers=-1).err
@@ -84,7 +83,7 @@ def test_a_layer_that_the_model_lacks_is_named():
 )
 def test_elmo_is_frozen_and_mixed_only_as_far_as_the_user_left_it_open(chosen, expected):
     elmo, bert = toys.start(context="recurrent", embedding_size=6), toys.start()
-    settled = new_task(Classification, chosen, elmo, ROWS, [])
+    settled = toys.task_for(Classification, ROWS, elmo, **chosen)
     assert (settled.freeze_encoder, settled.mix_layers) == expected
-    stored = new_task(Classification, chosen, bert, ROWS, []).settings()
+    stored = toys.task_for(Classification, ROWS, bert, **chosen).settings()
     assert stored["freeze_encoder"] is chosen.get("freeze_encoder", False) and stored["mix_layers"] is False

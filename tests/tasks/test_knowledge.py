@@ -11,13 +11,12 @@ import bert_tf
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.data.batching.packing import Packer
 from bert_tf.data.datasets.triples import Graph, Triple
+from bert_tf.evaluation.summary import describe
 from bert_tf.tasks import layout
 from bert_tf.tasks.classification.task import Classification
-from bert_tf.tasks.facts import WithFacts
-from bert_tf.tasks.registry import new_task, task_of
+from bert_tf.tasks.registry import task_of
 from bert_tf.tasks.tagging.task import Tagging
 from bert_tf.text.knowledge import Knowledge
-from bert_tf.training.fine_tuning import describe
 from tests import toys
 
 TOKENIZER = toys.start().tokenizer
@@ -34,9 +33,7 @@ def batch_of(task, *texts):
 
 
 def test_two_facts_at_most_follow_the_longest_whole_word_and_see_only_it(tmp_path):
-    batch = batch_of(
-        WithFacts(task=Classification(labels=("x", "y")), knowledge_file=knowledge(tmp_path)), "南京 abc the film 南"
-    )
+    batch = batch_of(Classification(labels=("x", "y"), knowledge_file=knowledge(tmp_path)), "南京 abc the film 南")
     tokens = [toys.VOCABULARY[index] for index in batch["input_ids"][0]]
     assert " ".join(tokens) == "[CLS] 南 京 a ##b ##c the film 南 [SEP] a 好 b good h i"
     assert batch["position_ids"][0].numpy().tolist() == [*range(10), 3, 4, 3, 4, 8, 9]
@@ -49,9 +46,7 @@ def test_two_facts_at_most_follow_the_longest_whole_word_and_see_only_it(tmp_pat
 @pytest.mark.parametrize(("blocks", "reached"), [(1, [1, 2]), (2, [0, 1, 2, 3, 4])])
 def test_a_fact_never_reaches_an_unrelated_word_within_one_block(tmp_path, blocks, reached):
     tasks = [
-        WithFacts(
-            task=Tagging(labels=("x", "y"), max_seq_length=20), knowledge_file=knowledge(tmp_path, f"南京\ta\t{x}\n")
-        )
+        Tagging(labels=("x", "y"), max_seq_length=20, knowledge_file=knowledge(tmp_path, f"南京\ta\t{x}\n"))
         for x in "好差"
     ]
     network = toys.model(tasks[0], num_hidden_layers=blocks).network
@@ -60,9 +55,7 @@ def test_a_fact_never_reaches_an_unrelated_word_within_one_block(tmp_path, block
 
 
 def test_a_model_keeps_its_facts_and_packing_changes_nothing(cli, tmp_path):
-    model = toys.model(
-        WithFacts(task=Classification(labels=("x", "y"), max_seq_length=20), knowledge_file=knowledge(tmp_path))
-    )
+    model = toys.model(Classification(labels=("x", "y"), max_seq_length=20, knowledge_file=knowledge(tmp_path)))
     texts, folder = ["南京 good the film bad . the film a", "南京", "film"], tmp_path / "model"
     alone = [model.network.forward(batch_of(model.task, text))["logits"][0, 0] for text in texts]
     model.save(folder)
@@ -76,18 +69,18 @@ def test_a_model_keeps_its_facts_and_packing_changes_nothing(cli, tmp_path):
 
 
 def test_training_on_keeps_a_models_facts_unless_the_user_drops_them(tmp_path):
-    toys.model(
-        WithFacts(task=Classification(labels=("x", "y"), max_seq_length=20), knowledge_file=knowledge(tmp_path))
-    ).save(tmp_path / "k")
+    toys.model(Classification(labels=("x", "y"), max_seq_length=20, knowledge_file=knowledge(tmp_path))).save(
+        tmp_path / "k"
+    )
     rows = [{"text": "film", "label": "x"}, {"text": "南京", "label": "y"}]
     options = {"train": rows, "max_seq_length": 20, "num_train_steps": 1, "verbose": False}
     bert_tf.fine_tune(tmp_path / "k", **options).save(tmp_path / "on")
     assert (tmp_path / "on/knowledge.tsv").read_text("utf-8") == TRIPLES
-    assert type(new_task(Classification, {"knowledge_file": ""}, resolve(tmp_path / "k"), rows, [])) is Classification
+    assert toys.task_for(Classification, rows, resolve(tmp_path / "k"), knowledge_file="").knowledge_file is None
 
 
 def test_the_log_gives_the_texts_own_length_and_the_share_that_got_facts(tmp_path, caplog):
-    task = WithFacts(task=Classification(labels=("x", "y")), knowledge_file=knowledge(tmp_path))
+    task = Classification(labels=("x", "y"), knowledge_file=knowledge(tmp_path))
     rows = [{"text": text} for text in ("南京", "good bad", "bad bad", "好差")]
     with caplog.at_level("INFO", "bert_tf"):
         describe("train", rows, task.featurize(rows, TOKENIZER), task, TOKENIZER)
@@ -142,7 +135,5 @@ def test_a_header_orders_the_columns_and_a_spreadsheets_quotes_go(tmp_path):
     )
     read = Knowledge.read(tmp_path / "graph.tsv")
     assert read.text == '南京\ta\t好\nfilm\t5" c\t"b"\n'
-    toys.model(WithFacts(task=Classification(labels=("x", "y"), max_seq_length=9), knowledge_file=read)).save(
-        tmp_path / "model"
-    )
+    toys.model(Classification(labels=("x", "y"), max_seq_length=9, knowledge_file=read)).save(tmp_path / "model")
     assert task_of(resolve(tmp_path / "model")).knowledge_file.text == read.text

@@ -6,9 +6,8 @@ import pytest
 
 import bert_tf
 from bert_tf import InputError
-from bert_tf.tasks import registry
+from bert_tf.distillation.soft_targets import soft_targets_for
 from bert_tf.tasks.classification.task import Classification, MultiLabel
-from bert_tf.tasks.distillation.task import TaggingStudent
 from bert_tf.tasks.relation.task import Relation
 from bert_tf.tasks.retrieval.task import Retrieval
 from bert_tf.tasks.tagging.task import Tagging
@@ -50,24 +49,24 @@ def test_different_classes(one, other):
 @pytest.mark.parametrize("kind", [Classification, Relation])
 def test_a_class_has_its_commonest_clean_spelling(kind, said):
     train = rows("good", "Good", "Good", "ＧＯＯＤ", "bad\u200b", "bad\u200b", "bad", "\ufeffugly")
-    task = kind.from_rows(train, class_weights="balanced")
+    task = toys.task_for(kind, train, class_weights="balanced")
     assert task.labels == ("Good", "bad", "ugly")
     assert task.targets(train).tolist() == [0, 0, 0, 0, 1, 1, 1, 2]
     assert task.class_weights == pytest.approx([8 / 12, 8 / 9, 8 / 3])
     assert "'good' as 'Good'" in said() and "WARNING" not in said()
     assert task.targets(rows("BAD", "gOOd")).tolist() == [1, 0]
-    assert kind.from_rows(train, class_weights={"BAD": 3}).class_weights == (1, 3, 1)
+    assert toys.task_for(kind, train, class_weights={"BAD": 3}).class_weights == (1, 3, 1)
 
 
 def test_a_row_that_lists_two_spellings_has_the_label_once():
     train = rows(["air", "Air"], ["air", "SEA"], ["sea"], ["sea"])
-    task = MultiLabel.from_rows(train, class_weights="balanced")
+    task = toys.task_for(MultiLabel, train, class_weights="balanced")
     assert (task.labels, task.class_weights) == (("air", "sea"), (2 / 2, 1 / 3))
     assert task.targets(train).tolist() == [[1, 0], [1, 1], [0, 1], [0, 1]]
 
 
 def test_spellings_that_the_user_lists_stay_apart_and_a_third_is_not_guessed_at():
-    task = Classification.from_rows(rows("a", "A", "b"), labels=("a", "A", "B"))
+    task = toys.task_for(Classification, rows("a", "A", "b"), labels=("a", "A", "B"))
     assert task.targets(rows("a", "A", "A\u200b", "b")).tolist() == [0, 1, 1, 2]
     with pytest.raises(InputError, match=r"not trained on: \['GOOD'\]"):
         Classification(labels=("good", "Good")).targets(rows("GOOD"))
@@ -75,13 +74,13 @@ def test_spellings_that_the_user_lists_stay_apart_and_a_third_is_not_guessed_at(
 
 def test_a_label_of_invisible_characters_is_missing():
     with pytest.raises(InputError, match="Row 2 has the label"):
-        Classification.from_rows(rows("a", "\u200b", "b"))
+        toys.task_for(Classification, rows("a", "\u200b", "b"))
 
 
 def test_a_model_that_has_both_spellings_keeps_them_apart_when_it_is_trained_on():
     start, train = toys.start(), rows("good", "Good", "bad", "bad", "Bad")
     start = dataclasses.replace(start, settings={"labels": ["Good", "good"]})
-    assert registry.new_task(Classification, {}, start, train, []).labels == ("Good", "bad", "good")
+    assert toys.task_for(Classification, train, start).labels == ("Good", "bad", "good")
 
 
 def test_evaluation_gives_the_same_scores_in_any_spelling(saved):
@@ -109,7 +108,7 @@ def test_texts_under_two_spellings_are_matches_and_not_negatives():
 )
 def test_case_makes_no_difference_in_entity_tags(written, labels):
     train = sentences(*written)
-    task = Tagging.from_rows(train)
+    task = toys.task_for(Tagging, train)
     assert task.labels == labels and list(map(len, task.labels_in(train))) == [1, 2]
     targets = task.featurize_labelled(train, TOKENIZER, training=True).tokens["targets"]
     assert targets[targets > 0].tolist() == [2, 3, 1, 2, 1, 2]
@@ -122,19 +121,19 @@ def test_a_dev_tag_that_the_model_lacks_still_goes_on_its_entity():
 
 def test_parts_of_speech_keep_their_case_and_listed_tags_stay_as_they_are():
     train = sentences("N n v b", "Ｎ v\u200b s N")
-    assert Tagging.from_rows(train).labels == ("N", "b", "n", "s", "v")
-    assert Tagging.from_rows(sentences("b m e s")).labels == ("b", "e", "m", "s")
+    assert toys.task_for(Tagging, train).labels == ("N", "b", "n", "s", "v")
+    assert toys.task_for(Tagging, sentences("b m e s")).labels == ("b", "e", "m", "s")
     for tags in ("O B-PER B-per", "o b-per i-per"):
-        assert Tagging.from_rows(sentences(tags), labels=tags.split()).true_tags(sentences(tags)) == [tags.split()]
+        assert toys.task_for(Tagging, sentences(tags), labels=tags.split()).true_tags(sentences(tags)) == [tags.split()]
 
 
 def test_a_tag_that_would_mark_no_entity_is_refused_unless_it_is_listed():
     train = sentences("B-PER I-PER O", "B-LOC PER O")
     with pytest.raises(InputError, match=r"\['PER'\], first in sentence 2.*--labels=O,B-LOC,B-PER,I-PER,PER"):
-        Tagging.from_rows(train)
-    assert "PER" in Tagging.from_rows(train, labels=("O", "B-LOC", "B-PER", "I-PER", "PER")).labels
+        toys.task_for(Tagging, train)
+    assert "PER" in toys.task_for(Tagging, train, labels=("O", "B-LOC", "B-PER", "I-PER", "PER")).labels
 
 
 def test_a_student_is_taught_a_rows_own_tags_in_any_spelling():
-    truth = TaggingStudent.truth(Tagging(labels=("O", "B-PER")), sentences("b-per o")[0])
+    truth = soft_targets_for(Tagging(labels=("O", "B-PER")), "toy").from_label(sentences("b-per o")[0])
     assert truth.tolist() == [[False, True], [True, False]]

@@ -55,9 +55,9 @@ def test_transformers_gives_our_logits_and_loss_and_we_recognize_what_it_saves(o
     oracle("save_again", model=tmp_path / "ours", architecture="BertForMultipleChoice", folder=tmp_path / "theirs")
     foreign = resolve(tmp_path / "theirs")
     assert isinstance(task_of(foreign), MultipleChoice)
-    assert TASK.keeps_heads(foreign.settings, foreign.weights)
-    assert not Regression().keeps_heads(foreign.settings, foreign.weights)
-    assert not TASK.keeps_heads({"architecture": "BertForSequenceClassification"}, foreign.weights)
+    assert TASK.keeps_heads(foreign)
+    assert not Regression().keeps_heads(foreign)
+    assert not TASK.keeps_heads(toys.stored({"architecture": "BertForSequenceClassification"}, foreign.weights))
 
 
 def test_shuffling_the_choices_shuffles_the_scores_alike(model):

@@ -11,9 +11,9 @@ from bert_tf.export import checking, saved_model
 from bert_tf.modeling.heads import LinearHead
 from bert_tf.options import option
 from bert_tf.tasks import layout, registry
-from bert_tf.tasks.base import SupervisedTask
 from bert_tf.tasks.examples import encode_texts
-from bert_tf.tasks.network import SupervisedNetwork
+from bert_tf.tasks.network import HeadNetwork
+from bert_tf.tasks.supervised import SupervisedTask
 from tests import toys
 
 
@@ -42,7 +42,7 @@ class Counting(SupervisedTask):
         return np.minimum(np.exp(predictions["log_rate"]).round(), self.most).astype(int)
 
 
-class CountingNetwork(SupervisedNetwork):
+class CountingNetwork(HeadNetwork):
     def add_heads(self, config, dtype):
         self.counter = LinearHead(config, 1, self.state_size)
 

@@ -26,7 +26,7 @@ from bert_tf.text.windows import best_windows, sliding_windows
 from tests import toys
 
 TOKENIZER = WordPieceTokenizer(toys.VOCABULARY)
-V1 = QuestionAnswering(max_seq_length=16, doc_stride=5).for_model(toys.CONFIG, TOKENIZER)
+V1 = QuestionAnswering(max_seq_length=16, doc_stride=5)
 V2 = dataclasses.replace(V1, version_2_with_negative=True)
 LETTERS = " ".join("abcdefghijklmnopqrstuvwxyz")
 
@@ -83,15 +83,18 @@ def test_a_stride_as_long_as_the_sequence_skips_no_token(question_length):
 def test_with_the_stride_that_auto_chooses_an_answer_can_be_found_anywhere_in_a_passage(length):
     answers = [LETTERS[2 * first : 2 * (first + length) - 1] for first in range(27 - length)]
     rows, task = [row(LETTERS, answer) for answer in answers], QuestionAnswering(max_seq_length=20)
-    chosen = task.replace(**task.suited_settings(rows, TOKENIZER))
+    chosen = task.replace(**toys.auto_settings(QuestionAnswering, rows, max_seq_length=20) | {"max_seq_length": 20})
     assert [found["answer"] for found in round_trip(chosen, rows)] == answers
     assert length == 1 or [found["answer"] for found in round_trip(task, rows)] != answers
-    assert QuestionAnswering().suited_settings(rows, TOKENIZER) == {"max_answer_length": 30}
+    assert toys.auto_settings(QuestionAnswering, rows, toys.start(max_position_embeddings=512)) == {
+        "max_seq_length": 384,
+        "max_answer_length": 30,
+    }
 
 
 def test_auto_leaves_room_for_the_one_long_answer_of_a_small_set():
     rows = [row(LETTERS, "a")] * 9 + [row(f"{LETTERS} {LETTERS}", f"{LETTERS} {LETTERS}")]
-    assert QuestionAnswering().suited_settings(rows, TOKENIZER)["max_answer_length"] == 52
+    assert toys.auto_settings(QuestionAnswering, rows)["max_answer_length"] == 52
 
 
 # Targets
@@ -133,7 +136,7 @@ def test_an_answer_that_cannot_be_placed_is_left_out_of_training_but_still_score
 
     examples = V1.featurize_labelled(rows, TOKENIZER, training=False)
     assert examples.fields["answer_weights"].tolist() == [1, 0, 0]
-    assert V1.metrics(rows, examples, pointing(examples))["exact_match"] == pytest.approx(2 / 3)
+    assert V1.evaluator.metrics(rows, examples, pointing(examples))["exact_match"] == pytest.approx(2 / 3)
 
 
 @pytest.mark.parametrize(
@@ -287,10 +290,10 @@ def test_no_threshold_beats_the_tuned_one_even_with_equal_odds():
     predictions["logits"][::3, 0] += 3
 
     def f1(task):
-        return task.metrics(rows, examples, predictions)["f1"]
+        return task.evaluator.metrics(rows, examples, predictions)["f1"]
 
     best = max(f1(dataclasses.replace(V2, null_score_diff_threshold=threshold)) for threshold in range(-15, 25))
-    assert f1(V2.replace(**V2.best_thresholds(rows, examples, predictions))) == pytest.approx(best)
+    assert f1(V2.replace(**V2.evaluator.best_thresholds(rows, examples, predictions))) == pytest.approx(best)
     assert best > f1(V2)
 
 

@@ -5,8 +5,8 @@ import pytest
 
 import bert_tf
 from bert_tf.checkpoints.resolving import resolve
+from bert_tf.distillation.soft_targets import soft_targets_for
 from bert_tf.tasks.classification.regression import Regression
-from bert_tf.tasks.distillation.task import Lesson, RegressionStudent
 from bert_tf.tasks.examples import Examples
 from tests import toys
 
@@ -35,19 +35,20 @@ def test_training_is_the_same_in_any_units_and_transformers_answers_in_them(tmp_
 
     stored = resolve(run)
     for settings in (stored.settings, {"task": "regression"}):  # the second records no scale
-        assert Regression.from_rows(rows_at(900_000, 100_000)).keeps_heads(settings, stored.weights)
-        assert not Regression.from_rows(rows_at(0.5, 0.5)).keeps_heads(settings, stored.weights)
+        assert toys.task_for(Regression, rows_at(900_000, 100_000)).keeps_heads(toys.stored(settings, stored.weights))
+        assert not toys.task_for(Regression, rows_at(0.5, 0.5)).keeps_heads(toys.stored(settings, stored.weights))
 
 
 def test_a_students_scale_is_that_of_what_it_is_taught():
-    rows = [{"text": "a", "label": 0.4, "lesson": Lesson(np.array([[value]]))} for value in (100.0, 300.0)]
-    student = RegressionStudent.from_rows(rows)
+    as_label = soft_targets_for(Regression(), "toy").as_label
+    rows = [{"text": "a"} | as_label(np.array([[0.4]]), mixed=np.array([[value]])) for value in (100.0, 300.0)]
+    student = toys.task_for(Regression, rows)
     assert (student.target_mean, student.target_scale) == (200, 100)
 
 
 @pytest.mark.parametrize(("mean", "step", "is_scaled"), [(2.5, 2, False), (870_000, 1e5, True), (0.01, 1e-3, True)])
 def test_without_auto_only_targets_that_could_not_be_learned_are_scaled(mean, step, is_scaled):
-    task = Regression.from_rows(rows_at(mean, step))
+    task = toys.task_for(Regression, rows_at(mean, step))
     wanted = (mean, step * (2 / 3) ** 0.5) if is_scaled else (0, 1)
     assert (task.target_mean, task.target_scale) == pytest.approx(wanted, rel=1e-5)
 
@@ -58,6 +59,6 @@ def test_errors_are_in_the_users_units():
         {"logits": np.array([[1300], [1600]], np.float32)},
         Regression(target_mean=1500, target_scale=500),
     )
-    scores = task.metrics([{}, {}], examples, predictions)
+    scores = task.evaluator.metrics([{}, {}], examples, predictions)
     assert (scores["mae"], scores["rmse"]) == pytest.approx((350, 125_000**0.5))
-    assert task.judge([{}, {}], examples, predictions).baseline["mae"] == 500
+    assert task.evaluator.evaluate([{}, {}], examples, predictions).baseline["mae"] == 500

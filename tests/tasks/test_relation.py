@@ -16,10 +16,10 @@ from bert_tf.data.tables.columns import Columns
 from bert_tf.errors import InputError
 from bert_tf.export import checking, saved_model
 from bert_tf.tasks import metrics
+from bert_tf.tasks.relation.evaluator import relation_scores
 from bert_tf.tasks.relation.marked_text import TAGS
-from bert_tf.tasks.relation.task import Relation, relation_scores
+from bert_tf.tasks.relation.task import Relation
 from bert_tf.text.tokenizer import WordPieceTokenizer
-from bert_tf.training import auto
 from tests import toys
 
 LABELS = ("Other", "Likes(e1,e2)", "Likes(e2,e1)")
@@ -34,9 +34,7 @@ ROWS = [
 
 def tokens(row, length=40):
     """The row as the model reads it, and the tokens at which the head looks."""
-    examples = (
-        Relation(labels=LABELS, max_seq_length=length).for_model(toys.CONFIG, TOKENIZER).featurize([row], TOKENIZER)
-    )
+    examples = toys.relation(TOKENIZER, labels=LABELS, max_seq_length=length).featurize([row], TOKENIZER)
     names = dict(zip(UNUSED, TAGS, strict=False))
     found = [names.get(token, token) for token in np.take(TOKENIZER.vocabulary, examples.tokens["input_ids"])]
     assert [found[at] for at in examples.fields["entity_starts"][0]] == ["<e1>", "<e2>"]
@@ -71,17 +69,18 @@ def test_an_entity_that_cannot_fit_is_cut_unless_auto_chooses_the_length(said):
     rows = [ROWS[0]] * 200 + [{"text": f"<e1>{'a ' * 150}</e1> x <e2>e</e2>"}]
     for positions, length in ((512, 150 + 1 + 4 + 2), (140, 140)):
         start = toys.start(max_position_embeddings=positions)
-        task = Relation(labels=LABELS).for_model(start.config, start.tokenizer)
-        assert auto.reading(task, rows, start, {}) == {"max_seq_length": length}
+        assert toys.relation(labels=LABELS).auto_settings(toys.setup(rows, checkpoint=start)) == {
+            "max_seq_length": length
+        }
 
 
 def test_a_left_to_right_model_is_refused():
     with pytest.raises(InputError, match="markers do not see the entities"):
-        Relation(labels=LABELS).for_model(toys.start(context="left_to_right").config, TOKENIZER)
+        toys.task_for(Relation, ROWS, toys.start(context="left_to_right"))
 
 
 def test_markers_that_became_words_are_refused():
-    task = Relation(labels=LABELS).for_model(toys.CONFIG, TOKENIZER)
+    task = toys.relation(TOKENIZER, labels=LABELS)
     extended = TOKENIZER.with_vocabulary([token.replace("[unused1]", "word") for token in TOKENIZER.vocabulary])
     with pytest.raises(InputError, match="entity markers"):
         task.featurize(ROWS, extended)
@@ -94,7 +93,7 @@ def padded(examples):
 
 def test_the_head_reads_transformers_states_at_the_two_start_markers(oracle, tmp_path):
     """The toy vocabulary has no unused entries, so [MASK] and a second [CLS] open the entities."""
-    model = toys.model(Relation(labels=LABELS, max_seq_length=20).for_model(toys.CONFIG, toys.start().tokenizer))
+    model = toys.model(toys.relation(labels=LABELS, max_seq_length=20))
     model.save(tmp_path)
     examples = model.task.featurize(ROWS, model.tokenizer)
     inputs = padded(examples)
@@ -200,8 +199,6 @@ def test_classify_learns_direction_and_predict_and_the_export_agree(cli, tmp_pat
     assert tuple(answer["label"] for answer in answers) == LABELS
     cli("export", model=run, output_dir=tmp_path / "export")
     tokenizer = bert_tf.Tokenizer(toys.VOCABULARY)
-    examples = (
-        Relation(labels=LABELS).for_model(toys.CONFIG, tokenizer).featurize([{"text": t} for t in texts], tokenizer)
-    )
+    examples = toys.relation(tokenizer, labels=LABELS).featurize([{"text": t} for t in texts], tokenizer)
     odds = np.exp(saved_model.load(str(tmp_path / "export"))(padded(examples))["logits"])
     assert_allclose(odds / odds.sum(1, keepdims=True), [list(one["scores"].values()) for one in answers], atol=1e-5)

@@ -13,14 +13,15 @@ from bert_tf.checkpoints.resolving import resolve
 from bert_tf.data.datasets.readers import reader_for
 from bert_tf.data.tables.options import TableOptions
 from bert_tf.distillation import augmenting
-from bert_tf.tasks.distillation.task import TaggingStudent
+from bert_tf.distillation.soft_targets import soft_targets_for
+from bert_tf.tasks.examples import Splits
 from bert_tf.tasks.question_answering import squad_metrics
 from bert_tf.tasks.question_answering.task import QuestionAnswering
-from bert_tf.tasks.registry import stored_task
+from bert_tf.tasks.registry import task_of
 from bert_tf.tasks.tagging import tag_words
 from bert_tf.tasks.tagging.task import Tagging
 from bert_tf.text.tokenizer import WordPieceTokenizer
-from bert_tf.training.fine_tuning import _test_set
+from bert_tf.training.evaluation_sets import EvaluationSets
 from tests import toys
 from tests.conftest import FIXTURES
 
@@ -78,18 +79,18 @@ def tokens(task, text, tokenizer):
 @pytest.mark.parametrize("language", MARKED)
 def test_a_model_that_learns_its_targets_gives_each_span_from_raw_text(read, tokenizer, said, language):
     rows, given = read(*MARKED[language]), list(map(with_spans, MARKED[language]))
-    trained = Tagging.from_rows(rows, max_seq_length=12)
-    task = stored_task(json.loads(json.dumps(trained.settings())), {}, 40)
+    trained = toys.task_for(Tagging, rows, max_seq_length=12)
+    task = task_of(toys.stored(json.loads(json.dumps(trained.settings()))))
     labelled = trained.featurize_labelled(rows, tokenizer, training=True)
     raw = task.featurize([{"text": row["text"]} for row in given], tokenizer)
     assert raw.tokens["input_ids"].tolist() == labelled.tokens["input_ids"].tolist()
     assert list(map(spans_of, task.decode(raw, perfect(labelled), tokenizer))) == [row["label"] for row in given]
-    assert task.metrics(rows, labelled, perfect(labelled))["f1"] == 1
+    assert task.evaluator.metrics(rows, labelled, perfect(labelled))["f1"] == 1
     assert "WARNING" not in said() and trained.settings()["task"] == "tagging+cuts"
 
 
 def test_a_cut_is_made_in_new_names_too_and_other_words_keep_their_tokens(read):
-    task = Tagging.from_rows(read("[Berlin|LOC]s Mauer was the film"))
+    task = toys.task_for(Tagging, read("[Berlin|LOC]s Mauer was the film"))
     tokenizer = WordPieceTokenizer([*toys.VOCABULARY, "hamburg", "hamburgs", "was"])
     assert tokens(task, "Hamburgs film was", tokenizer) == ["[CLS]", "hamburg", "##s", "film", "was", "[SEP]"]
     assert "erlin" not in json.dumps(task.settings())
@@ -97,32 +98,32 @@ def test_a_cut_is_made_in_new_names_too_and_other_words_keep_their_tokens(read):
 
 def test_characters_get_the_pieces_from_inside_a_word(read):
     tokenizer = WordPieceTokenizer([*toys.VOCABULARY, "서", "울", "##울", "##에", "가", "に"], do_lower_case=False)
-    task = Tagging.from_rows(read(*MARKED["Korean"]))
+    task = toys.task_for(Tagging, read(*MARKED["Korean"]))
     assert tokens(task, "서울에 서가 南に", tokenizer)[1:-1] == ["서", "##울", "##에", "서", "가", "南", "に"]
 
 
 @pytest.mark.parametrize("name", ["byte_pairs", "sentence_pieces"])
 def test_a_cut_puts_no_space_into_the_tokens(read, name):
     tokenizer = resolve(FIXTURES / "models-v1" / name).tokenizer
-    ids = Tagging.from_rows(read("the [fil|X]m")).featurize([{"text": "the film"}], tokenizer).tokens["input_ids"]
+    ids = toys.task_for(Tagging, read("the [fil|X]m")).featurize([{"text": "the film"}], tokenizer).tokens["input_ids"]
     assert "".join(map(tokenizer.readable, ids[1:-1])) == " the film"
 
 
 def test_a_dev_span_is_scored_as_given_and_does_not_change_the_words(read):
-    task = Tagging.from_rows(read("[Oslo|LOC] is good"))
+    task = toys.task_for(Tagging, read("[Oslo|LOC] is good"))
     assert task.settings()["task"] == "tagging"
     rows = read("[Berlin|LOC]s and [Oslo|LOC]")
     labelled = task.featurize_labelled(rows, WORDPIECE, training=False)
     assert spans_of(task.decode(labelled, perfect(labelled), WORDPIECE)[0]) == [[0, 7, "LOC"], [12, 16, "LOC"]]
-    assert task.metrics(rows, labelled, perfect(labelled))["f1"] == 0.5
-    assert task.reports(rows, labelled, perfect(labelled))["dev_predictions.conll"].startswith(
+    assert task.evaluator.metrics(rows, labelled, perfect(labelled))["f1"] == 0.5
+    assert task.evaluator.reports(rows, labelled, perfect(labelled))["dev_predictions.conll"].startswith(
         "Berlin B-LOC B-LOC\ns O I-LOC\n"
     )
 
 
 def test_spaces_that_training_tags_are_words_in_raw_text_too(saved, tokenizer):
     rows = read_file(saved("a.tsv", "민\tB-PS\n는\tO\n \tO\n서\tB-LC\n \tI-LC\n청\tI-LC\n"))
-    task = Tagging.from_rows(rows)
+    task = toys.task_for(Tagging, rows)
     labelled, raw = task.featurize_labelled(rows, tokenizer, True), task.featurize([{"text": "민는 서 청"}], tokenizer)
     assert raw.tokens["input_ids"].tolist() == labelled.tokens["input_ids"].tolist()
     (answer,) = task.decode(raw, perfect(labelled), tokenizer)
@@ -132,16 +133,16 @@ def test_spaces_that_training_tags_are_words_in_raw_text_too(saved, tokenizer):
 def test_a_tagger_from_before_cuts_splits_as_it_did():
     stored = {"task": "tagging", "labels": ["O", "B-X"]}
     for settings, words in (({}, ["서울에", "パリへ"]), ({"by_character": True}, list("서울에パリへ"))):
-        examples = stored_task(stored | settings, {}, 40).featurize([{"text": "서울에 パリへ"}], WORDPIECE)
+        examples = task_of(toys.stored(stored | settings)).featurize([{"text": "서울에 パリへ"}], WORDPIECE)
         assert examples.metadata[0].sentence.words == words
 
 
 def test_a_student_is_taught_on_the_tokens_that_it_will_see_in_raw_text(read):
-    teacher = Tagging.from_rows(rows := read("[Berlin|LOC]s film"))
-    (question,) = TaggingStudent.questions(teacher, rows, WORDPIECE)
-    student = TaggingStudent.from_rows([question | {"tags": ["B-LOC", "O", "O"]}], **TaggingStudent.like(teacher))
+    teacher = toys.task_for(Tagging, rows := read("[Berlin|LOC]s film"))
+    (question,) = (targets := soft_targets_for(teacher, "toy")).inputs(rows, WORDPIECE)
+    student = toys.task_for(Tagging, [question | {"tags": ["B-LOC", "O", "O"]}], **targets.shared_settings())
     taught, raw = (student.featurize([row], WORDPIECE).fingerprint() for row in (question, {"text": "Berlins film"}))
-    assert taught == raw and TaggingStudent.truth(teacher, rows[0]).argmax(1).tolist() == [1, 0, 0]
+    assert taught == raw and targets.from_label(rows[0]).argmax(1).tolist() == [1, 0, 0]
     (copies,) = augmenting.copies([question], 9, seed=0)
     assert copies and all(copy["text"] == "{}{} {}".format(*copy["words"]) for copy in copies)
 
@@ -149,7 +150,8 @@ def test_a_student_is_taught_on_the_tokens_that_it_will_see_in_raw_text(read):
 @pytest.mark.parametrize(("tags", "is_scored"), [("O O", False), ("_ _", False), ("B-PER O", True)])
 def test_placeholder_tags_in_a_test_file_are_not_scored(tags, is_scored):
     rows = [{"words": ["Ann", "left"], "tags": tags.split()}]
-    assert bool(_test_set(Tagging(labels=("O", "B-PER")), rows, WORDPIECE, 8, "test").labelled) == is_scored
+    sets = EvaluationSets(Tagging(labels=("O", "B-PER")), Splits(None, {}, {"": rows}), toys.start(), 8, 8)
+    assert bool(sets.test[""].labelled) == is_scored
 
 
 @pytest.mark.parametrize(
@@ -199,13 +201,15 @@ def test_a_text_that_is_16_times_as_long_takes_far_less_than_256_times_the_time(
         if name == "tagging":
             spans = [{"start": at, "end": at + 2, "label": "X", "text": text[at : at + 2]} for at in range(0, count, 8)]
             rows = read_file(saved("a.jsonl", [{"text": text, "entities": spans}]))
-            task = Tagging.from_rows(rows, max_seq_length=32)
+            task = toys.task_for(Tagging, rows, max_seq_length=32)
             examples = task.featurize_labelled(rows, WORDPIECE, training=True)
-            task.metrics(rows, examples, perfect(examples))
+            task.evaluator.metrics(rows, examples, perfect(examples))
         else:
             task, rows = QuestionAnswering(max_seq_length=32), [{"question": "a", "context": text, "answer": "パリ"}]
             examples = task.featurize_labelled(rows, WORDPIECE, training=False)
-            task.metrics(rows, examples, {"logits": np.random.default_rng(0).normal(size=(len(examples), 32, 2))})
+            task.evaluator.metrics(
+                rows, examples, {"logits": np.random.default_rng(0).normal(size=(len(examples), 32, 2))}
+            )
         return time.process_time() - began
 
     assert seconds(16 * 150) < 80 * max(seconds(150), 0.01)

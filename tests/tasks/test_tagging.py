@@ -72,7 +72,7 @@ def test_a_word_without_pieces_and_one_longer_than_a_window_keep_their_tags():
 def test_only_first_pieces_are_in_the_loss_and_the_score():
     rows = [tagged("xyz", "Ann", "the")]
     examples = TASK.featurize_labelled(rows, TOKENIZER, training=False)
-    scores = TASK.metrics(rows, examples, readout_by_piece(examples))
+    scores = TASK.evaluator.metrics(rows, examples, readout_by_piece(examples))
     assert scores == {"accuracy": 1, "precision": 1, "recall": 1, "f1": 1}
     logits = np.random.default_rng(0).normal(size=(1, 9, 4)).astype("float32")
     losses = np.log(np.exp(logits[0]).sum(1, keepdims=True)) - logits[0]
@@ -95,9 +95,9 @@ def test_offsets_count_code_points_of_the_users_string():
 
 
 def test_a_model_of_characters_reads_raw_text_as_it_was_trained():
-    task = Tagging.from_rows([tagged("南", "京", "x", "y")])
+    task = toys.task_for(Tagging, [tagged("南", "京", "x", "y")])
     assert task.by_character
-    assert not Tagging.from_rows(sentences(5)).by_character
+    assert not toys.task_for(Tagging, sentences(5)).by_character
     by_character = dataclasses.replace(TASK, by_character=True)
     assert answer({"text": "xy 南京"}, by_character)["words"] == ["x", "y", "南", "京"]
     assert answer(tagged("x", "南", "京"), by_character)["entities"][0]["text"] == "南京"
@@ -113,7 +113,7 @@ def test_context_comes_from_the_same_document_and_is_not_tagged_twice():
     answers = task.decode(examples, readout_by_piece(examples), TOKENIZER)
     assert [row["tags"] for row in answers] == [row["tags"] for row in rows]
     with pytest.raises(InputError, match="DOCSTART"):
-        Tagging.from_rows(sentences(5), document_context=True)
+        toys.task_for(Tagging, sentences(5), document_context=True)
 
 
 def test_a_dev_tag_that_training_lacks_is_named_and_counts_as_missed(caplog):
@@ -123,7 +123,7 @@ def test_a_dev_tag_that_training_lacks_is_named_and_counts_as_missed(caplog):
     assert "['B-ART']" in caplog.text
     assert "IOB2 tags as conlleval does" in caplog.text
     assert examples.tokens["targets"].tolist() == [0, 0, 3, 0, 0, 0]
-    scores = TASK.metrics(rows, examples, readout_by_piece(examples))
+    scores = TASK.evaluator.metrics(rows, examples, readout_by_piece(examples))
     assert scores == pytest.approx({"accuracy": 0.5, "precision": 1, "recall": 0.5, "f1": 2 / 3})
 
 
@@ -131,7 +131,9 @@ def test_parts_of_speech_are_scored_by_word_and_give_no_entities():
     task = dataclasses.replace(TASK, labels=("DET", "S", "NOUN", "B"))
     rows = [{"words": ["the", "Ann", "南"], "tags": ["DET", "NOUN", "NOUN"]}]
     examples = task.featurize_labelled(rows, TOKENIZER, training=False)
-    assert task.metrics(rows, examples, readout_by_piece(examples)) == {task.main_metric.removeprefix("eval_"): 2 / 3}
+    assert task.evaluator.metrics(rows, examples, readout_by_piece(examples)) == {
+        task.evaluator.main_metric.removeprefix("eval_"): 2 / 3
+    }
     assert answer(rows[0], task)["entities"] == []
 
 
@@ -226,6 +228,6 @@ def test_transformers_opens_the_model_and_we_open_its_copy(run, oracle, cli, tmp
 def test_a_head_is_kept_only_for_the_same_tags(run):
     stored = resolve(run)
     task = task_of(stored)
-    assert task.keeps_heads(stored.settings, stored.weights)
+    assert task.keeps_heads(stored)
     for change in ({"labels": task.labels[::-1]}, {"lstm_layers": 1}):
-        assert not dataclasses.replace(task, **change).keeps_heads(stored.settings, stored.weights)
+        assert not dataclasses.replace(task, **change).keeps_heads(stored)

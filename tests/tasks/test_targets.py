@@ -9,14 +9,14 @@ from numpy.testing import assert_allclose
 
 import bert_tf
 from bert_tf import InputError
+from bert_tf.distillation.soft_targets import soft_targets_for
 from bert_tf.prediction.summary import summarize
-from bert_tf.tasks import metrics, registry
+from bert_tf.tasks import metrics
+from bert_tf.tasks.base import from_settings
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification, MultiLabel
-from bert_tf.tasks.distillation.task import RegressionStudent
 from bert_tf.tasks.examples import Examples
-from bert_tf.training import auto, linear
-from bert_tf.training.options import FineTuningOptions
+from bert_tf.training import linear
 from tests import toys
 
 LEVELS = {"bad": (-1.0, 1.0), "film": (0.0, -1.0), "good": (1.0, 0.0)}
@@ -33,9 +33,9 @@ def examples_with(targets):
 
 
 def test_each_output_is_standardized_by_itself_and_scored_in_its_own_units():
-    task = Regression.from_rows(ROWS)
+    task = toys.task_for(Regression, ROWS)
     assert_allclose([task.target_mean, task.target_scale], [MEANS, STEPS * (2 / 3) ** 0.5], rtol=1e-6)
-    assert Regression.from_settings(json.loads(json.dumps(task.settings()))) == task
+    assert from_settings(Regression, json.loads(json.dumps(task.settings()))) == task
     assert task.targets([{"label": {"Dose": 2, "price": 1}}, {"label": [3, 4]}]).tolist() == [[1, 2], [3, 4]]
     assert task.targets(task.answers(np.array([[5.0, 6.0]]))).tolist() == [[5, 6]]  # as a student is compared
     with pytest.raises(InputError, match="outputs are price, dose"):
@@ -43,10 +43,10 @@ def test_each_output_is_standardized_by_itself_and_scored_in_its_own_units():
 
     examples, predictions = examples_with([[1000, 0.1], [2000, 0.3]]), {"logits": np.array([[1300, 0.4], [1600, 0.2]])}
     wanted = {"price_mae": 350, "dose_mae": 0.2, "price_pearson": 1, "dose_pearson": -1, "pearson": 0}
-    scores = task.metrics([{}, {}], examples, predictions)
+    scores = task.evaluator.metrics([{}, {}], examples, predictions)
     assert {name: scores[name] for name in wanted} == pytest.approx(wanted, abs=1e-6)
-    judgement = task.judge([{}, {}], examples, predictions)
-    assert judgement.verdicts[0].true == {"price": 1000, "dose": 0.1} and judgement.baseline["price_mae"] == 500
+    evaluation = task.evaluator.evaluate([{}, {}], examples, predictions)
+    assert evaluation.row_results[0].true == {"price": 1000, "dose": 0.1} and evaluation.baseline["price_mae"] == 500
     assert json.loads(summarize(task, {}, task.answers(predictions["logits"])[0]).prediction) == {
         "price": 1300,
         "dose": 0.4,
@@ -87,14 +87,14 @@ def test_several_outputs_are_learned_at_any_scales_and_answer_alike_everywhere(t
 
 def test_shares_are_the_targets_and_count_as_true_from_a_half():
     rows = [{"text": "a", "label": {"praise": 0.67, "rare": 0.25}}, {"text": "b", "label": ["complaint"]}]
-    task = MultiLabel.from_rows(rows)
+    task = toys.task_for(MultiLabel, rows)
     assert task.labels == ("complaint", "praise", "rare")
     assert_allclose(targets := task.targets(rows), [[0, 0.67, 0.25], [1, 0, 0]], rtol=1e-6)
     outcome = rows, examples_with(targets), {"logits": np.array([[-4, 0.7, -1.1], [4, -4, -4]])}
-    assert task.metrics(*outcome)["f1"] == 1
-    assert task.judge(*outcome).decisions is None  # or calibration would push 0.67 towards 1
-    assert auto.evaluation(task, rows, True, FineTuningOptions())["best_metric"] == "eval_loss"
-    assert "best_metric" not in auto.evaluation(task, rows[1:], True, FineTuningOptions())
+    assert task.evaluator.metrics(*outcome)["f1"] == 1
+    assert task.evaluator.evaluate(*outcome).decisions is None  # or calibration would push 0.67 towards 1
+    assert toys.best_metric(task, rows) == "eval_loss"
+    assert toys.best_metric(task, rows[1:]) is None
     with pytest.raises(InputError, match="share from 0 to 1"):
         task.targets([{"label": {"praise": 67}}])
 
@@ -107,10 +107,10 @@ def cross_encoder(**settings):
 
 def test_labels_of_0_and_1_go_on_training_a_cross_encoders_head():
     start = cross_encoder()
-    task = registry.new_task(Classification.for_checkpoint(start, PAIRS, {}), {}, start, PAIRS, [])
-    assert task.keeps_heads(start.settings, start.weights) and task.targets(PAIRS).tolist() == [1, 0]
+    task = toys.task_for(Classification, PAIRS, start)
+    assert task.keeps_heads(start) and task.targets(PAIRS).tolist() == [1, 0]
     assert task.standard_head.activation == "identity" and task.relevance({"value": 0.0}) == 0.5
-    assert auto.evaluation(task, PAIRS, True, FineTuningOptions())["best_metric"] == "eval_loss"
+    assert toys.best_metric(task, PAIRS) == "eval_loss"
 
     logits, network = (
         np.array([[[2.0], [-30.0], [0.5]]], np.float32),
@@ -122,9 +122,9 @@ def test_labels_of_0_and_1_go_on_training_a_cross_encoders_head():
     assert_allclose(task.targets(task.answers(np.array([[np.log(3)]]))), [0.75])  # as a student is compared
 
     trained = dataclasses.replace(start, settings=task.settings())
-    assert Classification.for_checkpoint(trained, PAIRS, {}) is Regression
-    asked = dataclasses.replace(examples_with([1]), notes=[False])
-    assert RegressionStudent.lessons(task, PAIRS[:1], asked, {"logits": np.zeros((1, 1))}, None) == [[0.5]]
+    assert type(toys.task_for(Classification, PAIRS, trained)) is Regression
+    asked = dataclasses.replace(examples_with([1]), metadata=[False])
+    assert soft_targets_for(task, "toy").from_predictions(asked, {"logits": np.zeros((1, 1))}, None) == [[0.5]]
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_labels_of_0_and_1_go_on_training_a_cross_encoders_head():
     ],
 )
 def test_other_classes_and_other_heads_still_give_a_classifier(start, rows, given):
-    assert Classification.for_checkpoint(start, rows, given) is Classification
+    assert type(toys.task_for(Classification, rows, start, **given)) is Classification
 
 
 def test_average_precision_is_scikit_learns(oracle):

@@ -18,7 +18,7 @@ LETTERS = "abcdefghijklmnopqrstuvwxyz"
 
 
 def in_windows(task):
-    return windows.InWindows.around(task, toys.CONFIG, "windows")
+    return task.replace(long_text="windows")
 
 
 def test_every_token_is_in_a_window_and_the_shorter_of_a_pair_is_in_all():
@@ -26,7 +26,7 @@ def test_every_token_is_in_a_window_and_the_shorter_of_a_pair_is_in_all():
         toys.start().tokenizer,
         in_windows(Classification(labels=("x", "y"), max_seq_length=14, pairs=True)),
     )
-    examples, rows = task.probe_examples([{"text": "good film", "text_pair": " ".join(LETTERS)}], tokenizer)
+    examples, rows = task.linear_problem.sequences([{"text": "good film", "text_pair": " ".join(LETTERS)}], tokenizer)
     texts = [[toys.VOCABULARY[i] for i in ids] for ids in examples.split("input_ids")]
     assert rows.tolist() == [0] * len(texts) and max(map(len, texts)) <= 14
     assert {tuple(tokens[:4]) for tokens in texts} == {("[CLS]", "good", "film", "[SEP]")}
@@ -43,7 +43,7 @@ def test_the_answer_pools_what_the_plain_model_says_of_each_window(inner, sectio
     whole.save(tmp_path / "whole")
 
     documents = [" ".join(LETTERS), "good", " ".join(LETTERS[:11])]
-    pieces, owners = whole.task.probe_examples([{"text": text} for text in documents], plain.tokenizer)
+    pieces, owners = whole.task.linear_problem.sequences([{"text": text} for text in documents], plain.tokenizer)
     logits = plain.run(pieces, 8, "").predictions["logits"]
     for row, answer in enumerate(bert_tf.load(tmp_path / "whole", batch_size=2).predict(documents)):
         own = logits[owners == row]

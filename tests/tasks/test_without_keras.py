@@ -13,7 +13,7 @@ from tests.conftest import FIXTURES, ROOT
 SCRIPT = """
 import pickle, sys
 from bert_tf.checkpoints.resolving import resolve
-from bert_tf.tasks.base import SupervisedTask
+from bert_tf.tasks.supervised import SupervisedTask
 from bert_tf.tasks.registry import task_of
 
 results = {}
@@ -23,12 +23,12 @@ for name, (folder, rows, predictions) in pickle.load(sys.stdin.buffer).items():
     if name != "language_model":  # which reads only records
         examples = task.featurize(rows, tokenizer)
         result["ids"] = examples.split("input_ids")[0].tolist()
-    if name not in ("language_model", "embedding"):  # whose predictions is the answer
+    if name not in ("language_model", "embedding"):  # whose predictions are the answer
         result["answer"] = task.decode(examples, predictions, tokenizer)[0]
-    if isinstance(getattr(task, "task", task), SupervisedTask):
+    if isinstance(task, SupervisedTask):
         examples = task.featurize_labelled(rows, tokenizer, training=False)
-        result["metrics"] = task.metrics(rows, examples, predictions)
-        task.reports(rows, examples, predictions)
+        result["metrics"] = task.evaluator.metrics(rows, examples, predictions)
+        task.evaluator.reports(rows, examples, predictions)
     elif name != "replaced_tokens":  # which only predicts
         result["metrics"] = task.metrics({"masked_lm": 2.5}, predictions)
     results[name] = result
@@ -40,7 +40,7 @@ MARKED = "<e1>good</e1> <e2>film</e2>"
 SPAN = np.zeros((1, 6, 2))
 SPAN[0, 4] = 9  # "film" starts and ends it
 
-# A stored model's name: rows, a made-up predictions, and what follows from them by hand. Classes are bad, x and 好.
+# A stored model's name: rows, made-up predictions, and what follows from them by hand. Classes are bad, x and 好.
 CASES = {
     "classification": (
         [{"text": "good", "label": "好"}, {"text": "bad", "label": "bad"}],

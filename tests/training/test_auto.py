@@ -10,11 +10,11 @@ import pytest
 import bert_tf
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.distribute import devices
-from bert_tf.evaluation.scoring import Assessment
+from bert_tf.evaluation.scoring import Scores
 from bert_tf.modeling.config import BertConfig
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.question_answering.task import QuestionAnswering
-from bert_tf.training import advice, auto, holdout, planning
+from bert_tf.training import advice, auto, holdout
 from bert_tf.training.options import FineTuningOptions
 from bert_tf.training.probe import Probe
 from bert_tf.training.run_folder import RunFolder
@@ -51,13 +51,13 @@ def test_the_rate_is_near_the_papers_for_its_sizes():
 def test_the_length_follows_the_texts(words, given, chosen):
     rows = [{"text": "good " * words, "label": label} for label in "ab"]
     start = toys.start(max_position_embeddings=512)
-    assert auto.reading(Classification.from_rows(rows), rows, start, given) == chosen
+    assert toys.auto_settings(Classification, rows, start, **given) == chosen
 
 
 @pytest.mark.parametrize(("count", "pair", "epochs"), [(2400, False, 20), (2400, True, 4), (960, True, 10)])
 def test_pairs_get_fewer_epochs(count, pair, epochs):
     rows = [row | ({"text_pair": "a"} if pair else {}) for row in reviews(count)]
-    assert auto.schedule(Classification.from_rows(rows), rows, toys.start(), 10)["num_train_epochs"] == epochs
+    assert auto.schedule(toys.setup(rows), {}, 10)["num_train_epochs"] == epochs
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_pairs_get_fewer_epochs(count, pair, epochs):
 def test_a_class_that_has_most_rows_cannot_make_guessing_the_best_model(labels, given, metric):
     rows = [{"text": str(n), "label": label} for n, label in enumerate(labels)]
     options = FineTuningOptions(**given, given=frozenset(given))
-    assert auto.evaluation(Classification.from_rows(rows), rows, True, options).get("best_metric") == metric
+    assert toys.best_metric(toys.task_for(Classification, rows), rows, options) == metric
 
 
 @pytest.mark.parametrize(
@@ -90,28 +90,33 @@ def test_many_questions_are_grouped_by_length_where_shapes_may_change(tmp_path, 
     rows = [{"question": "?", "context": "a b", "answers": [{"text": "b", "answer_start": 2}]}] * count
     options = FineTuningOptions(auto=True, dev_fraction=0, given=frozenset({"dev_fraction", *given}), **given)
     start, placed = toys.start(max_position_embeddings=512), devices.choose(xla=xla)
-    chosen = planning.plan(QuestionAnswering, {}, start, rows, [], options, placed, RunFolder(tmp_path)).options
+    chosen = toys.plan(QuestionAnswering, rows, start, options, placed, tmp_path).options
     assert chosen.group_by_length == grouped
     assert chosen.gradient_accumulation_steps == (2 if grouped and "train_batch_size" not in given else 1)
 
 
 def test_a_benchmarks_dev_set_chooses_nothing_and_several_workers_train_once():
     rows = list(reviews(30))
-    task = Classification.from_rows(rows)
-    assert auto.evaluation(task, rows, True, FineTuningOptions(benchmark_metric="eval_accuracy")) == {}
-    assert [auto.evaluation(task, rows, False, FineTuningOptions(), n)["retrain"] for n in (1, 2)] == [True, False]
+    task = toys.task_for(Classification, rows)
+    assert (
+        auto.evaluation(task, toys.setup(rows, dev=rows), {}, FineTuningOptions(benchmark_metric="eval_accuracy")) == {}
+    )
+    assert [auto.evaluation(task, toys.setup(rows), {}, FineTuningOptions(), n)["retrain"] for n in (1, 2)] == [
+        True,
+        False,
+    ]
 
 
 def test_short_passages_leave_room_for_windows_to_overlap():
     rows = [{"question": "?", "context": "a film", "answers": [{"text": "film", "answer_start": 2}]}]
-    assert auto.reading(QuestionAnswering(), rows, toys.start(max_position_embeddings=512), {})["max_seq_length"] == 384
+    assert toys.auto_settings(QuestionAnswering, rows, toys.start(max_position_embeddings=512))["max_seq_length"] == 384
 
 
 def test_held_out_rows_have_each_class_in_its_share_and_no_text_that_is_trained_on():
     sizes = {"a": 200, "b": 40, "c": 10, "lone": 1}
     rows = [{"text": f"{label} {n // 2}", "label": label} for label, size in sizes.items() for n in range(size)]
     rows[1]["text"] = " A  0"  # the same text as the row before
-    task = Classification.from_rows(rows)
+    task = toys.task_for(Classification, rows)
     for seed in range(20):
         held = holdout.held_out(task, rows, 0.2, seed)
         counts = collections.Counter(row["label"] for row in np.array(rows)[held])
@@ -171,16 +176,19 @@ def test_answering_later_keeps_the_dev_scores_and_a_later_dev_file_is_refused(cl
     assert after["eval_loss"] == before["eval_loss"] and after["test_accuracy_baseline"] == 0.5
     placeholders = saved("all.jsonl", [row | {"label": "bad"} for row in reviews(4)])
     assert "look like placeholders" in cli("classify", output_dir=again, do_predict=True, test_file=placeholders).err
-    assert "rows of its own" in cli("classify", output_dir=again, dev_file=flags["test_file"], status=2, **flags).err
+    assert (
+        "some of its training rows"
+        in cli("classify", output_dir=again, dev_file=flags["test_file"], status=2, **flags).err
+    )
 
 
 @pytest.mark.parametrize("classes", [60, 2])
 def test_rows_too_few_to_score_the_probe_on_get_it_unscored(flags, classes):
     rows = [{"text": f"a {n}", "label": n % classes} for n in range(max(6, classes))]
     start = resolve(flags["init_checkpoint"])
-    task = Classification.from_rows(rows, max_seq_length=16)
+    task = toys.task_for(Classification, rows, max_seq_length=16)
     probe = Probe(task, rows, start, devices.choose(distribution_strategy="off"), seed=0)
-    assert auto.head(task, rows, start, probe, is_free=True) == {"probe": True, "mean_pooling": True}
+    assert auto.head(toys.setup(rows, checkpoint=start), probe) == {"probe": True, "mean_pooling": True}
     assert not probe.beats_guessing and (classes == 2 or probe.suspects() == [])
 
 
@@ -198,7 +206,7 @@ def test_after_an_early_stop_the_second_run_is_as_long_as_the_best_was(cli, flag
 )
 def test_only_a_small_gain_is_called_guessing(score, low, baseline, warns):
     results = {"a": score, "a_low": low, "a_high": 1, "a_baseline": baseline}
-    assessment = Assessment(None, [{}] * 100, results, "a", None, None)
+    assessment = Scores(None, [{}] * 100, results, "a", None, None)
     assert bool(advice.on_run(assessment, [], FineTuningOptions(auto=True), toys.CONFIG)) == warns
 
 

@@ -12,10 +12,8 @@ from bert_tf.distribute import devices
 from bert_tf.runtime.model import Model
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.embedding.task import Embedding
-from bert_tf.training import planning
 from bert_tf.training.options import FineTuningOptions
 from bert_tf.training.probe import Probe
-from bert_tf.training.run_folder import RunFolder
 from bert_tf.training.trained_rows import TrainedRows
 from tests import toys
 
@@ -47,7 +45,7 @@ def test_only_rows_that_no_earlier_run_trained_on_are_held_out(first, tmp_path):
     assert len(held) == 3 and held <= {row["text"] for row in NEW}
     assert "held_out" not in toys.eval_results(tmp_path)
 
-    task = Classification.from_rows(OLD + NEW)
+    task = toys.task_for(Classification, OLD + NEW)
     seen = TrainedRows.of(resolve(tmp_path)).contain(task, OLD + NEW)  # the first run's rows are handed on
     assert seen.tolist() == [row["text"] not in held for row in OLD + NEW]
     assert not any("trained_rows" in path.name for path in (tmp_path / "model").iterdir())
@@ -55,9 +53,7 @@ def test_only_rows_that_no_earlier_run_trained_on_are_held_out(first, tmp_path):
 
 def test_rows_of_an_added_class_alone_give_no_score_and_choose_nothing(first, tmp_path, said):
     rows, options = OLD + rows_of(["film"], "abcdefghij"), FineTuningOptions()
-    plan = planning.plan(
-        Classification, {}, resolve(first), rows, [], options, devices.for_serving(), RunFolder(tmp_path)
-    )
+    plan = toys.plan(Classification, rows, resolve(first), options, devices.for_serving(), tmp_path)
     assert not (plan.held.any() or plan.options.keep_best or plan.options.calibrate) and plan.options.probe
     assert "lack too many of the classes, so this run has no score" in said()
 
@@ -90,10 +86,10 @@ def test_a_model_whose_rows_are_unknown_gives_no_score_that_passes_for_held_out(
 def test_old_classes_keep_their_weights_and_an_added_one_is_learned(first):
     start, rows, placed = resolve(first), OLD + NEW, devices.for_serving()
     assert start.settings["mean_pooling"]
-    task = Classification.from_rows(rows, max_seq_length=16, mean_pooling=True)
+    task = toys.task_for(Classification, rows, max_seq_length=16, mean_pooling=True)
     assert task.labels == ("bad", "film", "good")
     model = Model.to_train(task, start, placed, seed=0)
-    fitted = Probe(task, rows, start, placed, 0).first_weights(task, np.ones(len(rows), bool))
+    fitted = Probe(task, rows, start, placed, 0).head_weights(task, np.ones(len(rows), bool))
     for weights in (model.weights(), fitted):
         for name in ("classifier.kernel", "classifier.bias"):
             np.testing.assert_array_equal(weights[name][..., [0, 2]], start.weights[name])

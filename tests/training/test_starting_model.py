@@ -6,11 +6,11 @@ import json
 import pytest
 
 import bert_tf
-from bert_tf.distribute import devices
+from bert_tf.distillation.teacher import Teacher
 from bert_tf.modeling.config import BertConfig
+from bert_tf.tasks import starting_models
 from bert_tf.tasks.registry import trainable
 from bert_tf.text.language import CHINESE, ENGLISH, OTHER, language_of
-from bert_tf.training import starting_model
 from tests import toys
 
 FILMS = ["A wonderful film.", "I loved every minute.", "Warm, funny and great.", "Dull, slow and bad."]
@@ -47,25 +47,26 @@ def test_the_language_of_short_texts(texts, language):
     ],
 )
 def test_the_model_suits_the_task(task, row, count, device, english, chinese):
-    placed = dataclasses.replace(devices.for_serving(), kind=device)
-    models = starting_model.for_task(trainable()[task], [{"text": "a"} | row] * count, placed)
+    models = trainable()[task].starting_models([{"text": "a"} | row] * count, has_accelerator=device != "CPU")
     assert [models[language].partition("/")[2] for language in (ENGLISH, CHINESE)] == [english, chinese]
 
 
 def test_a_student_is_smaller_than_its_teacher():
-    students = [starting_model.for_student(BertConfig(hidden_size=width))[ENGLISH] for width in (384, 768)]
+    classifier = toys.stored({"task": "classification", "labels": ["a", "b"]})
+    teachers = (dataclasses.replace(classifier, config=BertConfig(hidden_size=width)) for width in (384, 768))
+    students = [Teacher(teacher).students()[ENGLISH] for teacher in teachers]
     assert students == ["google/bert_uncased_L-2_H-128_A-2", "sentence-transformers/all-MiniLM-L6-v2"]
 
 
 def test_a_run_names_its_model_and_keeps_it_when_the_rule_changes(cli, saved, tmp_path, monkeypatch):
     toys.model().save(start := tmp_path / "start")
-    monkeypatch.setitem(starting_model._FOR_SINGLE_TEXTS, ENGLISH, str(start))
+    monkeypatch.setitem(starting_models.FOR_SINGLE_TEXTS, ENGLISH, str(start))
     table = saved("train.jsonl", [{"text": text, "label": n % 2} for n, text in enumerate(FILMS)])
     flags = {"train_file": table, "output_dir": tmp_path / "run", "num_train_steps": 1, "dev_fraction": 0}
     assert f"Starting from {start}, which --auto chose for this task and English text" in cli("classify", **flags).err
     assert json.loads((tmp_path / "run/run.json").read_text())["auto"]["init_checkpoint"] == str(start)
 
-    monkeypatch.setitem(starting_model._FOR_SINGLE_TEXTS, ENGLISH, str(tmp_path / "absent"))
+    monkeypatch.setitem(starting_models.FOR_SINGLE_TEXTS, ENGLISH, str(tmp_path / "absent"))
     model = bert_tf.fine_tune(train=table, output_dir=tmp_path / "run", num_train_steps=1, dev_fraction=0)
     assert model.predict(["good"]) == bert_tf.load(tmp_path / "run").predict(["good"])
     assert "--init_checkpoint" in cli("classify", status=2, **flags | {"output_dir": tmp_path / "b", "auto": False}).err

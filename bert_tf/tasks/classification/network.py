@@ -1,24 +1,32 @@
 """A linear head on a whole text's vector, and the loss of each problem."""
 
 import math
+from collections.abc import Mapping
 from typing import cast
 
 import numpy as np
 from keras import ops
 
 from bert_tf.modeling.config import BertConfig
-from bert_tf.modeling.heads import LinearHead
-from bert_tf.modeling.layers import Seed, Tensor, Tensors, fork, initialize
+from bert_tf.modeling.heads import LinearHead, MaskedLMHead
+from bert_tf.modeling.layers import Seed, Tensor, Tensors, fork, gather_positions, initialize
 from bert_tf.tasks import layout
-from bert_tf.tasks.classification.regression import Regression
+from bert_tf.tasks.classification.regression import PerOutput, Regression
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.classification.whole_text import WholeTextTask
 from bert_tf.tasks.examples import Arrays
-from bert_tf.tasks.network import SupervisedNetwork, TextSignature, cross_entropy
+from bert_tf.tasks.facts import EXPORT_OBSTACLE
+from bert_tf.tasks.language_model.network import word_losses
+from bert_tf.tasks.network import HeadNetwork, TextSignature, class_losses
+from bert_tf.tasks.supervised import HeadTask
 
 
-class PoolingNetwork(SupervisedNetwork):
-    """Runs its `classifier` on a vector for each example. Regression and multiple choice do so too."""
+class PoolingNetwork(HeadNetwork):
+    """Runs its `classifier` on one vector for each example. Regression and multiple choice build on it too."""
+
+    @staticmethod
+    def uses_pooler(task: HeadTask) -> bool:
+        return not task.reads_layers
 
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
         encoder_seed, head_seed = fork(seed, 2)
@@ -38,15 +46,61 @@ class WholeTextNetwork(PoolingNetwork):
 
     def add_heads(self, config: BertConfig, dtype: str) -> None:
         self.classifier = LinearHead(config, len(self.task.outputs), self.state_size)
+        if self.task.language_model_weight:
+            self.masked_lm = MaskedLMHead(config, dtype)
+        self.windows = self.task.windows
+        self.export_obstacle = EXPORT_OBSTACLE if self.task.knowledge_file else None
 
     def text_vectors(self, batch: Tensors, seed: Seed) -> Tensor:
         if self.task.mean_pooling:
             return self.encoder.pooler(layout.mean_pooled_states(batch, self.states(batch, seed), self.config))
         return super().text_vectors(batch, seed)
 
+    def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
+        if self.windows and "in_window" in batch:  # an export's batch has plain rows instead
+            return self._pool_windows(batch, seed, self.windows.width, self.windows.sharpness)
+        if self.task.language_model_weight and self.targets in batch:
+            return self._with_next_token_loss(batch, seed, self.task.language_model_weight)
+        return super().forward(batch, seed)
+
+    def _pool_windows(self, batch: Tensors, seed: Seed, width: int, sharpness: float) -> Tensors:
+        """Scores each of a row's W windows, and pools the logits of each example. See windows.py."""
+        names = {"input_ids": "input_ids", "segment_ids": "segment_ids", "input_mask": "in_window"}
+        windows = {name: ops.reshape(batch[source], (-1, width)) for name, source in names.items()}  # [R × W, width]
+        logits = super().forward(layout.as_batch(windows), seed)["logits"]
+        logits = ops.reshape(logits, (ops.shape(batch["input_ids"])[0], 1, -1, logits.shape[-1]))  # [R, 1, W, K]
+
+        belongs = ops.expand_dims(layout.ownership(batch)[:, :, ::width], 3)  # [R, S, W, 1]
+        count = ops.maximum(ops.sum(belongs, 2), 1)
+        if not sharpness:
+            return {"logits": ops.sum(belongs * logits, 2) / count}
+        return {"logits": (ops.logsumexp(sharpness * logits + (belongs - 1) * 1e4, 2) - ops.log(count)) / sharpness}
+
+    def _with_next_token_loss(self, batch: Tensors, seed: Seed, weight: float) -> Tensors:
+        """Takes the logits and GPT's auxiliary loss from one pass of the encoder."""
+        encoder_seed, head_seed = fork(seed, 2)
+        states = self.states(batch, encoder_seed)
+        outputs = self.classify(self.encoder.pooler(gather_positions(states, layout.last_tokens(batch))), head_seed)
+        return outputs | {"next_token": weight * word_losses(self, states[:, :-1], batch["input_ids"][:, 1:])}
+
+    @property
+    def loss_names(self) -> tuple[str, ...]:
+        return (self.task.name, "next_token") if self.task.language_model_weight else (self.task.name,)
+
+    def loss_weights(self, batch: Tensors) -> Tensors:
+        weights = super().loss_weights(batch)
+        has_next_token_loss = weights and self.task.language_model_weight
+        return weights | {"next_token": layout.has_next(batch)} if has_next_token_loss else weights
+
+    def loss_terms(self, batch: Tensors, outputs: Tensors) -> Tensors:
+        return outputs | super().loss_terms(batch, outputs)
+
+    def predictions(self, batch: Tensors, outputs: Tensors) -> Tensors:
+        return {"logits": outputs["logits"]}
+
     def text_signature(self) -> TextSignature:
         inputs = {"serving_text": self.task.row_format.fields}
-        # A model from elsewhere does not say whether it reads pairs, and a signature cannot have an optional input.
+        # An imported model does not say whether it reads pairs, and a signature cannot have an optional input.
         if self.task.pairs is None and self.config.type_vocab_size > 1:
             inputs["serving_text_pair"] = ("text", "text_pair")
         return TextSignature(inputs, self.text_outputs, self.text_difference)
@@ -59,7 +113,7 @@ class ClassificationNetwork(WholeTextNetwork):
         return weights_by_class(batch, self.task.class_weights)
 
     def target_losses(self, batch: Tensors, outputs: Tensors) -> Tensor:
-        return cross_entropy(batch["targets"], outputs["logits"])
+        return class_losses(batch, batch["targets"], outputs["logits"])
 
     def text_outputs(self, served: Tensors, inputs: Tensors) -> Tensors:
         return self._with_labels(ops.softmax(served["logits"]))
@@ -68,8 +122,9 @@ class ClassificationNetwork(WholeTextNetwork):
         return {"label": _names(self.task.labels, ops.argmax(probabilities, 1)), "probabilities": probabilities}
 
     def text_difference(self, outputs: Arrays, predictions: Arrays) -> float:
-        """Labels are held to the signature's own probabilities, since rounding may break a near tie either way."""
-        right = all(np.all(outputs[name] == own) for name, own in self._with_labels(outputs["probabilities"]).items())
+        """Checks the labels against the signature's probabilities, since rounding may break a near tie either way."""
+        labels = self._with_labels(outputs["probabilities"])
+        right = all(np.all(outputs[name] == values) for name, values in labels.items())
         expected = [list(answer["scores"].values()) for answer in self.task.answers(predictions["logits"])]
         return float(np.abs(outputs["probabilities"] - expected).max()) if right else math.inf
 
@@ -96,12 +151,16 @@ class RegressionNetwork(WholeTextNetwork):
     task: Regression
 
     def add_heads(self, config: BertConfig, dtype: str) -> None:
-        """The head's weights are in the targets' own units, so a new head starts at their mean and on their scale."""
+        """The head's weights are in the units of the targets, so a new head starts at their mean and on their scale."""
         super().add_heads(config, dtype)
         kernel, usual = self.classifier.kernel, self.classifier.kernel.deferred_initializer
         kernel.deferred_initializer = lambda shape: usual(shape) * np.array(self.task.target_scale, np.float32)
         initialize(kernel)
-        cast(Tensor, self.classifier.bias).assign(np.full(self.task.answer_size, self.task.target_mean, np.float32))
+        cast(Tensor, self.classifier.bias).assign(np.full(len(self.task.outputs), self.task.target_mean, np.float32))
+
+    @property
+    def weight_scales(self) -> Mapping[str, PerOutput]:
+        return {f"classifier.{name}": self.task.target_scale for name in ("kernel", "bias")}
 
     def _values(self, logits: Tensor) -> Tensor:
         activation = {"sigmoid": ops.sigmoid, "tanh": ops.tanh}.get(self.task.activation, lambda x: x)

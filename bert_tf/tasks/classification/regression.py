@@ -1,6 +1,6 @@
-"""One number or several for a text or a pair: by least squares, or by binary cross-entropy for a cross-encoder."""
+"""Regression: one number or several for a text or a pair. A cross-encoder's score is a regression too."""
 
-import re
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -10,13 +10,13 @@ from bert_tf import InputError
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.sentence_transformers import ACTIVATIONS
 from bert_tf.checkpoints.standard_heads import StandardHead, classifier_of, names_labels
-from bert_tf.options import option
+from bert_tf.options import option, setting
 from bert_tf.tasks import metrics
-from bert_tf.tasks.base import Settings
+from bert_tf.tasks.classification.evaluator import RegressionEvaluator
 from bert_tf.tasks.classification.whole_text import WholeTextTask
-from bert_tf.tasks.evaluator import Evaluation, RowResult
-from bert_tf.tasks.examples import Arrays, Examples, Row
-from bert_tf.text.base import BaseTokenizer
+from bert_tf.tasks.evaluator import Evaluator
+from bert_tf.tasks.examples import Row
+from bert_tf.tasks.supervised import SupervisedTask, TrainingSetup
 from bert_tf.text.labels import find_label
 
 # A head learns targets as they are if their size and their spread are within this factor of 1, as STS-B's are.
@@ -35,14 +35,15 @@ class Regression(WholeTextTask):
     network_class = "bert_tf.tasks.classification.network:RegressionNetwork"
     problem_type = "regression"
     link = "identity"
+    label_fields = ("label", "labels", "value", "values")
 
     standardize_targets: bool = option(
         False,
-        "Measure a regression's loss in standard deviations. Targets far from 1 in size or spread always are.",
+        "Standardize a regression's targets. That is always done if their size or spread is far from 1.",
         inferred=True,
     )
-    target_names: tuple[str, ...] = ()  # empty if there is one output
-    # What training standardized the targets by. The weights, and so the answers, are in the targets' own units.
+    target_names: tuple[str, ...] = setting((), shapes_head=True)  # empty if there is one output
+    # What training standardized the targets by. The weights, and so the answers, are in the targets' original units.
     target_mean: PerOutput = 0.0
     target_scale: PerOutput = 1.0
     activation: str = ""  # on the score of a cross-encoder from sentence-transformers, if it names one
@@ -58,12 +59,8 @@ class Regression(WholeTextTask):
         return self.target_names or ("value",)
 
     @property
-    def answer_size(self) -> int:
-        return len(self.outputs)
-
-    @property
-    def main_metric(self) -> str:
-        return "eval_average_precision" if self.binary_labels else "eval_pearson"
+    def evaluator(self) -> Evaluator:
+        return RegressionEvaluator(self, self.windows)
 
     @property
     def standard_head(self) -> StandardHead | None:
@@ -71,13 +68,16 @@ class Regression(WholeTextTask):
         return head and head._replace(activation=self.activation)
 
     @classmethod
-    def recognize(cls, stored: Settings, weights: Arrays, max_length: int) -> Self | None:
-        task, head = super().recognize(stored, weights, max_length), classifier_of(stored, weights)
-        return task.replace(target_names=head.labels) if task and head and len(head.labels) > 1 else task
+    def from_checkpoint(cls, checkpoint: Checkpoint) -> Self | None:
+        task = super().from_checkpoint(checkpoint)
+        if not task or "task" in checkpoint.settings:
+            return task
+        head = classifier_of(checkpoint.settings, checkpoint.weights)
+        return task.replace(target_names=head.labels) if head and len(head.labels) > 1 else task
 
     @property
     def relevance(self) -> Callable[[Row], float] | None:
-        """Between 0 and 1, as Cohere's scores are, and in the order of the model's own values."""
+        """Maps the model's value into the range from 0 to 1, as in Cohere's API, and keeps the order."""
 
         def score(answer: Row) -> float:
             if self.activation in ("sigmoid", "tanh"):
@@ -87,66 +87,61 @@ class Regression(WholeTextTask):
         return None if self.pairs is False or self.target_names else score
 
     def values(self, logits: np.ndarray) -> np.ndarray:
-        """[N], or [N, outputs] if there are several."""
+        """Returns [N], or [N, outputs] if there are several outputs."""
         return _ACTIVATIONS.get(self.activation, np.asarray)(logits if self.target_names else logits[:, 0])
 
     @classmethod
-    def inherited(cls, start: Checkpoint, given: Settings) -> Settings:
-        own = {"reranker_activation": start.settings.get("activation", "")} if is_reranker(start) else {}
-        return {**super().inherited(start, given), **own}
+    def for_training(cls, setup: TrainingSetup) -> SupervisedTask:
+        checkpoint, rows = setup.checkpoint, setup.rows
+        if resumed := setup.resumed_as(cls.name):
+            setup = setup.with_defaults(binary_labels=resumed.get("binary_labels", False))
+        if is_reranker(checkpoint) and setup.settings.get("binary_labels", are_binary_pairs(rows)):
+            setup = setup.with_defaults(activation=checkpoint.settings.get("activation", ""), binary_labels=True)
+        task = super().for_training(setup.with_defaults(target_names=_names_in(rows[0]) if rows else ()))
+        assert isinstance(task, Regression)
+        return task._standardized(rows, always=setup.settings.get("standardize_targets", setup.auto))
 
-    @classmethod
-    def from_rows(cls, rows: Sequence[Row], dev: Sequence[Row] = (), **settings: Any) -> Self:
-        activation = settings.pop("reranker_activation", None)
-        if activation is not None and settings.get("binary_labels", are_binary_pairs(rows)):
-            settings = {"activation": activation, "binary_labels": True} | settings
-        task = super().from_rows(rows, dev, **{"target_names": _names_in(rows[0]) if rows else ()} | settings)
-        values = task.targets(rows).astype(float)
-        if not len(values) or task.activation or task.binary_labels:  # an activation sets the range itself
-            return task
+    def _standardized(self, rows: Sequence[Row], always: bool) -> Self:
+        """Sets the targets' mean and scale, if that is asked for or the head could not learn them as they are."""
+        values = self.targets(rows).astype(float)
+        if not len(values) or self.activation or self.binary_labels:  # an activation sets the range itself
+            return self
         columns = values.reshape(len(values), -1).T
         means = columns.mean(1)
         spreads = np.array([column.std() or abs(column.mean()) or 1.0 for column in columns])
         are_easy = (np.hypot(means, spreads) <= _EASY_FACTOR) & (spreads >= 1 / _EASY_FACTOR)
-        if not task.standardize_targets and not task.target_names and are_easy.all():
-            return task
-        # Rounded as the weights are, so that a resumed run finds the same on any machine.
-        mean, scale = (tuple(own.astype(np.float32).tolist()) for own in (means, spreads))
-        if task.target_names:
-            return task.replace(target_mean=mean, target_scale=scale)
-        return task.replace(target_mean=mean[0], target_scale=scale[0])
+        if not always and not self.target_names and are_easy.all():
+            return self
+        # Rounded as the weights are, so that a resumed run finds the same values on any machine.
+        mean, scale = tuple(means.astype(np.float32).tolist()), tuple(spreads.astype(np.float32).tolist())
+        if self.target_names:
+            return self.replace(target_mean=mean, target_scale=scale)
+        return self.replace(target_mean=mean[0], target_scale=scale[0])
 
-    def suited_settings(self, rows: Sequence[Row], tokenizer: BaseTokenizer) -> Settings:
-        return {} if self.binary_labels else {"standardize_targets": True}
+    def auto_settings(self, setup: TrainingSetup) -> dict[str, Any]:
+        """A trained reranker may rank a small dev set perfectly from the first step, so its loss picks the best one."""
+        choices: dict[str, Any] = {"best_metric": "eval_loss"} if self.binary_labels else {"standardize_targets": True}
+        return super().auto_settings(setup) | choices
 
-    def prefers_lowest_loss(self, rows: Sequence[Row]) -> bool:
-        """A trained reranker may rank a small dev set perfectly from the first step."""
-        return self.binary_labels
-
-    @property
-    def weight_scales(self) -> Mapping[str, PerOutput]:
-        return {f"{self.output_layer}.{name}": self.target_scale for name in ("kernel", "bias")}
-
-    def keeps_heads(self, stored: Settings, weights: Arrays) -> bool:
-        """A head for targets of a very different size is further from the new ones than a new head is."""
-        if self.binary_labels and "task" not in stored:
-            stored = {**stored, "labels": ()}  # whatever its maker called the score
-        if not super().keeps_heads(stored, weights):
-            return False
-        if "task" in stored and tuple(stored.get("target_names", ())) != self.target_names:
+    def keeps_heads(self, checkpoint: Checkpoint) -> bool:
+        """A head for targets of a very different size is further from the new targets than a new head is."""
+        stored, weights = checkpoint.settings, checkpoint.weights
+        if self.binary_labels and "task" not in stored:  # whatever the model's maker called the score
+            checkpoint = dataclasses.replace(checkpoint, settings=stored | {"labels": ()})
+        if not super().keeps_heads(checkpoint):
             return False
         if self.binary_labels:
             return "task" not in stored or bool(stored.get("binary_labels"))
-        # A model that does not record its targets' size shows it roughly in its weights.
+        # A model that does not record the size of its targets shows it roughly in its weights.
         mean = np.array(stored.get("target_mean", weights["classifier.bias"]), float)
         norms = np.linalg.norm(weights["classifier.kernel"].astype(float), axis=0)
         scale, new_scale = np.array(stored.get("target_scale", np.maximum(1.0, norms))), np.array(self.target_scale)
         distance = np.abs(mean - self.target_mean) / np.maximum(scale, new_scale)
-        return bool(np.max([scale / new_scale, new_scale / scale]) <= _EASY_FACTOR >= distance.max())
+        return bool(max(np.max(scale / new_scale), np.max(new_scale / scale), distance.max()) <= _EASY_FACTOR)
 
     def targets(self, rows: Sequence[Row]) -> np.ndarray:
         targets = np.array([self._numbers(row, number) for number, row in enumerate(rows, 1)], np.float32)
-        return targets.reshape(-1, self.answer_size) if self.target_names else targets.reshape(-1)
+        return targets.reshape(-1, len(self.outputs)) if self.target_names else targets.reshape(-1)
 
     def _numbers(self, row: Row, number: int) -> list[Any]:
         label = _label_of(row)
@@ -165,9 +160,9 @@ class Regression(WholeTextTask):
             named = {find_label(str(name), self.target_names): value for name, value in label.items()}
             if len(named) == len(label) and named.keys() == set(self.target_names):
                 return [named[name] for name in self.target_names]
-            if _are_unnamed(self.target_names) and len(label) == self.answer_size:
+            if _are_unnamed(self.target_names) and len(label) == len(self.outputs):
                 return list(label.values())
-        elif isinstance(label, list | tuple | np.ndarray) and len(label) == self.answer_size:
+        elif isinstance(label, list | tuple | np.ndarray) and len(label) == len(self.outputs):
             return list(label)
         raise InputError(
             f"Row {number} has the label {label!r:.100}, but the model's outputs are {', '.join(self.target_names)}. "
@@ -175,48 +170,24 @@ class Regression(WholeTextTask):
         )
 
     def named(self, value: Any) -> Any:
-        """One row's number as it is, or its several numbers by name."""
+        """Returns a row's one number as it is, or its several numbers by name."""
         return dict(zip(self.target_names, value, strict=True)) if self.target_names else value
 
     def answers(self, logits: np.ndarray) -> list[Row]:
         field = "values" if self.target_names else "value"
         return [{field: self.named(value)} for value in self.values(logits).tolist()]
 
-    def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, float]:
-        true, predicted = examples.fields["targets"], self.values(predictions["logits"])
-        if self.binary_labels:
-            return _binary_scores(true >= 0.5, predictions["logits"][:, 0])
-        if not self.target_names:
-            return _scores(true, predicted)
-        each = list(map(_scores, true.T, predicted.T))
-        # Errors in different units have no mean.
-        scores = {metric: float(np.mean([own[metric] for own in each])) for metric in ("pearson", "spearman")}
-        for name, own in zip(self.target_names, each, strict=True):
-            scores |= {re.sub(r"[\s=]+", "_", f"{name}_{metric}"): value for metric, value in own.items()}
-        return scores
 
-    def judge(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Evaluation:
-        true, predicted = examples.fields["targets"], self.values(predictions["logits"])
-        if self.binary_labels:
-            errors, usual = np.abs(true - metrics.sigmoid(predictions["logits"][:, 0])), true.mean() - 0.5
-        elif self.target_names:  # in standard deviations, so that no output outweighs the others
-            errors, usual = (np.abs(true - predicted) / np.where(np.ptp(true, 0), true.std(0), 1)).sum(1), true.mean(0)
-        else:
-            errors, usual = np.abs(true - predicted), true.mean()
-        as_written = true.astype(str).astype(float).tolist()  # or float32's 0.1 would be 0.10000000149
-        verdicts = list(map(RowResult, map(self.named, as_written), map(self.named, predicted.tolist()), errors))
-        baseline = self.replace(activation="").metrics(rows, examples, {"logits": 0 * predictions["logits"] + usual})
-        return super().judge(rows, examples, predictions)._replace(baseline=baseline, verdicts=verdicts)
-
-
-def is_reranker(start: Checkpoint) -> bool:
+def is_reranker(checkpoint: Checkpoint) -> bool:
     """Whether the model's one output is a logit, as a cross-encoder's from sentence-transformers is."""
-    if "task" in start.settings:
-        return bool(start.settings.get("binary_labels"))
-    head, activation = classifier_of(start.settings, start.weights), start.settings.get("activation")
+    if "task" in checkpoint.settings:
+        return bool(checkpoint.settings.get("binary_labels"))
+    head, activation = classifier_of(checkpoint.settings, checkpoint.weights), checkpoint.settings.get("activation")
     if not head or head.problem_type != "regression" or len(head.labels) > 1:
         return False
-    return activation in ("identity", "sigmoid") if activation else start.settings.get("problem_type") != "regression"
+    return (
+        activation in ("identity", "sigmoid") if activation else checkpoint.settings.get("problem_type") != "regression"
+    )
 
 
 def are_binary_pairs(rows: Sequence[Row]) -> bool:
@@ -226,7 +197,7 @@ def are_binary_pairs(rows: Sequence[Row]) -> bool:
 
 
 def _label_of(row: Row) -> Any:
-    return next((row[field] for field in ("label", "labels", "value", "values") if field in row), None)
+    return next((row[field] for field in Regression.label_fields if field in row), None)
 
 
 def _names_in(row: Row) -> tuple[str, ...]:
@@ -238,22 +209,3 @@ def _names_in(row: Row) -> tuple[str, ...]:
 
 def _are_unnamed(names: tuple[str, ...]) -> bool:
     return not names_labels({"labels": names}) or names == tuple(map(str, range(len(names))))
-
-
-def _scores(true: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    errors = predicted.astype(float) - true
-    return {
-        "pearson": metrics.pearson(true, predicted),
-        "spearman": metrics.spearman(true, predicted),
-        "mae": float(np.abs(errors).mean()),
-        "rmse": float(np.sqrt(np.square(errors).mean())),
-    }
-
-
-def _binary_scores(true: np.ndarray, logits: np.ndarray) -> dict[str, float]:
-    predicted = logits > 0
-    return {
-        "average_precision": metrics.average_precision(true, logits),
-        "accuracy": float((predicted == true).mean()),
-        "f1": float(metrics.precision_recall_f1((predicted & true).sum(), predicted.sum(), true.sum())[2]),
-    }

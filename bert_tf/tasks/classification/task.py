@@ -1,41 +1,26 @@
-"""One class for a text or a pair, or any number of classes."""
+"""Single-label and multi-label classification of a text or a pair."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from bert_tf import InputError, log
-from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.tasks import metrics
-from bert_tf.tasks.base import Settings, SupervisedTask
 from bert_tf.tasks.classification.classes import ClassTask, label_text, sort_labels
+from bert_tf.tasks.classification.evaluator import ClassEvaluator, MultiLabelEvaluator
 from bert_tf.tasks.classification.regression import Regression, are_binary_pairs, is_reranker
 from bert_tf.tasks.classification.whole_text import WholeTextTask
-from bert_tf.tasks.evaluator import Decisions, Evaluation, RowResult
-from bert_tf.tasks.examples import Arrays, Examples, Row
+from bert_tf.tasks.evaluator import Evaluator
+from bert_tf.tasks.examples import Row
+from bert_tf.tasks.supervised import SupervisedTask, TrainingSetup
 
 _YES = ("1", "label_1", "true", "yes", "relevant", "是", "相关")
+_IMBALANCED = 0.6  # the commonest class's share of the rows from which --auto picks the best step by macro F1. A guess
 
 
-class Classification(ClassTask, WholeTextTask):
-    name = "classification"
-    reader_class = "bert_tf.data.datasets.classifier_data:ClassificationReader"
-    network_class = "bert_tf.tasks.classification.network:ClassificationNetwork"
-    problem_type = "single_label_classification"
-    main_metric = "eval_accuracy"
-
-    @classmethod
-    def for_checkpoint(cls, start: Checkpoint, rows: Sequence[Row], given: Settings) -> type[SupervisedTask]:
-        wants_classes = any(given.get(name) for name in ("labels", "class_weights", "layers", "mix_layers"))
-        if cls is not Classification or wants_classes or not are_binary_pairs(rows) or not is_reranker(start):
-            return cls
-        log.info(
-            f"{start.name} gives one score for a pair, so the labels 0 and 1 go on training that head, with binary "
-            "cross-entropy. For a new head with two classes, give --labels=0,1."
-        )
-        return Regression
-
+class _TextClassifier(ClassTask, WholeTextTask):
     @property
     def outputs(self) -> tuple[str, ...]:
         return self.labels
@@ -46,40 +31,71 @@ class Classification(ClassTask, WholeTextTask):
         can_tell = self.pairs is not False and len(self.labels) == 2 and len(yes) == 1
         return (lambda answer: answer["scores"][yes[0]]) if can_tell else None
 
-    def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, float]:
-        confusion = self.confusion(examples, predictions)
-        counts = metrics.class_counts(confusion)
-        macro_f1 = metrics.macro_f1(*counts)
-        return {
-            "accuracy": float(confusion.trace() / len(examples)),
-            # With two classes it is the second's, as GLUE scores MRPC and QQP.
-            "f1": float(metrics.precision_recall_f1(*counts)[2][1]) if len(self.labels) == 2 else macro_f1,
-            "macro_f1": macro_f1,
-            "matthews": metrics.matthews(confusion),
-        }
+
+class Classification(_TextClassifier):
+    name = "classification"
+    network_class = "bert_tf.tasks.classification.network:ClassificationNetwork"
+    reader_class = "bert_tf.data.datasets.classifier_data:ClassificationReader"
+    problem_type = "single_label_classification"
+    link = "softmax"
+
+    @property
+    def evaluator(self) -> Evaluator:
+        return ClassEvaluator(self, self.windows)
+
+    @classmethod
+    def for_training(cls, setup: TrainingSetup) -> SupervisedTask:
+        """Pairs labelled 0 and 1 go on training a cross-encoder's single score, which makes the task a regression."""
+        wants_classes = any(setup.settings.get(name) for name in ("labels", "class_weights", "layers", "mix_layers"))
+        if (
+            wants_classes
+            or setup.resumed_as(cls.name)
+            or not (are_binary_pairs(setup.rows) and is_reranker(setup.checkpoint))
+        ):
+            return super().for_training(setup)
+        log.info(
+            f"{setup.checkpoint.name} gives one score for a pair, so the labels 0 and 1 go on training that head, with "
+            "binary cross-entropy. For a new head with two classes, give --labels=0,1."
+        )
+        settings = {name: value for name, value in setup.settings.items() if name not in ("labels", "class_weights")}
+        return Regression.for_training(dataclasses.replace(setup, settings=settings))
+
+    def auto_settings(self, setup: TrainingSetup) -> dict[str, Any]:
+        """With imbalanced classes, accuracy may be highest while the model still gives only the commonest one."""
+        is_imbalanced = np.bincount(self.targets(setup.rows)).max() >= _IMBALANCED * len(setup.rows)
+        return super().auto_settings(setup) | ({"best_metric": "eval_macro_f1"} if is_imbalanced else {})
 
 
-class MultiLabel(Classification):
-    """Each label is its own yes or no. A class weight multiplies the loss where that label is a true one.
+class MultiLabel(_TextClassifier):
+    """Each label is a separate yes or no. A class weight multiplies the loss on the rows that have that label.
 
-    A row's label is a list of names, or soft targets: a mapping from names to shares between 0 and 1. The loss takes
-    the shares as they are, and the metrics count a share of 0.5 or more as true.
+    A row's label is a list of names, or soft targets: a mapping from names to probabilities.
     """
 
     name = "multi_label"
-    reader_class = "bert_tf.data.datasets.classifier_data:MultiLabelReader"
     network_class = "bert_tf.tasks.classification.network:MultiLabelNetwork"
+    reader_class = "bert_tf.data.datasets.classifier_data:MultiLabelReader"
     problem_type = "multi_label_classification"
-    main_metric = "eval_f1"
     link = "sigmoid"
+    label_fields = ("label", "labels")
+
+    @property
+    def evaluator(self) -> Evaluator:
+        return MultiLabelEvaluator(self, self.windows)
 
     @classmethod
-    def from_rows(cls, rows: Sequence[Row], dev: Sequence[Row] = (), **settings: Any) -> Self:
-        """With soft targets, a label is one even if its share never reaches 0.5."""
-        if not settings.get("labels") and any(map(_shares_of, rows)):
-            names = (_shares_of(row) or cls._labels_of(row, number) for number, row in enumerate(rows, 1))
-            settings["labels"] = sort_labels({str(name).strip() for own in names for name in own})
-        return super().from_rows(rows, dev, **settings)
+    def for_training(cls, setup: TrainingSetup) -> SupervisedTask:
+        """With soft targets, a name is a label even if its probability never reaches 0.5."""
+        is_open = not setup.settings.get("labels") and not setup.resumed_as(cls.name)
+        if is_open and any(map(_soft_targets, setup.rows)):
+            by_row = (_soft_targets(row) or cls._labels_of(row, number) for number, row in enumerate(setup.rows, 1))
+            setup = setup.with_settings(labels=sort_labels({str(name).strip() for names in by_row for name in names}))
+        return super().for_training(setup)
+
+    def auto_settings(self, setup: TrainingSetup) -> dict[str, Any]:
+        """F1 rounds soft targets, so with those the loss picks the best step."""
+        are_soft = any(0 < target < 1 for row in setup.rows for target in _soft_targets(row).values())
+        return super().auto_settings(setup) | ({"best_metric": "eval_loss"} if are_soft else {})
 
     @staticmethod
     def _labels_of(row: Row, number: int) -> list[str]:
@@ -96,60 +112,24 @@ class MultiLabel(Classification):
         return list(dict.fromkeys(names))
 
     @staticmethod
-    def _balanced(count: int, rows: int, classes: int) -> float:
+    def _balanced_weight(count: int, rows: int, classes: int) -> float:
         return max(1, rows - count) / count
-
-    def prefers_lowest_loss(self, rows: Sequence[Row]) -> bool:
-        """F1 rounds the shares."""
-        return any(0 < share < 1 for row in rows for share in _shares_of(row).values())
 
     def targets(self, rows: Sequence[Row]) -> np.ndarray:
         targets = np.zeros((len(rows), len(self.labels)), np.float32)
-        for target, own in zip(targets, self._indices(rows), strict=True):
-            target[own] = 1
-        names = list({name: None for row in rows for name in _shares_of(row)})
+        for target, indices in zip(targets, self._indices(rows), strict=True):
+            target[indices] = 1
+        names = list({name: None for row in rows for name in _soft_targets(row)})
         places = dict(zip(names, self._indices([{"label": [name]} for name in names]), strict=True))
         for target, row in zip(targets, rows, strict=True):
-            for name, share in _shares_of(row).items():
-                target[places[name]] = share
+            for name, probability in _soft_targets(row).items():
+                target[places[name]] = probability
         return targets
 
     def answers(self, logits: np.ndarray) -> list[Row]:
         rows = (dict(zip(self.labels, row, strict=True)) for row in metrics.sigmoid(logits).tolist())
         return [{"labels": [label for label, score in row.items() if score > 0.5], "scores": row} for row in rows]
 
-    def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, float]:
-        counts = _label_counts(examples, predictions)
-        return {
-            "accuracy": float(((examples.fields["targets"] >= 0.5) == (predictions["logits"] > 0)).all(1).mean()),
-            "f1": float(metrics.precision_recall_f1(*(count.sum() for count in counts))[2]),
-            "macro_f1": metrics.macro_f1(*counts),
-        }
 
-    def judge(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Evaluation:
-        targets, logits = examples.fields["targets"] >= 0.5, predictions["logits"]
-        decisions = Decisions(np.stack([0 * logits, logits], 2).reshape(-1, 2), targets.astype(int).ravel())
-        are_soft = (targets != examples.fields["targets"]).any()
-        shares = targets.mean(0)
-        commonest = np.broadcast_to((shares > 0.5) | (shares == shares.max()), logits.shape)
-        errors = (((logits > 0) != targets) * np.abs(metrics.sigmoid(logits) - targets)).sum(1)
-        found = (answer["labels"] for answer in self.answers(logits))
-        return Evaluation(
-            SupervisedTask.judge(self, rows, examples, predictions).rescore,
-            self.metrics(rows, examples, {"logits": commonest}),
-            [RowResult(*own) for own in zip(self.labels_in(rows), found, errors, strict=True)],
-            None if are_soft else decisions,  # calibrating to rounded shares would undo what the shares taught
-        )
-
-    def reports(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Mapping[str, str | bytes]:
-        return {"class_report.txt": metrics.report(self.labels, *_label_counts(examples, predictions))}
-
-
-def _shares_of(row: Row) -> Mapping[str, float]:
+def _soft_targets(row: Row) -> Mapping[str, float]:
     return label if isinstance(label := row.get("label", row.get("labels")), Mapping) else {}
-
-
-def _label_counts(examples: Examples, predictions: Arrays) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """As `metrics.class_counts`."""
-    true, predicted = examples.fields["targets"] >= 0.5, predictions["logits"] > 0
-    return (true & predicted).sum(0), predicted.sum(0), true.sum(0)

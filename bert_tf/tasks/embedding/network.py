@@ -16,6 +16,10 @@ from bert_tf.tasks.network import Network, TextSignature
 class EmbeddingNetwork(Network):
     task: Embedding
 
+    @staticmethod
+    def uses_pooler(task: Embedding) -> bool:
+        return task.has_pooler
+
     def add_heads(self, config: BertConfig, dtype: str) -> None:
         sizes = itertools.pairwise((self.task.pooled_size(config), *self.task.dense_sizes))
         self.dense = [LinearHead(config, outputs, inputs) for inputs, outputs in sizes]
@@ -72,6 +76,10 @@ class TokenStatesNetwork(EmbeddingNetwork):
 
 
 class HeadInputsNetwork(EmbeddingNetwork):
+    @staticmethod
+    def uses_pooler(task: Embedding) -> bool:
+        return True
+
     def add_heads(self, config: BertConfig, dtype: str) -> None:
         self.mean_pooler = self.encoder.architecture.pooler(config, dtype)
 

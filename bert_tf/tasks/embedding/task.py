@@ -6,8 +6,9 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from bert_tf import InputError
+from bert_tf.checkpoints.standard_heads import StandardHead
 from bert_tf.modeling.config import BertConfig, Layer
-from bert_tf.tasks.base import Task
+from bert_tf.tasks.base import RowFormat, Task
 from bert_tf.tasks.examples import Arrays, Examples, Row, encode_texts, text_field
 from bert_tf.text.base import BaseTokenizer
 
@@ -34,7 +35,8 @@ _WIDEST = 1 << 16
 class Embedding(Task):
     name = "embedding"
     network_class = "bert_tf.tasks.embedding.network:EmbeddingNetwork"
-    head_kind = "Model"
+    standard_head = StandardHead("Model")
+    row_format = RowFormat(label_fields=(), has_answers=False)
 
     pooling: str = "mean"  # of the last block's states, [CLS] and [SEP] included; "cls+mean" concatenates two
     dense_sizes: tuple[int, ...] = ()  # the layers that the pooled vector goes through
@@ -120,14 +122,6 @@ class Embedding(Task):
             raise InputError("In a left-to-right model, [CLS] has seen nothing of the text. Pool by lasttoken or mean.")
         return self.dense_sizes[-1] if self.dense_sizes else self.pooled_size(config)
 
-    @property
-    def uses_pooler(self) -> bool:
-        return self.has_pooler
-
-    @property
-    def sample(self) -> Row | None:
-        return None
-
     def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
         if self.prompt:
             rows = [
@@ -174,7 +168,6 @@ class HeadInputs(Embedding):
     """
 
     network_class = "bert_tf.tasks.embedding.network:HeadInputsNetwork"
-    uses_pooler = True
 
 
 def _units(vectors: np.ndarray) -> np.ndarray:

@@ -5,58 +5,66 @@ to end in one example, so a batch counts questions, and no softmax is split betw
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from typing import Self
 
 import numpy as np
 
 from bert_tf import InputError
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.standard_heads import StandardHead
 from bert_tf.tasks import metrics
-from bert_tf.tasks.base import RowFormat, SupervisedTask
-from bert_tf.tasks.evaluator import Decisions, Evaluation, RowResult
+from bert_tf.tasks.base import RowFormat, from_imported_head
+from bert_tf.tasks.evaluator import Evaluator
 from bert_tf.tasks.examples import Arrays, Examples, Row, as_branches, encode_texts, text_field, with_cuts_marked
+from bert_tf.tasks.multiple_choice.evaluator import ChoiceEvaluator
+from bert_tf.tasks.supervised import HeadTask, text_key
 from bert_tf.text.base import BaseTokenizer
 
+_HEAD = StandardHead("ForMultipleChoice")
 
-class MultipleChoice(SupervisedTask):
+
+class MultipleChoice(HeadTask):
     name = "multiple_choice"
-    reader_class = "bert_tf.data.datasets.choices:ChoiceReader"
     network_class = "bert_tf.tasks.multiple_choice.network:MultipleChoiceNetwork"
-    head_kind = "ForMultipleChoice"
-    main_metric = "eval_accuracy"
-    row_format = RowFormat(("context", "choices"), "choices")
+    reader_class = "bert_tf.data.datasets.choices:ChoiceReader"
+    row_format = RowFormat(
+        ("context", "choices"),
+        kind="choices",
+        example={"context": "She opened the door and", "choices": ["went in.", "flew.", "ate it.", "was a door."]},
+        count_sequences=lambda row: len(row["choices"]) if isinstance(row.get("choices"), list) else 1,
+    )
 
     @property
-    def uses_pooler(self) -> bool:
-        return not self.reads_layers
+    def evaluator(self) -> Evaluator:
+        return ChoiceEvaluator(self)
 
     @property
-    def sample(self) -> Row | None:
-        return {"context": "She opened the door and", "choices": ["went in.", "flew.", "ate it.", "was a door."]}
+    def standard_head(self) -> StandardHead | None:
+        return None if self.reads_layers else _HEAD
 
-    def count_sequences(self, row: Row) -> int:
-        return len(row["choices"]) if isinstance(row.get("choices"), list) else 1
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint) -> Self | None:
+        return super().from_checkpoint(checkpoint) or from_imported_head(cls, checkpoint, _HEAD)
 
     def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
-        """Its notes say which questions had a sequence cut."""
+        """Each example's metadata is whether any of its sequences was truncated."""
         questions = [_pairs(row, number) for number, row in enumerate(rows, first_number)]
         pairs = encode_texts([pair for pairs in questions for pair in pairs], tokenizer, self.max_seq_length, True)
         counts = np.array(list(map(len, questions)), np.int32)
         exists = np.arange(counts.max(initial=2)) < counts[:, None]  # [N, C]; what it selects is in the pairs' order
         examples, starts = as_branches(pairs, exists)
-        return dataclasses.replace(examples, fields={"choice_starts": starts, "choice_counts": counts})
+        summary = f"{pairs.lengths.sum() / max(1, len(pairs)):.0f} tokens on average, of {self.max_seq_length} allowed"
+        return dataclasses.replace(examples.with_fields(choice_starts=starts, choice_counts=counts), summary=summary)
 
-    def targets(self, rows: Sequence[Row]) -> np.ndarray:
-        return np.array([_target(row, number) for number, row in enumerate(rows, 1)], np.int32)
+    def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
+        return self.featurize(rows, tokenizer).with_fields(targets=_targets(rows))
 
     def labels_in(self, rows: Sequence[Row]) -> list[list[str]]:
-        return [[f"choice {index}"] for index in self.targets(rows)]
+        return [[f"choice {index}"] for index in _targets(rows)]
 
-    def subject(self, row: Row) -> str:
-        return super().subject({"context": row["context"]} if row["context"].strip() else row)
-
-    def describe(self, examples: Examples) -> str:
-        mean = examples.lengths.sum() / examples.fields["choice_counts"].sum()
-        return f"{mean:.0f} tokens on average, of {self.max_seq_length} allowed"
+    def group_keys(self, rows: Sequence[Row]) -> Sequence[Hashable]:
+        return [text_key(row, ["context"] if row["context"].strip() else ["context", "choices"]) for row in rows]
 
     def predictions_from_export(self, examples: Examples, outputs: Arrays) -> Arrays:
         logits: np.ndarray = np.full(examples.fields["choice_starts"].shape, -1e9, np.float32)
@@ -69,22 +77,6 @@ class MultipleChoice(SupervisedTask):
         answers = [{"choice": int(row.argmax()), "scores": row.tolist()} for row in scores]
         return with_cuts_marked(answers, examples.metadata)
 
-    def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, float]:
-        return {"accuracy": float((predictions["logits"].argmax(1) == examples.fields["targets"]).mean())}
-
-    def judge(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Evaluation:
-        targets, logits = examples.fields["targets"], predictions["logits"]
-        verdicts = [
-            RowResult(true, best, (true != best) * (1 - scores[true]), [(f"choice {true}", f"choice {best}")])
-            for true, best, scores in zip(
-                targets.tolist(), logits.argmax(1).tolist(), metrics.softmax(logits), strict=True
-            )
-        ]
-        baseline = {"accuracy": float(np.bincount(targets).max() / len(targets))}
-        return Evaluation(
-            super().judge(rows, examples, predictions).rescore, baseline, verdicts, Decisions(logits, targets)
-        )
-
 
 def _pairs(row: Row, number: int) -> list[Row]:
     context, choices = text_field(row, "context", number), row.get("choices")
@@ -94,6 +86,10 @@ def _pairs(row: Row, number: int) -> list[Row]:
     if row.get("question"):
         raise InputError(f"Row {number} has a 'question', which would go unread. Move it to the start of each choice.")
     return [{"text": context, "text_pair": choice} for choice in row["choices"]]
+
+
+def _targets(rows: Sequence[Row]) -> np.ndarray:
+    return np.array([_target(row, number) for number, row in enumerate(rows, 1)], np.int32)
 
 
 def _target(row: Row, number: int) -> int:

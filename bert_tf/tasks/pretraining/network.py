@@ -21,6 +21,10 @@ from bert_tf.tasks.pretraining.task import GUESSES_PER_MASK, Pretraining
 class PretrainingNetwork(Network):
     task: Pretraining
 
+    @staticmethod
+    def uses_pooler(task: Pretraining) -> bool:
+        return task.next_sentence
+
     def add_heads(self, config: BertConfig, dtype: str) -> None:
         self.masked_lm = MaskedLMHead(config, dtype)
         if self.task.next_sentence:

@@ -6,11 +6,12 @@ from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import LinearHead
 from bert_tf.modeling.layers import Seed, Tensor, Tensors
 from bert_tf.tasks import layout
-from bert_tf.tasks.network import SupervisedNetwork, cross_entropy
+from bert_tf.tasks.network import HeadNetwork, cross_entropy
 
 
-class SpanNetwork(SupervisedNetwork):
+class SpanNetwork(HeadNetwork):
     targets = "answer_positions"
+    output_layer = "span"
 
     def add_heads(self, config: BertConfig, dtype: str) -> None:
         self.span = LinearHead(config, 2, self.state_size)

@@ -7,11 +7,11 @@ from bert_tf.modeling.heads import LinearHead
 from bert_tf.modeling.layers import Seed, Tensor, Tensors, fork
 from bert_tf.tasks import layout
 from bert_tf.tasks.classification.network import weights_by_class
-from bert_tf.tasks.network import SupervisedNetwork, cross_entropy
+from bert_tf.tasks.network import HeadNetwork, cross_entropy
 from bert_tf.tasks.relation.task import Relation
 
 
-class RelationNetwork(SupervisedNetwork):
+class RelationNetwork(HeadNetwork):
     task: Relation
 
     def add_heads(self, config: BertConfig, dtype: str) -> None:

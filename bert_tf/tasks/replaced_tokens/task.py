@@ -1,11 +1,13 @@
-"""What ELECTRA's discriminator was pretrained for: to tell which of a text's tokens were replaced. It only predicts."""
+"""Replaced token detection, which ELECTRA's discriminator was pretrained for. bert-tf runs it, but cannot train it."""
 
 from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 
-from bert_tf.tasks.base import Settings, Task
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.standard_heads import StandardHead
+from bert_tf.tasks.base import Task, has_imported_weight, imported_length
 from bert_tf.tasks.examples import Arrays, Examples, Row, encode_texts, with_cuts_marked
 from bert_tf.tasks.metrics import sigmoid
 from bert_tf.text.base import BaseTokenizer
@@ -14,11 +16,13 @@ from bert_tf.text.base import BaseTokenizer
 class ReplacedTokens(Task):
     name = "replaced_tokens"
     network_class = "bert_tf.tasks.replaced_tokens.network:ReplacedTokensNetwork"
-    head_kind = "Discriminator"
+    standard_head = StandardHead("Discriminator")
 
     @classmethod
-    def recognize(cls, stored: Settings, weights: Arrays, max_length: int) -> Self | None:
-        return cls(max_seq_length=max_length) if "discriminator.logit.bias" in weights else None
+    def from_checkpoint(cls, checkpoint: Checkpoint) -> Self | None:
+        if has_imported_weight(checkpoint, "discriminator.logit.bias"):
+            return cls(max_seq_length=imported_length(checkpoint))
+        return super().from_checkpoint(checkpoint)
 
     def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
         return encode_texts(rows, tokenizer, self.max_seq_length, False, first_number)
@@ -28,8 +32,8 @@ class ReplacedTokens(Task):
 
     def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
         def answer(ids: np.ndarray, scores: np.ndarray) -> Row:
-            own = zip(ids[1:-1].tolist(), scores[1 : len(ids) - 1].tolist(), strict=True)  # less [CLS] and [SEP]
-            return {"tokens": [{"token": tokenizer.readable(index), "replaced": score} for index, score in own]}
+            pairs = zip(ids[1:-1].tolist(), scores[1 : len(ids) - 1].tolist(), strict=True)  # without [CLS] and [SEP]
+            return {"tokens": [{"token": tokenizer.readable(index), "replaced": score} for index, score in pairs]}
 
         return with_cuts_marked(
             list(map(answer, examples.split("input_ids"), predictions["scores"])), examples.metadata

@@ -1,4 +1,4 @@
-"""Trains vectors so that a text lies nearer to its match than to the other texts of an update.
+"""Contrastive training of embeddings, with in-batch negatives: a text must be nearer to its match than to the others.
 
 A training example is K texts end to end: a query, its match, and any hard negatives. Its fields are:
 
@@ -10,7 +10,6 @@ import dataclasses
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from typing import Any, Self
 
 import numpy as np
 
@@ -18,100 +17,94 @@ from bert_tf import InputError, log
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.weight_names import POOLER
 from bert_tf.options import option
-from bert_tf.tasks.base import Settings, SupervisedTask
+from bert_tf.tasks import starting_models
+from bert_tf.tasks.base import from_settings
 from bert_tf.tasks.classification.classes import label_text
 from bert_tf.tasks.embedding.task import Embedding
-from bert_tf.tasks.evaluator import Evaluation, RowResult
+from bert_tf.tasks.evaluator import Evaluator
 from bert_tf.tasks.examples import Arrays, Examples, Row, as_branches, text_field
+from bert_tf.tasks.retrieval.evaluator import RetrievalEvaluator
 from bert_tf.tasks.retrieval.search import Search
+from bert_tf.tasks.supervised import SupervisedTask, TrainingSetup, text_key
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.labels import class_names, log_spellings
 
-_CLASS_SIZE = 10  # rows
+_CLASS_SIZE = 10  # the mean number of rows from which labels count as classes. A guess
 
 
 class Retrieval(Embedding, SupervisedTask):
-    """It has the name and the folder of `Embedding`, so any model that gives vectors can be scored and trained."""
+    """It has the name and the settings of `Embedding`, so any model that gives vectors can be scored and trained."""
 
     network_class = "bert_tf.tasks.retrieval.network:RetrievalNetwork"
     reader_class = "bert_tf.data.datasets.pairs:PairReader"
-    main_metric = "eval_ndcg_at_10"
-    answers_untrained = True
-    example_name = "distinct texts"
 
-    pooling: str = option("mean", "By default the model's own, or else mean.", fixed_for="model", inferred=True)
-    freeze_encoder: bool = False  # these two are no options here, since there is no head
-    mix_layers: bool = False
+    pooling: str = option(
+        "mean",
+        "How the tokens' states become one vector. By default, as the model records, or else mean.",
+        fixed_for="model",
+        inferred=True,
+    )
+
+    @property
+    def evaluator(self) -> Evaluator:
+        return RetrievalEvaluator(self)
 
     @classmethod
-    def inherited(cls, start: Checkpoint, given: Settings) -> Settings:
-        own = Embedding.from_settings(start.settings if "pooling" in start.settings else {})
-        if given.get("pooling", own.pooling) != own.pooling or own.unsupported:
-            own = own.with_pooling(given.get("pooling"))
-        own.size(start.require_config())
-        return dataclasses.asdict(own) | {"normalize": True, "has_pooler": POOLER in start.weights}
+    def starting_models(cls, rows: Sequence[Row], has_accelerator: bool) -> dict[str, str]:
+        return starting_models.FOR_VECTORS
 
-    def keeps_heads(self, stored: Settings, weights: Arrays) -> bool:
+    @classmethod
+    def for_training(cls, setup: TrainingSetup) -> SupervisedTask:
+        """Training keeps the starting model's pooling, Dense layers and prompts."""
+        checkpoint, given = setup.checkpoint, setup.settings
+        model = from_settings(Embedding, checkpoint.settings if "pooling" in checkpoint.settings else {})
+        if given.get("pooling", model.pooling) != model.pooling or model.unsupported:
+            model = model.with_pooling(given.get("pooling"))
+        model.size(checkpoint.require_config())  # which refuses a pooling that the model cannot have
+        _check_has_negatives(setup.rows)
+        if set(model.prompts) - {"", model.prompt}:
+            log.warning("Training uses the model's default prompt alone. Write any other at the start of its texts.")
+        model = model.replace(normalize=True, has_pooler=POOLER in checkpoint.weights)
+        return super().for_training(setup.with_defaults(**dataclasses.asdict(model)))
+
+    def keeps_heads(self, checkpoint: Checkpoint) -> bool:
         return bool(self.dense_sizes)
 
-    @classmethod
-    def from_rows(cls, rows: Sequence[Row], dev: Sequence[Row] = (), **settings: Any) -> Self:
-        labels = _labels(rows)
-        log_spellings(dict(zip(_written_labels(rows), labels, strict=True)))
-        if len(set(labels or (text for own in _groups(rows) for text in own[1:]))) < 2:
-            raise InputError(f"All rows have one {'label' if labels else 'match'}, so none is a negative. Add others.")
-        if len(set(labels)) == len(rows):
-            raise InputError("No two rows share a label, so no text has a match. Are the labels the right column?")
-        task = cls(**settings)
-        if set(task.prompts) - {"", task.prompt}:
-            log.warning("Training uses the model's default prompt alone. Write any other at the start of its texts.")
-        return task
-
-    def is_labelled(self, row: Row) -> bool:
-        return True
-
     def labels_in(self, rows: Sequence[Row]) -> list[list[str]]:
-        """Only large labels are classes, of which a share is held out. Small ones are held out whole."""
+        """Labels with many rows are classes, and a share of each is held out. Small ones are held out whole."""
         labels = _labels(rows)
         are_classes = labels and len(labels) >= _CLASS_SIZE * len(set(labels))
         return [[label] for label in labels] if are_classes else super().labels_in(rows)
 
-    def subjects(self, rows: Sequence[Row]) -> Sequence[Hashable]:
-        """Rows that share a text stay together, and so do those that such rows link."""
+    def group_keys(self, rows: Sequence[Row]) -> Sequence[Hashable]:
+        """Rows that share a text stay together, and so do the rows that those link in turn."""
         from scipy.cluster.hierarchy import DisjointSet  # here, since SciPy is slow to load
 
         if any(self.labels_in(rows)):
-            return super().subjects(rows)
-        others = _labels(rows) or [own[1] for own in _groups(rows)]
-        links = [(self.subject(row), self.subject({"text": other})) for row, other in zip(rows, others, strict=True)]
-        lots = DisjointSet(text for link in links for text in link)
+            return super().group_keys(rows)
+        matches = _labels(rows) or [texts[1] for texts in _groups(rows)]
+        links = list(zip(super().group_keys(rows), (text_key({"text": m}, ["text"]) for m in matches), strict=True))
+        groups = DisjointSet(text for link in links for text in link)
         for link in links:
-            lots.merge(*link)
-        return [lots[text] for text, _ in links]
-
-    def rows_per_example(self, examples: Examples) -> int:
-        """Many negatives make a long row, whose attention needs the memory of that many rows of 512."""
-        return max(1, int(examples.lengths.max()) ** 2 // 512**2) if "targets" in examples.fields else 1
-
-    def describe(self, examples: Examples) -> str:
-        texts = np.count_nonzero(examples.fields.get("targets", examples.lengths))
-        return f"{examples.lengths.sum() / texts:.0f} tokens a text on average, of {self.max_seq_length} allowed"
+            groups.merge(*link)
+        return [groups[text] for text, _ in links]
 
     def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
-        """For evaluation, the examples are the distinct texts, and the one note is their `Search`."""
-        self.with_pooling(None)
+        """For evaluation, the examples are the distinct texts, and their one item of metadata is the `Search`."""
+        self.with_pooling(None)  # which refuses a model whose vectors we cannot compute
         labels, groups = _labels(rows), _groups(rows)
+        queries = [texts[0] for texts in groups]
         if not training:
-            search = Search.by_label([own[0] for own in groups], labels) if labels else Search.of_pairs(groups)
+            search = Search.by_label(queries, labels) if labels else Search.of_pairs(groups)
             log.info(f"Scoring by search: each text looks for {search.description}.")
             return dataclasses.replace(self._encoded(search.texts, tokenizer), metadata=[search])
 
         if labels:
-            labels = _one_label_a_text(self._encoded([own[0] for own in groups], tokenizer), labels)
-            groups = _paired([own[0] for own in groups], labels)
+            labels = _one_label_a_text(self._encoded(queries, tokenizer), labels)
+            groups = _paired(queries, labels)
         exists = np.arange(max(map(len, groups))) < np.array(list(map(len, groups)))[:, None]
-        texts = self._encoded([text for own in groups for text in own], tokenizer)
-        # By their ids, since those are all that the model can tell apart.
+        texts = self._encoded([text for group in groups for text in group], tokenizer)
+        # Texts are compared by their token ids, since the model sees nothing else.
         keys: list = [label for label in labels for _ in range(2)] or [
             ids.tobytes() for ids in texts.split("input_ids")
         ]
@@ -119,7 +112,11 @@ class Retrieval(Embedding, SupervisedTask):
         targets = np.zeros(exists.shape, np.int32)
         targets[exists] = [numbers[key] for key in keys]
         examples, starts = as_branches(texts, exists)
-        return dataclasses.replace(examples, fields={"text_starts": starts, "targets": targets})
+        return dataclasses.replace(
+            examples.with_fields(text_starts=starts, targets=targets),
+            cost=max(1, int(examples.lengths.max()) ** 2 // 512**2),  # attention's memory, in sequences of 512 tokens
+            summary=f"{texts.lengths.mean():.0f} tokens a text on average, of {self.max_seq_length} allowed",
+        )
 
     def _encoded(self, texts: Sequence[str], tokenizer: BaseTokenizer) -> Examples:
         return self.featurize([{"text": text} for text in texts], tokenizer)
@@ -127,31 +124,21 @@ class Retrieval(Embedding, SupervisedTask):
     def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
         if not isinstance(search := examples.metadata[0], Search):
             return super().decode(examples, predictions, tokenizer)
-        return [
-            {"found": own.nearest, "rank": own.rank}
-            for own in search.results(predictions["embedding"], self.similarities)
-        ]
+        results = search.results(predictions["embedding"], self.similarities)
+        return [{"found": result.nearest, "rank": result.rank} for result in results]
 
-    def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, float]:
-        return self.judge(rows, examples, predictions).rescore(np.arange(len(rows)))
 
-    def judge(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Evaluation:
-        results = examples.metadata[0].results(predictions["embedding"], self.similarities)
-        is_scored = np.array([own.rank is not None for own in results])
-        scores = {name: np.array([own.scores.get(name, 0) for own in results]) for name in Search.metrics}
-
-        def rescore(chosen: np.ndarray) -> dict[str, float]:
-            return {name: float(own[chosen].sum() / max(1, is_scored[chosen].sum())) for name, own in scores.items()}
-
-        verdicts = [
-            RowResult(row.get("text_pair") or str(row["label"]), own.nearest, (own.rank or 1) - 1)
-            for row, own in zip(rows, results, strict=True)
-        ]
-        return Evaluation(rescore, {}, verdicts)
+def _check_has_negatives(rows: Sequence[Row]) -> None:
+    labels = _labels(rows)
+    log_spellings(dict(zip(_written_labels(rows), labels, strict=True)))
+    if len(set(labels or (text for texts in _groups(rows) for text in texts[1:]))) < 2:
+        raise InputError(f"All rows have one {'label' if labels else 'match'}, so none is a negative. Add others.")
+    if len(set(labels)) == len(rows):
+        raise InputError("No two rows share a label, so no text has a match. Are the labels the right column?")
 
 
 def _labels(rows: Sequence[Row]) -> list[str]:
-    """Each row's, in one spelling for each class, or none if the rows are pairs."""
+    """Returns each row's label, with one spelling for each class, or nothing if the rows are pairs."""
     names = class_names(Counter(written := _written_labels(rows)))
     return [names[label] for label in written]
 
@@ -167,7 +154,7 @@ def _written_labels(rows: Sequence[Row]) -> list[str]:
 
 
 def _groups(rows: Sequence[Row]) -> list[list[str]]:
-    """Each row's text and, if the rows are pairs, its match and its negatives."""
+    """Returns each row's text and, if the rows are pairs, its match and its negatives."""
     names, groups = ("text",) if _written_labels(rows) else ("text", "text_pair"), []
     for number, row in enumerate(rows, 1):
         given = row.get("negative")
@@ -179,18 +166,18 @@ def _groups(rows: Sequence[Row]) -> list[list[str]]:
 
 
 def _one_label_a_text(texts: Examples, labels: list[str]) -> list[str]:
-    """Under two, a text would be its own negative."""
+    """Gives a repeated text its first label. Under two labels, it would be a negative for itself."""
     first: dict[bytes, str] = {}
-    own = [first.setdefault(ids.tobytes(), label) for ids, label in zip(texts.split("input_ids"), labels, strict=True)]
-    if changed := sum(one != other for one, other in zip(own, labels, strict=True)):
+    kept = [first.setdefault(ids.tobytes(), label) for ids, label in zip(texts.split("input_ids"), labels, strict=True)]
+    if changed := sum(one != other for one, other in zip(kept, labels, strict=True)):
         log.warning(f"{changed:,} rows repeat a text under another label. They count under its first one.")
-    return own
+    return kept
 
 
 def _paired(texts: Sequence[str], labels: Sequence[str]) -> list[list[str]]:
-    """Each text with another of its label. They are shuffled by a hash, since a file's neighbours are often alike."""
+    """Pairs each text with another that has its label. A hash shuffles them, since neighbours are often alike."""
     members = defaultdict(list)
     for index in sorted(range(len(texts)), key=lambda i: zlib.crc32(texts[i].encode(errors="replace"))):
         members[labels[index]].append(index)
-    partners = {index: own[place - 1] for own in members.values() for place, index in enumerate(own)}
+    partners = {index: group[place - 1] for group in members.values() for place, index in enumerate(group)}
     return [[text, texts[partners[index]]] for index, text in enumerate(texts)]

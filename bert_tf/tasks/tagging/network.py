@@ -7,11 +7,12 @@ from bert_tf.modeling.heads import LinearHead
 from bert_tf.modeling.layers import Seed, Tensor, Tensors, fork
 from bert_tf.modeling.recurrent import BiLSTM
 from bert_tf.tasks import layout
-from bert_tf.tasks.network import SupervisedNetwork, cross_entropy
+from bert_tf.tasks.facts import EXPORT_OBSTACLE
+from bert_tf.tasks.network import HeadNetwork, class_losses
 from bert_tf.tasks.tagging.task import Tagging
 
 
-class TaggingNetwork(SupervisedNetwork):
+class TaggingNetwork(HeadNetwork):
     task: Tagging
 
     def add_heads(self, config: BertConfig, dtype: str) -> None:
@@ -19,6 +20,7 @@ class TaggingNetwork(SupervisedNetwork):
         if task.lstm_layers:
             self.lstm = BiLSTM(config, self.state_size, task.lstm_size, task.lstm_layers, dtype)
         self.classifier = LinearHead(config, len(task.labels), size)
+        self.export_obstacle = EXPORT_OBSTACLE if task.knowledge_file else None
 
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
         encoder_seed, lstm_seed, head_seed = fork(seed, 3)
@@ -31,10 +33,10 @@ class TaggingNetwork(SupervisedNetwork):
         return ops.cast(batch["targets"] > 0, "float32")
 
     def target_losses(self, batch: Tensors, outputs: Tensors) -> Tensor:
-        return cross_entropy(ops.maximum(batch["targets"] - 1, 0), outputs["logits"])
+        return class_losses(batch, ops.maximum(batch["targets"] - 1, 0), outputs["logits"])
 
     def predictions(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        """Each example's best labels from its [CLS] on, [R, S, T]. To be judged, it gives the logits too."""
+        """Returns each example's best labels from its [CLS] on, [R, S, T], and for labelled examples the logits too."""
         best = ops.expand_dims(ops.argmax(outputs["logits"], axis=2), 2)  # [R, T, 1]
         logits = {"logits": layout.by_slot(batch, outputs["logits"], 0.0)} if self.targets in batch else {}
         return {"best": layout.by_slot(batch, best, past_the_end=0)[:, :, :, 0]} | logits

@@ -8,61 +8,76 @@ With targets, a batch has:
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from bert_tf import InputError, log
+from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.standard_heads import StandardHead
-from bert_tf.options import option
-from bert_tf.tasks import metrics
-from bert_tf.tasks.base import RowFormat, Settings, SupervisedTask
-from bert_tf.tasks.evaluator import Decisions, Evaluation
-from bert_tf.tasks.examples import Arrays, Examples, Row
-from bert_tf.tasks.facts import WithFacts
-from bert_tf.tasks.tagging import cuts, joints, tag_schemes, tag_words, verdicts
+from bert_tf.options import option, setting
+from bert_tf.tasks import starting_models
+from bert_tf.tasks.base import RowFormat, from_imported_head
+from bert_tf.tasks.examples import Arrays, Examples, Row, UnknownLabelsError
+from bert_tf.tasks.facts import TaskWithFacts, add_facts
+from bert_tf.tasks.supervised import HeadTask, SupervisedTask, TrainingSetup
+from bert_tf.tasks.tagging import joints, tag_schemes, tag_words
+from bert_tf.tasks.tagging.evaluator import TaggingEvaluator
 from bert_tf.tasks.tagging.splitting import Splitter, tags_for
 from bert_tf.tasks.tagging.tag_words import FROM_SPANS, Sentence
-from bert_tf.tasks.tagging.verdicts import Comparison
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.labels import log_spellings
 
+_HEAD = StandardHead("ForTokenClassification")
 _SINGLE_CHARACTERS = 0.99  # of the words, in data that is tagged by character; a few are garbled or emoji
 
 
-class Tagging(SupervisedTask):
+class Tagging(TaskWithFacts):
     name = "tagging"
-    reader_class = "bert_tf.data.datasets.tagged:TaggingReader"
     network_class = "bert_tf.tasks.tagging.network:TaggingNetwork"
-    head_kind = "ForTokenClassification"
-    head_settings = ("labels", "lstm_layers", "lstm_size")
-    wrappers = (WithFacts,)
-    row_format = RowFormat(("words",), "words")  # or, for prediction, a text that `tag_words` splits
+    reader_class = "bert_tf.data.datasets.tagged:TaggingReader"
+    # For prediction, a row may have a text in place of its words, which `tag_words` then splits.
+    row_format = RowFormat(
+        ("words",), kind="words", label_fields=("tags",), example={"text": "Marie Curie moved from Warsaw to Paris."}
+    )
 
-    labels: tuple[str, ...] = option((), "The tags in order. By default, those of the training data.")
+    labels: tuple[str, ...] = option(
+        (), "The tags, in order. By default, those of the training data.", shapes_head=True
+    )
     # With it, given words also have no spaces between them.
     by_character: bool = option(False, "Tag raw text by character. By default, if the training data is.", inferred=True)
     document_context: bool = option(False, "Fill each example with the sentences around it.")
-    lstm_layers: int = option(0, "Layers of a BiLSTM between the encoder and the head.", at_least=0, fixed_for="model")
-    lstm_size: int = option(384, "The BiLSTM's width in each direction.", at_least=1, fixed_for="model")
-    word_joints: tuple[str, ...] = dataclasses.field(default=(), metadata={"fixed_for": None})  # see `joints`
+    lstm_layers: int = option(
+        0, "Layers of a BiLSTM between the encoder and the head.", at_least=0, fixed_for="model", shapes_head=True
+    )
+    lstm_size: int = option(
+        384, "The BiLSTM's width in each direction.", at_least=1, fixed_for="model", shapes_head=True
+    )
+    word_joints: tuple[str, ...] = setting((), fixed_for=None)  # see `joints`
     word_cuts: tuple[str, ...] = ()  # see `cuts`
     cuts_characters: bool = False  # in scripts without spaces, each character is a word
     tags_spaces: bool = False  # with `by_character`, a space is a word too
     # In raw text, an added token such as [URL] is one word. Not if training split raw text itself, or by character.
     keeps_added_tokens: bool = False
 
-    @classmethod
-    def recognize(cls, stored: Settings, weights: Arrays, max_length: int) -> Self | None:
-        task = super().recognize(stored, weights, max_length)
-        return task and task.replace(keeps_added_tokens=True)
+    @property
+    def evaluator(self) -> TaggingEvaluator:
+        return TaggingEvaluator(self)
+
+    # Settings.
 
     @classmethod
-    def from_rows(cls, rows: Sequence[Row], dev: Sequence[Row] = (), **settings: Any) -> Self:
-        """The labels are those of the training rows, O first and then sorted, unless they are given."""
-        splitter = _learned_splitter(rows, settings.pop("by_character", None))
-        written, given = _on_words_of(splitter, rows, _written_tags(rows)), tuple(settings.pop("labels", ()))
+    def starting_models(cls, rows: Sequence[Row], has_accelerator: bool) -> dict[str, str]:
+        return starting_models.FOR_TAGS
+
+    @classmethod
+    def for_training(cls, setup: TrainingSetup) -> SupervisedTask:
+        """Unless they are given, the labels are the tags of the training rows: O first, and then the others, sorted."""
+        rows, settings = setup.rows, setup.settings
+        splitter = _learned_splitter(rows, settings.get("by_character"))
+        written = _on_words_of(splitter, rows, _written_tags(rows))
+        given = tuple(settings.get("labels", setup.resumed_as(cls.name).get("labels", ())))
         names = tag_schemes.spellings(Counter(itertools.chain.from_iterable(written)), given)
         log_spellings(names)
         labels = given or tuple(sorted(set(names.values()), key=lambda tag: (tag != tag_schemes.OUTSIDE, tag)))
@@ -82,7 +97,16 @@ class Tagging(SupervisedTask):
                 "document_context needs to know where documents begin. Mark them with -DOCSTART- or `# newdoc` "
                 "lines, or give each row a 'document'."
             )
-        return cls(labels=labels, **dataclasses.asdict(splitter) | settings)
+        return super().for_training(setup.with_settings(labels=labels).with_defaults(**dataclasses.asdict(splitter)))
+
+    def auto_settings(self, setup: TrainingSetup) -> dict[str, Any]:
+        """The length must suit a sentence by itself, without the context or the facts that fill an example up."""
+        return HeadTask.auto_settings(self.replace(document_context=False, knowledge_file=None), setup)
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint) -> Self | None:
+        imported = from_imported_head(cls, checkpoint, _HEAD)
+        return imported.replace(keeps_added_tokens=True) if imported else super().from_checkpoint(checkpoint)
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"task": self.name + "+cuts" * self.splitter.cuts_words}
@@ -97,19 +121,16 @@ class Tagging(SupervisedTask):
 
     @property
     def standard_head(self) -> StandardHead | None:
-        head = None if self.lstm_layers else super().standard_head
-        return head and StandardHead(head.kind, self.labels)
+        is_standard = not (self.lstm_layers or self.reads_layers or self.knowledge_file)
+        return _HEAD._replace(labels=self.labels) if is_standard else None
 
     # From rows to examples.
-
-    @property
-    def sample(self) -> Row | None:
-        return {"text": "Marie Curie moved from Warsaw to Paris."}
 
     def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
         sentences = tag_words.sentences(rows, tokenizer, self.splitter, first_number)
         windows = list(tag_words.windows(sentences, self.max_seq_length - 2, self.document_context))
-        return Examples.from_ids(tokenizer, [[ids] for ids, _ in windows], {}, [window for _, window in windows])
+        examples = Examples.from_ids(tokenizer, [[ids] for ids, _ in windows], {}, [window for _, window in windows])
+        return add_facts(examples, self, tokenizer)
 
     def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
         if training and self.by_character and not self.cuts_characters:  # a run that 0.1.0 began keeps its words
@@ -118,10 +139,10 @@ class Tagging(SupervisedTask):
         if unknown := sorted({tag for tags in true for tag in tags} - numbers.keys()):
             fault = f"The data has tags that the model lacks: {unknown[:10]}. Its tags are {list(self.labels[:20])}."
             if training:
-                raise InputError(f"{fault} Add them to its labels.")
+                raise UnknownLabelsError(f"{fault} Add them to its labels.")
             log.warning(f"{fault} They count in the scores, though the model cannot give them, but not in the loss.")
         if not training:
-            log.info(self._scoring(true))
+            log.info(self.evaluator.description(true))
         needs_text = self.splitter.cuts_words  # which shows where the spaces are
         examples = self.featurize(
             [row if needs_text or row.get(FROM_SPANS) else row | {"text": None} for row in rows], tokenizer
@@ -129,36 +150,36 @@ class Tagging(SupervisedTask):
         targets, starts = np.zeros_like(examples.tokens["input_ids"]), examples.lengths.cumsum() - examples.lengths
         places = [place for start, w in zip(starts, examples.metadata, strict=True) for place in start + w.positions]
         targets[places] = [numbers.get(tag, 0) for tags in true for tag in tags]
-        return dataclasses.replace(examples, tokens=examples.tokens | {"targets": targets})
+        return examples.with_tokens(targets=targets)
 
     def true_tags(self, rows: Sequence[Row]) -> list[list[str]]:
-        """For each of the words that the model sees, spelled as its labels are."""
+        """Returns the tag of each word that the model sees, spelled as in `labels`."""
         return self._spelled(_on_words_of(self.splitter, rows, _written_tags(rows)))
+
+    def written_tags(self, rows: Sequence[Row]) -> list[list[str]]:
+        """Returns the tag of each word as the row gives it, spelled as in `labels`."""
+        return self._spelled(_written_tags(rows))
 
     def _spelled(self, written: list[list[str]]) -> list[list[str]]:
         names = tag_schemes.spellings(Counter(itertools.chain.from_iterable(written)), self.labels)
         return [[names[tag] for tag in tags] for tags in written]
-
-    def has_placeholders(self, rows: Sequence[Row], labelled: Examples) -> bool:
-        """Every word has the same tag, such as O, or no tag is the model's."""
-        tags = {tag for own in self.true_tags(rows) for tag in own}
-        is_filler = len(tags) == 1 and (tags == {tag_schemes.OUTSIDE} or not self.finds_entities)
-        return is_filler or tags.isdisjoint(self.labels)
 
     def labels_in(self, rows: Sequence[Row]) -> list[list[str]]:
         if self.finds_entities:
             return [[entity.label for entity in tag_schemes.entities(tags)] for tags in self.true_tags(rows)]
         return self.true_tags(rows)
 
-    def subject(self, row: Row) -> str:
-        return str(row.get("document")) if self.document_context and "document" in row else super().subject(row)
+    def group_keys(self, rows: Sequence[Row]) -> Sequence[Hashable]:
+        pairs = zip(rows, super().group_keys(rows), strict=True)
+        return [str(row["document"]) if self.document_context and "document" in row else key for row, key in pairs]
 
-    # From labels to tags, entities and scores.
+    # From predictions to tags and entities.
 
     def predictions_from_export(self, examples: Examples, outputs: Arrays) -> Arrays:
         return {"best": outputs["logits"].argmax(2)} | (outputs if "targets" in examples.tokens else {})
 
-    def _tagged(self, examples: Examples, predictions: Arrays) -> list[tuple[Sentence, list[str]]]:
+    def tagged(self, examples: Examples, predictions: Arrays) -> list[tuple[Sentence, list[str]]]:
+        """Returns each row's sentence, with the predicted tag of each word."""
         tagged = []
         for _, group in itertools.groupby(
             zip(examples.metadata, predictions["best"], strict=True), lambda pair: pair[0].row
@@ -168,68 +189,15 @@ class Tagging(SupervisedTask):
             tagged.append((windows[0][0].sentence, tags))
         return tagged
 
-    def compare(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> list[Comparison]:
-        """A span is scored as it was given. If it ends inside one of the model's words, that word is cut there."""
-        compared, tagged = [], self._tagged(examples, predictions)
-        for row, true, (sentence, predicted) in zip(rows, self._spelled(_written_tags(rows)), tagged, strict=True):
-            words = sentence.spans
-            if row.get(FROM_SPANS):
-                given = tag_words.given_spans(row, true)
-                words = cuts.at(words, (edge for span in given for edge in span[:2]))
-                true = tags_for(words, given)
-                if words != sentence.spans:
-                    predicted = tags_for(words, tag_words.labelled_spans(sentence.spans, predicted))
-            compared.append(Comparison(sentence.text, words, true, predicted))
-        return compared
-
     def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
         answers, finds_entities = [], self.finds_entities
-        for sentence, tags in self._tagged(examples, predictions):
+        for sentence, tags in self.tagged(examples, predictions):
             entities = []
             for label, first, stop in tag_schemes.entities(tags) if finds_entities else ():
                 start, end = sentence.spans[first][0], sentence.spans[stop - 1][1]
                 entities.append({"text": sentence.text[start:end], "label": label, "start": start, "end": end})
             answers.append({"words": sentence.words, "tags": tags, "entities": entities})
         return answers
-
-    @property
-    def main_metric(self) -> str:
-        return "eval_f1" if self.finds_entities else "eval_accuracy"
-
-    def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, float]:
-        true, predicted = verdicts.columns(self.compare(rows, examples, predictions))
-        return verdicts.scores(verdicts.tallies(true, predicted), self.finds_entities)
-
-    def judge(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Evaluation:
-        compared, by_entity = self.compare(rows, examples, predictions), self.finds_entities
-        true, predicted = verdicts.columns(compared)
-        tallies = verdicts.tallies(true, predicted)
-        targets = examples.tokens["targets"]
-        logits = np.concatenate(
-            [own[:length] for own, length in zip(predictions["logits"], examples.lengths, strict=True)]
-        )
-        return Evaluation(
-            lambda chosen: verdicts.scores(tallies[chosen], by_entity),
-            verdicts.scores(verdicts.tallies(true, verdicts.commonest(true)), by_entity),
-            [verdicts.verdict(sentence, by_entity) for sentence in compared],
-            Decisions(logits[targets > 0], targets[targets > 0] - 1),
-        )
-
-    def reports(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Mapping[str, str | bytes]:
-        true, predicted = verdicts.columns(compared := self.compare(rows, examples, predictions))
-        labels, counts = tag_schemes.counts(true, predicted, self.finds_entities)
-        return {
-            "tag_report.txt": f"{self._scoring(true)}\n{metrics.report(labels, *counts)}",
-            "dev_predictions.conll": verdicts.conll_text(compared),
-        }
-
-    def _scoring(self, true: list[list[str]]) -> str:
-        if not self.finds_entities:
-            return "Scoring word by word, since the tags are not like B-PER and so mark no entities."
-        return (
-            f"Scoring whole entities from {tag_schemes.scheme_name(true)} tags as conlleval does: type and both ends "
-            "must match, and a stray I begins an entity."
-        )
 
 
 def _learned_splitter(rows: Sequence[Row], by_character: bool | None) -> Splitter:

@@ -11,6 +11,7 @@ from bert_tf.data.datasets.readers import reader_for
 from bert_tf.data.tables.options import TableOptions
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Row
+from tests import toys
 
 LISTS = [["rail"], ["air", "rail"], [], ["sea"]]
 
@@ -92,7 +93,7 @@ def test_names_with_marks_in_them_are_plain_classes(saved):
 def classes_in(saved, train, dev, problem="", labels=()):
     """The task's labels, and the class of each dev row."""
     reader = reader_for(problem, TableOptions(), labels)
-    task = Classification.from_rows(reader.read_file(saved("train.tsv", table(train)), True), labels=labels)
+    task = toys.task_for(Classification, reader.read_file(saved("train.tsv", table(train)), True), labels=labels)
     dev_rows = reader.read_file(saved("dev.tsv", table(dev)), True)
     return task.labels, [task.labels[index] for index in task.targets(dev_rows)]
 
@@ -150,7 +151,7 @@ def test_an_ignored_label_takes_its_other_spellings_along_unless_they_are_classe
 
 def test_an_unused_column_and_the_conflicts_that_it_leaves_are_named(saved, said):
     rows = [{"text": "It fell.", "aspect": {"of": thing}, "label": thing} for thing in ("price", "rain")]
-    Classification.from_rows(read(saved("a.jsonl", rows))[1])
+    toys.task_for(Classification, read(saved("a.jsonl", rows))[1])
     assert "unused: 'aspect'" in said()
     assert "conflicting labels: 1, such as 'It fell.', which is both 'price' and 'rain'" in said()
 

@@ -8,7 +8,6 @@ from bert_tf import InputError
 from bert_tf.data.datasets.readers import reader_for
 from bert_tf.data.tables.options import TableOptions
 from bert_tf.tasks.question_answering.gold import locate
-from bert_tf.tasks.relation.task import Relation
 from bert_tf.tasks.tagging import tag_schemes
 from bert_tf.tasks.tagging.task import Tagging
 from bert_tf.text.tokenizer import WordPieceTokenizer
@@ -71,7 +70,7 @@ def test_a_relations_spans_are_held_to_their_names(saved):
     def examples(text, first, second):
         row = {"text": text, "h": {"name": "ada", "pos": first}, "t": {"name": "film", "pos": second}, "relation": "r"}
         rows = read("relation", saved("a.jsonl", [row]))
-        return Relation(labels=("r", "s")).for_model(toys.CONFIG, TOKENIZER).featurize(rows, TOKENIZER).fingerprint()
+        return toys.relation(TOKENIZER, labels=("r", "s")).featurize(rows, TOKENIZER).fingerprint()
 
     assert examples("🌧🌧 ada made film now", [5, 8], [14, 18]) == examples("🌧🌧 ada made film now", [3, 6], [12, 16])
     with pytest.raises(InputError, match="should be 'ada'"):
@@ -93,7 +92,7 @@ def test_tags_may_end_in_their_role_and_comments_are_no_words(saved):
 
 def test_raw_text_is_split_as_the_training_words_were(saved):
     rows = read("tagging", saved("a.conll", "Pay O\n1,200.75 B-SUM\n. O\n\nTake O\n3.10 B-SUM\n"))
-    model = toys.model(Tagging.from_rows(rows, max_seq_length=40))
+    model = toys.model(toys.task_for(Tagging, rows, max_seq_length=40))
     examples = model.task.featurize([{"text": "They owe 12.50, at most."}], TOKENIZER)
     (answer,) = model.task.decode(examples, model.run(examples, 1).predictions, TOKENIZER)
     assert answer["words"] == ["They", "owe", "12.50", ",", "at", "most", "."]

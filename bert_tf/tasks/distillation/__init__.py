@@ -1,1 +1,0 @@
-"""Learning a task from a trained model's probabilities."""

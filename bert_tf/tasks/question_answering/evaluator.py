@@ -1,0 +1,83 @@
+"""Scores answers by exact match and F1, and tunes the threshold for giving no answer."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bert_tf.tasks.evaluator import Decisions, Evaluation, Evaluator, Metrics, RowResult
+from bert_tf.tasks.examples import Arrays, Examples, Row, text_field
+from bert_tf.tasks.question_answering import squad_metrics
+from bert_tf.tasks.question_answering.gold import locate
+
+if TYPE_CHECKING:
+    from bert_tf.tasks.question_answering.task import QuestionAnswering
+
+
+class QuestionEvaluator(Evaluator):
+    task: "QuestionAnswering"
+    main_metric = "eval_f1"
+
+    def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Metrics:
+        task, golds, rules = self.task, self._gold_texts(rows), scoring_rules(rows)
+        rankings = task.rankings(examples, predictions)
+
+        def scores_at(threshold: float) -> Metrics:
+            texts = [ranking.choose(threshold).text for ranking in rankings]
+            return squad_metrics.summarize(texts, golds, task.version_2_with_negative, rules)
+
+        scores = scores_at(task.null_score_diff_threshold)
+        if task.version_2_with_negative:  # a threshold flatters the data that it was tuned on
+            scores["f1_at_threshold_0"] = (scores_at(0.0) if task.null_score_diff_threshold else scores)["f1"]
+        return scores
+
+    def evaluate(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Evaluation:
+        """The baseline is to give no answer."""
+        task, rules, version_2 = self.task, scoring_rules(rows), self.task.version_2_with_negative
+        scores, confidences, row_results = np.zeros((len(rows), 2)), np.zeros(len(rows)), []
+        cases = zip(task.golds(rows), task.rankings(examples, predictions), strict=True)
+        for index, (golds, ranking) in enumerate(cases):
+            context, answer = rows[index]["context"], ranking.choose(task.null_score_diff_threshold)
+            texts, confidences[index] = [gold["text"] for gold in golds], ranking.probabilities()[answer]
+            exact, f1 = scores[index] = squad_metrics.score(answer.text, texts, version_2, rules[index])
+            places = ((locate(gold, context), len(gold["text"].strip())) for gold in golds)
+            true = [(start, start + length, "") for start, length in places if start is not None][:1]
+            found = [] if answer.start is None or answer.end is None else [(answer.start, answer.end, "")]
+            pairs = [("an answer" if golds else "no answer", "an answer" if found else "no answer")] * version_2
+            error = 0 if exact else (1.01 - f1) * (1 + confidences[index])  # so a confident mistake ranks higher
+            row_results.append(RowResult(texts, answer.text, error, pairs, context, true, found))
+        return Evaluation(
+            lambda chosen: dict(zip(("exact_match", "f1"), scores[chosen].mean(0).tolist(), strict=True)),
+            squad_metrics.summarize([""] * len(rows), self._gold_texts(rows), version_2, rules),
+            row_results,
+            _decisions(examples, predictions),
+            confidences,
+        )
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        threshold = self.task.null_score_diff_threshold
+        return {"null_score_diff_threshold": threshold} if self.task.version_2_with_negative else {}
+
+    def best_thresholds(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, float]:
+        golds = self._gold_texts(rows) if self.task.version_2_with_negative else []
+        if all(golds) or not any(golds):  # questions of only one kind would teach it to answer always, or never
+            return {}
+        cases = zip(self.task.rankings(examples, predictions), golds, scoring_rules(rows), strict=True)
+        open_cases = [(r.spans[0].text, r.null_odds, gold, rules) for r, gold, rules in cases if r.spans]
+        threshold = squad_metrics.best_threshold(*zip(*open_cases, strict=True)) if open_cases else 0.0
+        return {"null_score_diff_threshold": threshold}
+
+    def _gold_texts(self, rows: Sequence[Row]) -> list[list[str]]:
+        return [[gold["text"] for gold in golds] for golds in self.task.golds(rows)]
+
+
+def scoring_rules(rows: Sequence[Row]) -> list[squad_metrics.Rules]:
+    return squad_metrics.rules_for([text_field(row, "context", number) for number, row in enumerate(rows, 1)])
+
+
+def _decisions(examples: Examples, predictions: Arrays) -> Decisions:
+    """Each window makes two decisions: where the answer starts, and where it ends."""
+    logits, known = predictions["logits"].swapaxes(1, 2), examples.fields["answer_weights"] > 0  # [N, 2, T]
+    logits = np.where(np.arange(logits.shape[2]) < examples.lengths[:, None, None], logits, -1e9)
+    return Decisions(logits[known].reshape(-1, logits.shape[2]), examples.fields["answer_positions"][known].ravel())
