@@ -16,7 +16,7 @@ from bert_tf import InputError, files, log
 from bert_tf.data.datasets.triples import Graph, Triple, read_names, read_triples
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Splits
-from bert_tf.tasks.supervised import SupervisedTask
+from bert_tf.tasks.supervised import HeadTask
 from data_prep import command
 from run_scripts import fine_tuning, shared_flags
 
@@ -27,7 +27,7 @@ def define_flags(values: flags.FlagValues) -> None:
     text = "Tell true triples from false ones, which also ranks heads and tails; or tell the relation of two entities."
     flags.DEFINE_enum("problem", "triple", ["triple", "relation"], text, values)
     flags.DEFINE_integer("negatives", 5, "False triples to make for each true one in training.", 1, None, values)
-    fine_tuning.define_flags(values, SupervisedTask.options(), "dev_fraction", "retrain", "probe", "calibrate")
+    fine_tuning.define_flags(values, HeadTask.options(), "dev_fraction", "retrain", "probe", "calibrate")
 
 
 def main(values: flags.FlagValues) -> None:
