@@ -107,7 +107,7 @@ py_library(
     srcs = glob(["tests/**/*.py"]),
     data = glob([
         "*.md",
-        "docs/*",
+        "docs/**",
         "tests/fixtures/**",
     ]) + [
         "BUILD",

@@ -1,11 +1,8 @@
 """The public interface is what the docs list, and it changes only on purpose."""
 
 import collections
-import importlib
 import inspect
 import re
-
-from absl import flags
 
 import bert_tf
 from bert_tf.api.predictor import Predictor
@@ -13,12 +10,14 @@ from bert_tf.data.tables.options import TableOptions
 from bert_tf.distribute.options import DeviceOptions
 from bert_tf.tasks.registry import all_options, trainable
 from bert_tf.training.options import FineTuningOptions
-from run_scripts.cli import COMMANDS
 from tests.conftest import ROOT
+from tools import flag_reference
+from tools.flag_reference import all_flags
 
 CHANGELOG, SNAPSHOT = ROOT / "CHANGELOG.md", ROOT / "tests/fixtures/interface.txt"
-PAGES = [ROOT / "README.md", CHANGELOG, *sorted((ROOT / "docs").glob("*.md"))]
-PYTHON_PAGE = (ROOT / "docs/python.md").read_text("utf-8")
+PAGES = [ROOT / "README.md", CHANGELOG, *sorted((ROOT / "docs").rglob("*.md"))]
+PYTHON_PAGE = (ROOT / "docs/reference/python.md").read_text("utf-8")
+FLAGS_PAGE = flag_reference.PAGE.read_text("utf-8")
 
 
 def calls():
@@ -35,12 +34,6 @@ def calls():
     for name, function in found.items():
         parameters = inspect.signature(function).parameters.values()
         yield f"{name}{inspect.Signature([p.replace(annotation=p.empty) for p in parameters if p.name != 'self'])}"
-
-
-def all_flags():
-    for name, (module, _) in COMMANDS.items():
-        importlib.import_module(module).define_flags(values := flags.FlagValues())
-        yield from ((name, values[flag]) for flag in values)
 
 
 def interface():
@@ -68,17 +61,34 @@ def test_the_docs_list_each_public_call():
 
 
 def test_the_docs_list_each_option_of_fine_tune():
-    shared = (kind.options() for kind in (FineTuningOptions, DeviceOptions, TableOptions))
+    shared = (group.options() for group in (FineTuningOptions, DeviceOptions, TableOptions))
     options = set().union(*shared, *map(all_options, trainable().values()))
     options -= inspect.signature(bert_tf.fine_tune).parameters.keys()  # which the call itself shows
-    section = PYTHON_PAGE.partition("## Fine-tuning")[2].partition("\n## ")[0]
-    last_cells = re.findall(r"^\| (?!`task`).*\|([^|]*)\|$", section, re.MULTILINE)
-    assert set(re.findall(r"`(\w+)`", " ".join(last_cells))) == options
+    section = FLAGS_PAGE.partition("## Options of `fine_tune`")[2].partition("Every task takes")[2]
+    without_task_names = re.sub(r"(?m)^\| `\w+` \|", "", section)
+    assert set(re.findall(r"`(\w+)`", without_task_names)) == options
+    assert options <= set(re.findall(r"(?m)^\| `--(\w+)` \|", FLAGS_PAGE))  # the row that explains it
+
+
+def test_the_flag_reference_is_current():
+    assert FLAGS_PAGE == flag_reference.page(), "Run `python -m tools.flag_reference`."
+
+
+def test_the_flag_reference_has_every_flag_and_repeats_no_row():
+    rows = re.findall(r"(?m)^\| `--(\w+)` \|(.*?)\|(.*?[^\\])\|", FLAGS_PAGE)
+    assert {name for name, _, _ in rows} == {flag.name for _, flag in all_flags()}
+    assert len(rows) == len(set(rows))
+
+
+def test_the_index_links_to_every_page():
+    docs = ROOT / "docs"
+    linked = {docs / link for link in re.findall(r"\]\(([^#)]*)", (docs / "README.md").read_text("utf-8"))}
+    assert set(docs.rglob("*.md")) - linked == {docs / "README.md"}
 
 
 def test_every_flag_in_the_docs_exists():
     known = {prefix + flag.name for _, flag in all_flags() for prefix in ("", "no")[: 1 + flag.boolean]}
-    known |= {"help", "nocache_test_results"}  # the last is Bazel's
+    known |= {"help", "name", "nocache_test_results"}  # a placeholder in flags.md, and a flag of Bazel
     known |= {"only", "steps", "padded", "library", "compile", "export_only"}  # the benchmarks'
     used = set()
     for page in PAGES:
