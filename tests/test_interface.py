@@ -71,7 +71,7 @@ def test_the_docs_list_each_option_of_fine_tune():
 
 
 def test_the_flag_reference_is_current():
-    assert FLAGS_PAGE == flag_reference.page(), "Run `python -m tools.flag_reference`."
+    assert flag_reference.page() == FLAGS_PAGE, "Run `python -m tools.flag_reference`."
 
 
 def test_the_flag_reference_has_every_flag_and_repeats_no_row():
@@ -88,7 +88,7 @@ def test_the_index_links_to_every_page():
 
 def test_every_flag_in_the_docs_exists():
     known = {prefix + flag.name for _, flag in all_flags() for prefix in ("", "no")[: 1 + flag.boolean]}
-    known |= {"help", "name", "nocache_test_results"}  # a placeholder in flags.md, and a flag of Bazel
+    known |= {"help", "nocache_test_results"}  # the last is Bazel's
     known |= {"only", "steps", "padded", "library", "compile", "export_only"}  # the benchmarks'
     used = set()
     for page in PAGES:
