@@ -62,22 +62,16 @@ def page() -> str:
                 return ", ".join([name, *(command for command in commands if command not in group)])
         return ", ".join(commands)
 
+    shared = sorted(row for row, commands in commands_of.items() if len(commands) > 1 and commands != training)
     parts = [_INTRODUCTION]
     for command, (_, summary) in COMMANDS.items():
-        also = "[training](#training-flags) and " if command in training else ""
-        parts += [
-            f"## `{command}`",
-            f"{summary[0].upper()}{summary[1:]}. See also the {also}[shared](#shared-flags) flags.",
-        ]
-        parts.append(_table(rows_of([command])))
+        also = "the [training flags](#training-flags), and " if command in training else ""
+        names = ", ".join(row.name for row in shared if command in commands_of[row])
+        parts += [f"## `{command}`", f"{summary[0].upper()}{summary[1:]}.", _table(rows_of([command]))]
+        parts.append(_wrapped(f"It also takes {also}these [shared flags](#shared-flags): {names}."))
 
-    parts += [
-        "## Training flags",
-        f"Every training command takes these: {_names(training)}.",
-        _table(rows_of(training)),
-    ]
-
-    shared = sorted(row for row, commands in commands_of.items() if len(commands) > 1 and commands != training)
+    parts += ["## Training flags", _wrapped(f"Every training command takes these: {_names(training)}.")]
+    parts.append(_table(rows_of(training)))
     parts += [
         "## Shared flags",
         '"training" stands for every training command, and "fine-tuning" for all of them except `pretrain`.',
@@ -95,7 +89,7 @@ def _fine_tune_section() -> list[str]:
     introduction = "Each keyword of [`fine_tune`](python.md#fine-tuning) means the same as the flag of that name."
     return [
         "## Options of `fine_tune`",
-        textwrap.fill(f"{introduction} Every task takes {_names(sorted(listed))}.", 120),
+        _wrapped(f"{introduction} Every task takes {_names(sorted(listed))}."),
         "| `task` | Also takes |\n|---|---|\n"
         + "\n".join(f"| `{name}` | {_names(sorted(options - common))} |" for name, options in by_task.items()),
     ]
@@ -115,6 +109,10 @@ def _row(flag: flags.Flag) -> Row:
 def _table(rows: Iterable[tuple[str, ...]], *more_columns: str) -> str:
     header = ("Flag", "Default", "Meaning", *more_columns)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))
+
+
+def _wrapped(paragraph: str) -> str:
+    return textwrap.fill(paragraph, 120, break_on_hyphens=False)
 
 
 def _names(names: Iterable[str]) -> str:
