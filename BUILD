@@ -74,6 +74,7 @@ SCRIPTS = {
     )
     for name in [
         "demo",
+        "flag_reference",
         "readme_check",
     ]
 ]
