@@ -74,6 +74,7 @@ SCRIPTS = {
     )
     for name in [
         "demo",
+        "flag_reference",
         "readme_check",
     ]
 ]
@@ -107,7 +108,7 @@ py_library(
     srcs = glob(["tests/**/*.py"]),
     data = glob([
         "*.md",
-        "docs/*",
+        "docs/**",
         "tests/fixtures/**",
     ]) + [
         "BUILD",
