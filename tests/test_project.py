@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import inspect
 import os
 import re
 import subprocess
@@ -14,6 +15,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from bert_tf.tasks.supervised import HeadTask
 from run_scripts.cli import COMMANDS
 from tests.conftest import ROOT
 from tools import readme_check
@@ -130,6 +132,12 @@ def test_the_library_does_without(folder, banned):
     paths = sources(ROOT, folder)
     assert paths
     assert [path for path in paths if any(name.startswith(banned) for name in imports(ROOT, path))] == []
+
+
+def test_a_task_has_few_members():
+    """Whoever writes a task has to read about each of them. Something new may belong to its network or evaluator."""
+    names = {*dir(HeadTask), *(name for base in HeadTask.__mro__ for name in inspect.get_annotations(base))}
+    assert len([name for name in names if not name.startswith("_")]) <= 30
 
 
 def test_the_library_does_not_print():
