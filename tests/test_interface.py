@@ -21,8 +21,8 @@ PAGES = [ROOT / "README.md", CHANGELOG, *sorted((ROOT / "docs").glob("*.md"))]
 PYTHON_PAGE = (ROOT / "docs/python.md").read_text("utf-8")
 
 
-def calls():
-    """Each public call, as the docs write it."""
+def public_calls():
+    """Each public function, class and method, by its name in the docs."""
     found = {name: getattr(bert_tf, name) for name in bert_tf.__all__ if name != "InputError"}
     found |= {f"model.{name}": value for name, value in vars(Predictor).items() if not name.startswith("_")}
     found |= {
@@ -32,7 +32,12 @@ def calls():
         "BertEncoder": bert_tf.BertEncoder.__init__,  # Keras's __new__ hides it
         "BertEncoder.from_pretrained": bert_tf.BertEncoder.from_pretrained,
     }
-    for name, function in found.items():
+    return found
+
+
+def calls():
+    """Each public call, as the docs write it."""
+    for name, function in public_calls().items():
         parameters = inspect.signature(function).parameters.values()
         yield f"{name}{inspect.Signature([p.replace(annotation=p.empty) for p in parameters if p.name != 'self'])}"
 

@@ -18,14 +18,32 @@ from bert_tf.training.options import TrainingOptions
 
 @keras.saving.register_keras_serializable("bert_tf")
 class BertEncoder(Encoder):
-    __doc__ = Encoder.__doc__
+    """BERT's encoder as a `keras.Model` with random weights. `Encoder` documents its inputs and outputs.
+
+    Args:
+        config: A `BertConfig`.
+        pooler: Whether to include the pooler and its `pooled_output`.
+        recompute: Whether to save memory by gradient checkpointing.
+        kwargs: Keras's arguments, such as `dtype`.
+
+    >>> encoder = bert_tf.BertEncoder(bert_tf.BertConfig.named("tiny", vocab_size=8000))
+    >>> encoder({"input_ids": np.array([[2, 57, 3]])})["sequence_output"].shape
+    TensorShape([1, 3, 128])
+    """
 
     @classmethod
     def from_pretrained(cls, name: files.PathLike, *, num_layers: int | None = None, **options: Any) -> Self:
-        """From a hub name, a model folder, a run folder or a Google checkpoint. `options` go to the constructor.
+        """Loads a pretrained encoder.
 
-        It has a pooler if the stored model has one, unless `pooler=` says otherwise. The dense layer of a new pooler
-        starts as the identity. `num_layers` keeps only the first blocks.
+        Args:
+            name: A hub name, a model folder, a run folder or a Google checkpoint.
+            num_layers: Keep only this many blocks, from the first.
+            options: The constructor's arguments. `pooler` defaults to whether the checkpoint has one.
+
+        Returns:
+            The encoder. A pooler that the checkpoint lacks is initialized to the identity.
+
+        >>> encoder = bert_tf.BertEncoder.from_pretrained("google-bert/bert-base-uncased", num_layers=2)
         """
         num_layers = None if num_layers is None else TrainingOptions.options()["num_layers"].from_python(num_layers)
         checkpoint = resolving.complete(resolving.resolve(name)).with_first_blocks(num_layers)
@@ -41,8 +59,8 @@ class BertEncoder(Encoder):
         return encoder
 
     def get_config(self) -> dict[str, Any]:
-        own_class = {} if type(self.config) is BertConfig else {"config_class": type(self.config).__name__}
-        return own_class | {
+        class_name = {} if type(self.config) is BertConfig else {"config_class": type(self.config).__name__}
+        return class_name | {
             "config": self.config.fields(),
             "pooler": self.pooler is not None,
             "recompute": self.recompute,

@@ -47,18 +47,25 @@ def fine_tune(
     verbose: bool = True,
     **options: Any,
 ) -> Predictor:
-    """Fine-tunes a pretrained model on rows such as {"text": ..., "label": ...}, and returns it.
+    """Fine-tunes a pretrained model on labelled rows.
 
     Args:
-        name: What `load` takes, or what it gave. By default, a model that suits the task and the text's language.
-        train: Rows, a DataFrame, or the path of any file that the task's command reads. Likewise `dev`.
+        name: A name that `load` takes, or a loaded model. By default, a model that suits the task and the language.
         task: "classification", "multi_label", "regression", "relation", "question_answering", "tagging",
             "multiple_choice" or "embedding".
-        output_dir: The run folder. Without one, nothing is kept but what `save` writes.
-        num_layers: Keep only the model's first blocks.
-        verbose: Show progress on standard error, unless logging is set up to show it.
-        options: Named as the commands' flags, such as learning_rate, num_train_epochs or max_seq_length. Those that
-            are not given are chosen from the model and the data, unless `auto` is False.
+        train, dev: Rows such as {"text": ..., "label": ...}, a DataFrame, or a file that the task's command reads.
+        output_dir: The run folder. Without one, nothing stays on disk unless you call `save`.
+        overwrite: Whether to replace the run in `output_dir`.
+        eval_batch_size: The batch size for evaluation.
+        num_layers: Keep only this many blocks, from the first.
+        verbose: Whether to show progress on standard error, if logging does not already.
+        options: The command's flags, such as `learning_rate` or `num_train_epochs`. The others are chosen from the
+            model and the data, unless `auto=False`.
+
+    Returns:
+        The trained model, as from `load`.
+
+    >>> model = bert_tf.fine_tune("google-bert/bert-base-uncased", train="train.csv", dev="dev.csv")
     """
     if task not in (kinds := trainable()):
         raise InputError(f"There is no task {task!r}. Choose one of {', '.join(kinds)}.")
@@ -93,14 +100,20 @@ def distill(
     verbose: bool = True,
     **options: Any,
 ) -> Predictor:
-    """Trains a small model to answer as the teacher does, and returns it.
+    """Trains a small student model on a teacher's soft targets.
 
     Args:
-        teacher: A model that gives classes, several labels, a number or tags.
+        teacher: A model for classification, multi-label classification, regression or tagging.
         student: The pretrained model to start from. By default, a small one for the text's language.
-        unlabelled: What `predict` takes, or a file's path.
-        train: Labelled rows, if there are any, as for `fine_tune`. Likewise `dev`.
-        options: Those of `fine_tune`, and `augment`. `labels` renames the teacher's classes.
+        unlabelled: Rows as for `predict`, or a file's path.
+        train, dev: Labelled rows, if there are any, as for `fine_tune`.
+        output_dir, verbose: As for `fine_tune`.
+        options: The options of `fine_tune`, and `augment`. `labels` renames the teacher's classes.
+
+    Returns:
+        The trained student, as from `load`.
+
+    >>> student = bert_tf.distill("run", "google/bert_uncased_L-2_H-128_A-2", unlabelled="texts.txt")
     """
     given = take(options, DistillationOptions.options())
     if refused := given.keys() & {"retrain", "probe"}:

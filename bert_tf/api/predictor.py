@@ -1,4 +1,4 @@
-"""A trained model that answers in the user's terms: text in, labels and spans out."""
+"""The model that `bert_tf.load` and `bert_tf.fine_tune` return."""
 
 import copy
 import dataclasses
@@ -29,18 +29,38 @@ from bert_tf.tasks.registry import task_to_evaluate
 
 
 class Predictor:
-    """What `bert_tf.load` returns."""
+    """Runs a trained model on text, and returns labels, spans or vectors."""
 
     def __init__(self, model: Runner, batch_size: int = 32) -> None:
         self._model, self._batch_size = model, batch_size
         self._traced: dict[Embedding, Vectors] = {}
 
     def predict(self, rows: Data) -> list[Row]:
-        """An answer for each row, in order. A row is a string, a tuple, or a dictionary of the task's fields."""
+        """Runs the model's task on each row.
+
+        Args:
+            rows: Strings, tuples, dictionaries of the task's fields, or a DataFrame.
+
+        Returns:
+            A dictionary for each row, in order. Its keys depend on the task.
+
+        >>> bert_tf.load("run").predict(["A lovely film."])
+        [{'label': ..., 'scores': {...}}]
+        """
         return list(predict_rows(self._model, to_predict(rows, self._model.task.row_format), self._batch_size))
 
     def evaluate(self, rows: Data | str, **options: Any) -> dict[str, float]:
-        """The scores on labelled rows, as eval_results.txt has them. `options` say how to read a table."""
+        """Scores the model on labelled rows.
+
+        Args:
+            rows: Rows, a DataFrame or a file's path.
+            options: How to read a table, such as `text_column` or `encoding`.
+
+        Returns:
+            The metrics, named as in eval_results.txt.
+
+        >>> accuracy = bert_tf.load("run").evaluate("dev.csv")["eval_accuracy"]
+        """
         table_options, task = TableOptions(**take(options, TableOptions.options())), task_to_evaluate(self._model.task)
         if options:
             raise TypeError(f"evaluate() has no option {next(iter(options))!r}.")
@@ -53,13 +73,20 @@ class Predictor:
     def embed(
         self, texts: Data, pooling: str | None = None, *, prompt: str | None = None, prompt_name: str | None = None
     ) -> np.ndarray:
-        """A vector for each text, [N, size], from the last block's states.
+        """Computes a vector for each text from the last block's hidden states.
 
-        `pooling` is "mean", "cls", "max" or another of sentence-transformers' modes. By default it is the one that
-        the model records, or else "mean". A model that normalises its vectors does so with any pooling, unless it has
-        Dense modules or a default prompt: naming a pooling then gives the encoder's plain vectors.
+        Args:
+            texts: Texts, or rows as for `predict`.
+            pooling: "mean", "cls", "max" or another sentence-transformers mode. By default, the model's or "mean".
+                The model's normalization still applies, unless it has Dense modules or a default prompt: naming a
+                pooling then gives the plain encoder's vectors.
+            prompt: A prefix for each text, such as "query: ".
+            prompt_name: The name of a prompt stored with the model.
 
-        `prompt` is put before each text, as in "query: ". `prompt_name` names one that the model records.
+        Returns:
+            A float32 array of shape [texts, vector size].
+
+        >>> vectors = bert_tf.load("sentence-transformers/all-MiniLM-L6-v2").embed(["A film.", "A movie."])
         """
         vectors = self._vectors(embedding_of(self._model.task).with_pooling(pooling).with_prompt(prompt, prompt_name))
         if not isinstance(texts, os.PathLike):
@@ -81,20 +108,33 @@ class Predictor:
         layer: Layer | None = None,
         idf: bool = False,
     ) -> list[Row]:
-        """BERTScore's `precision`, `recall` and `f1` for each candidate.
+        """Computes BERTScore, which compares each candidate's meaning with its references'.
 
         Args:
-            references: For each candidate, a text or a list of texts.
-            layer: 0 is the first block, so it is the bert-score package's `num_layers` less one. By default, three
-                quarters of the way up.
-            idf: Weigh tokens by how rare they are among these references.
+            candidates: The texts to score.
+            references: A text or a list of texts for each candidate.
+            layer: The block to read, from 0: the bert-score package's `num_layers` minus 1. By default, the one at
+                three quarters of the depth.
+            idf: Whether to weight tokens by inverse document frequency in the references.
+
+        Returns:
+            A dictionary for each candidate.
+
+        >>> bert_tf.load("google-bert/bert-base-uncased").score(["A good film."], ["A fine movie."])
+        [{'precision': ..., 'recall': ..., 'f1': ...}]
         """
         model, cases = self._model, bert_score.as_cases(*of_frames(candidates, references))
         vectors = self._vectors(bert_score.scoring_task(model.config, layer, model.task.max_seq_length))
         return list(bert_score.scores(vectors, cases, bert_score.idf_weights(vectors, cases) if idf else None))
 
     def save(self, folder: files.PathLike) -> None:
-        """Writes a model folder, which `bert_tf.load` and transformers open."""
+        """Writes a model folder, which `bert_tf.load` and transformers can open.
+
+        Args:
+            folder: The folder to write.
+
+        >>> bert_tf.load("run").save("my-model")
+        """
         self._model.save(folder)
 
     def _checkpoint(self) -> Checkpoint:

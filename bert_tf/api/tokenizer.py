@@ -7,12 +7,31 @@ from bert_tf.text.tokenizer import WordPieceTokenizer
 
 
 class Tokenizer(WordPieceTokenizer):
-    """BERT's WordPiece tokenizer: `Tokenizer(vocab_file, do_lower_case=True)`, or `Tokenizer.from_pretrained(name)`."""
+    """BERT's WordPiece tokenizer.
+
+    Args:
+        vocab_file: The path of a vocab.txt, or a list of its tokens.
+        do_lower_case: Whether to lowercase text. By default, true if the vocabulary has no capitals.
+        strip_accents: Whether to remove accents. By default, the same as `do_lower_case`.
+        split_chinese: Whether each CJK ideograph is a word.
+
+    >>> tokenizer = bert_tf.Tokenizer("vocab.txt", do_lower_case=True)
+    """
 
     @classmethod
     def from_pretrained(cls, name: files.PathLike) -> BaseTokenizer:
-        """The tokenizer of a hub model, a model folder, a run folder, a Google checkpoint or an export."""
-        own = resolving.tokenizer_of(name)
-        if not isinstance(own, WordPieceTokenizer):
-            return own
-        return cls(own.vocabulary, own.do_lower_case, strip_accents=own.strip_accents, split_chinese=own.split_chinese)
+        """Loads a model's tokenizer.
+
+        Args:
+            name: A hub name, a model folder, a run folder, a Google checkpoint or an export.
+
+        Returns:
+            A `Tokenizer`, or for a model without WordPiece, another tokenizer that has `encode`.
+
+        >>> tokenizer = bert_tf.Tokenizer.from_pretrained("google-bert/bert-base-uncased")
+        """
+        found = resolving.tokenizer_of(name)
+        if not isinstance(found, WordPieceTokenizer):
+            return found
+        rules = {"strip_accents": found.strip_accents, "split_chinese": found.split_chinese}
+        return cls(found.vocabulary, found.do_lower_case, **rules)

@@ -34,7 +34,16 @@ Layer = int | str  # as in the original, 0 is the first block and -1 the last; o
 class BertConfig:
     """An encoder's shape, under the field names that Google and Hugging Face share. The defaults are BERT-Base.
 
-    `hidden_act` follows Hugging Face: "gelu" is the erf form, and "gelu_new" the tanh form of Google's code.
+    Args:
+        vocab_size, type_vocab_size, max_position_embeddings: The numbers of token, segment and position embeddings.
+        hidden_size, intermediate_size: The widths of the hidden states and of the feed-forward layers.
+        num_hidden_layers, num_attention_heads: The numbers of blocks, and of attention heads in each.
+        hidden_act: As in transformers, "gelu" is the erf form, and "gelu_new" the tanh form of Google's code.
+        hidden_dropout_prob, attention_probs_dropout_prob, initializer_range, layer_norm_eps: As in transformers.
+        embedding_size, share_blocks: ALBERT's factorized embeddings and cross-layer weight sharing.
+        context: "bidirectional", "left_to_right" (causal, as in GPT) or "recurrent" (as in ELMo).
+
+    >>> config = bert_tf.BertConfig(vocab_size=8000, num_hidden_layers=6)
     """
 
     vocab_size: int = 30522
@@ -156,7 +165,18 @@ class BertConfig:
 
     @classmethod
     def named(cls, size: str, **changes: Any) -> Self:
-        """A published size, as in `BertConfig.named("tiny", vocab_size=8000)`."""
+        """Looks up one of BERT's published sizes.
+
+        Args:
+            size: "tiny", "mini", "small", "medium", "base" or "large".
+            changes: Fields to override.
+
+        Returns:
+            The config of that size.
+
+        >>> bert_tf.BertConfig.named("tiny", vocab_size=8000).hidden_size
+        128
+        """
         if size not in SIZES:
             raise InputError(f"There is no size {size!r}. Choose one of {', '.join(SIZES)}.")
         layers, hidden = SIZES[size]

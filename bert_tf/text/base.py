@@ -100,6 +100,18 @@ class BaseTokenizer(abc.ABC):
         return ids + rest, [0] * len(ids) + [self.second_segment] * len(rest)
 
     def encode(self, text: str, text_pair: str | None = None) -> Encoding:
+        """Tokenizes a text or a pair and adds the special tokens. It does not truncate or pad.
+
+        Args:
+            text: The first text.
+            text_pair: The second text, if any.
+
+        Returns:
+            An `Encoding`, with `ids`, `tokens`, `segment_ids` and character `offsets`.
+
+        >>> bert_tf.Tokenizer.from_pretrained("google-bert/bert-base-uncased").encode("A good film").tokens
+        ['[CLS]', 'a', 'good', 'film', '[SEP]']
+        """
         texts = [text] if text_pair is None else [text, text_pair]
         if wrong := [type(part).__name__ for part in texts if not isinstance(part, str)]:
             raise InputError(f"encode takes a string, or two for a pair, but got {wrong[0]}. Call it for each text.")
