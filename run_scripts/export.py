@@ -7,7 +7,6 @@ bert-tf export --model=run --output_dir=mobile --format=litert --int8
 
 import os
 import sys
-from typing import Any
 
 if not __package__:  # run by path: make the checkout importable
     sys.path[0] += "/.."
@@ -31,18 +30,18 @@ _ONLY_FOR = {
 def define_flags(values: flags.FlagValues) -> None:
     shared_flags.define_model(values)
     flags.DEFINE_string("output_dir", None, "The folder to write.", values)
-    flags.DEFINE_enum("format", "saved_model", FORMATS, "What to write.", values)
-    flags.DEFINE_bool("encoder_only", False, "Leave the heads out, and give the encoder's vectors.", values)
-    flags.DEFINE_bool("int8", False, "litert, onnx: store weights as bytes, in a quarter of the space.", values)
-    flags.DEFINE_bool("fuse", None, "onnx: use ONNX Runtime's own kernels. --nofuse suits other runtimes.", values)
-    flags.DEFINE_string("dev_file", None, "Labelled rows, to score the model and the export on.", values)
+    flags.DEFINE_enum("format", "saved_model", FORMATS, "The export's format.", values)
+    flags.DEFINE_bool("encoder_only", False, "Export only the encoder, without the task's heads.", values)
+    flags.DEFINE_bool("int8", False, "litert, onnx: quantize weights to int8, a quarter of the size.", values)
+    flags.DEFINE_bool("fuse", None, "onnx: use ONNX Runtime's fused kernels. --nofuse suits other runtimes.", values)
+    flags.DEFINE_string(
+        "dev_file", None, "Labelled rows on which to compare the export's score with the model's.", values
+    )
     shared_flags.define_labelled_file(values)
     flags.DEFINE_integer("version", None, "saved_model: write OUTPUT_DIR/N, for TensorFlow Serving.", 0, None, values)
     text_help = "saved_model: take raw text too. By default, if tensorflow-text is installed and the task allows."
     flags.DEFINE_bool("text_signature", None, text_help, values)
-    flags.DEFINE_enum(
-        "long_text", None, ["cut"], "Make a model that reads a text in windows read only the first.", values
-    )
+    flags.DEFINE_enum("long_text", None, ["cut"], "Truncate long texts, even if the model reads windows.", values)
     flags.DEFINE_bool("overwrite", False, "Replace an export that is in --output_dir. Other files stay.", values)
 
 
@@ -66,9 +65,7 @@ def main(values: flags.FlagValues) -> None:
 
     from bert_tf.export.exporting import export
 
-    options: dict[str, Any] = {
-        name: values[name].value for name in ("encoder_only", "int8", "text_signature", "fuse", "overwrite")
-    }
+    options = {name: values[name].value for name in ("encoder_only", "int8", "text_signature", "fuse", "overwrite")}
     export(checkpoint, folder, values.format, dev=dev, **options)
 
 

@@ -1,1 +1,1 @@
-"""A model for another runtime, a file for each. Start at exporting.py."""
+"""Exports a model to other runtimes. Start reading at exporting.py."""

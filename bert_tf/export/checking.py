@@ -1,4 +1,4 @@
-"""How far a reloaded export is from its model, on sample text."""
+"""Measures how far an export's outputs are from the model's, on sample text."""
 
 import dataclasses
 import math
@@ -23,16 +23,16 @@ _LONGEST = 512  # tokens. A batch of ModernBERT's 8,192 would take tens of GB.
 
 @dataclasses.dataclass(frozen=True)
 class Difference:
-    """Rounding errors grow with the numbers, so tolerances are shares of an output's size."""
+    """Rounding errors grow with the numbers, so tolerances apply to the relative errors."""
 
-    largest: float
-    largest_share: float  # of the output's largest value, or of 1 if that is more
-    typical_share: float  # root mean square, of the output's root mean square, or of 0.1 if that is more
-    scale: float  # the largest value of any output, or 1
+    largest: float  # absolute error
+    largest_relative: float  # that error / max(1, the output's largest value)
+    rms_relative: float  # RMS error / max(0.1, the output's RMS)
+    scale: float  # max(1, the largest value of any output)
 
 
 def compare(model: Model, run: Callable[[Arrays], Arrays]) -> Difference:
-    """The worst over the outputs and the sample batches. Infinite if an output is absent or has another shape."""
+    """Returns the worst errors over all outputs and batches. A missing or misshapen output's error is infinite."""
     measures = []
     for inputs in _sample_batches(model):
         outputs = run(inputs)
@@ -53,19 +53,19 @@ def runner(model: Model) -> Callable[[Arrays], Arrays]:
 
 def sample_rows(model: Model) -> list[Row]:
     pairs = model.config.type_vocab_size > 1
-    passage = "".join(f"{text} " for text, _ in _SAMPLES)  # of over 24 words, so this fills more than two windows
+    passage = "".join(f"{text} " for text, _ in _SAMPLES)  # over 24 words, so `too_long` exceeds two windows
     too_long = passage * (model.task.max_seq_length // 12 + 1), "and again"
     return [{"text": text, "text_pair": pair} if pairs else {"text": text} for text, pair in (*_SAMPLES, too_long)]
 
 
 def encode(model: Model, rows: list[Row]) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Each row's ids and segments."""
+    """Returns each row's token ids and segment ids."""
     examples = encode_texts(rows, model.tokenizer, model.task.max_seq_length, pairs=None)
     return examples.split("input_ids"), examples.split("segment_ids")
 
 
 def _sample_batches(model: Model) -> Iterator[Arrays]:
-    """Two shapes, so that a size that was frozen into the export shows."""
+    """Yields batches of two shapes, to catch a dimension that was frozen into the export."""
     if model.has_tokenizer:
         ids, segments = encode(model, sample_rows(model))
     else:

@@ -1,4 +1,4 @@
-"""Where an export goes. A list of its files stays with it, so that a later export replaces those and nothing else."""
+"""Writes an export's folder, with a manifest of its files so that a later export replaces only those."""
 
 from bert_tf import InputError, files
 from bert_tf.checkpoints import model_folder, resolving, schema, tokenizer_files
@@ -9,8 +9,8 @@ MANIFEST = resolving.EXPORT_FILE
 
 
 def check_free(folder: str, source: str, overwrite: bool) -> None:
-    """`source` is the model's folder, its checkpoint prefix or its hub name."""
-    is_prefix = files.exists(source + ".index")  # its folder is not its own: it may be the user's working folder
+    """Refuses a folder that is in use or overlaps `source`, the model's folder, checkpoint prefix or hub name."""
+    is_prefix = files.exists(source + ".index")  # a prefix's folder may be the user's working folder
     holds_source = (is_prefix or files.exists(source)) and files.is_within(source, folder)
     if holds_source or (files.is_folder(source) and files.is_within(folder, source)):
         raise InputError(f"{folder} overlaps the model, which is at {source}. Choose another --output_dir.")
@@ -21,26 +21,26 @@ def check_free(folder: str, source: str, overwrite: bool) -> None:
 
 
 def describe(model: Model, folder: str, **more: object) -> None:
-    """Vocabulary, casing, labels and lengths, in the same files as a model folder's."""
+    """Writes the tokenizer's files and bert_tf.json, as in a model folder."""
     if tokenizer := model.tokenizer if model.has_tokenizer else None:
         tokenizer_files.write(folder, tokenizer, model.task.max_seq_length)
     model_folder.write_settings(folder, model.task.settings() | {"global_step": model.step} | more, tokenizer)
 
 
 def publish(scratch: str, folder: str, marker: str) -> None:
-    """Moves a checked export into place. `marker`, without which no reader opens it, comes last."""
-    new, old = sorted(files.names_in(scratch), key=lambda name: name == marker), _own_files(folder)
+    """Moves a checked export into place. `marker` moves last, since no reader opens the export without it."""
+    new, old = sorted(files.names_in(scratch), key=lambda name: name == marker), _exported_files(folder)
     if taken := [name for name in new if name not in old and files.exists(files.join(folder, name))]:
         raise InputError(
             f"{files.join(folder, taken[0])} is not from an earlier export, so --overwrite will not replace it. "
             "Move it away, or choose another --output_dir."
         )
     files.write_json(files.join(scratch, MANIFEST), {"format_version": FORMAT_VERSION, "files": new})
-    files.remove_if_empty(files.join(scratch, "assets"))  # a SavedModel's, which no list of files would account for
+    files.remove_if_empty(files.join(scratch, "assets"))  # the manifest cannot list a SavedModel's empty folder
     files.publish(scratch, folder, [MANIFEST, *new], old)
 
 
-def _own_files(folder: str) -> list[str]:
+def _exported_files(folder: str) -> list[str]:
     path = files.join(folder, MANIFEST)
     if not files.exists(path):
         return []

@@ -1,4 +1,4 @@
-"""Exports a model, but only after the copy has given the model's own answers."""
+"""Writes an export, reloads it, and keeps it only if its outputs match the model's."""
 
 import contextlib
 import copy
@@ -17,8 +17,9 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.weight_names import POOLER
 from bert_tf.distribute.devices import for_serving
 from bert_tf.evaluation.scoring import dev_set
-from bert_tf.export import checking, export_folder, extras, litert, onnx, saved_model, weight_formats
+from bert_tf.export import checking, export_folder, extras, litert, onnx, saved_model
 from bert_tf.export.text_signature import gets_text_signature
+from bert_tf.export.weight_formats import as_plain_bert, load_google, load_keras_hub, write_google, write_keras_hub
 from bert_tf.runtime.model import Model
 from bert_tf.runtime.onnx_model import Graph, OnnxModel
 from bert_tf.tasks.base import SupervisedTask, Task
@@ -27,9 +28,9 @@ from bert_tf.tasks.embedding.task import embedding_of
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.registry import task_of
 
-# Shares of an output's size; see checking.Difference. int8's error grows with depth: 4% at 2 blocks, 11% at 6.
+# Relative errors; see checking.Difference. int8's error grows with depth: 4% at 2 blocks, 11% at 6.
 FLOAT_TOLERANCE, INT8_TOLERANCE = 1e-4, 0.5
-_ROUNDING = 1e-4  # of a score. Its interval may have no width, as when a correlation is 1.
+_ROUNDING = 1e-4  # slack for a metric whose confidence interval has no width, as when a correlation is 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Format:
     marker: str  # the file without which no reader opens the export
     write: Callable[..., None]  # (model, folder, **options); it refuses a model that the format cannot hold
     load: Callable[[str], Graph]
-    adapt: Callable[[Model], Model] = lambda model: model  # to what the format's runtime would run
+    adapt: Callable[[Model], Model] = lambda model: model  # returns the model as the format's runtime runs it
     has_heads: bool = True
     has_pooling: bool = True  # whether it computes a text's vector
     to_int8: Callable[[Model, str], None] | None = None  # replaces the float file
@@ -48,20 +49,9 @@ FORMATS = {
     "litert": Format(litert.MARKER, litert.write, litert.load, to_int8=functools.partial(litert.write, int8=True)),
     "onnx": Format(onnx.MARKER, onnx.write, onnx.load, to_int8=onnx.to_int8),
     "keras_hub": Format(
-        keras_hub.CONFIG,
-        weight_formats.write_keras_hub,
-        weight_formats.load_keras_hub,
-        weight_formats.as_plain_bert,
-        has_heads=False,
-        has_pooling=False,
+        keras_hub.CONFIG, write_keras_hub, load_keras_hub, as_plain_bert, has_heads=False, has_pooling=False
     ),
-    "google": Format(
-        f"{google.PREFIX}.index",
-        weight_formats.write_google,
-        weight_formats.load_google,
-        weight_formats.as_plain_bert,
-        has_pooling=False,
-    ),
+    "google": Format(f"{google.PREFIX}.index", write_google, load_google, as_plain_bert, has_pooling=False),
 }
 
 
@@ -77,31 +67,31 @@ def export(
     overwrite: bool = False,
     dev: tuple[SupervisedTask, list[Row]] | None = None,
 ) -> None:
-    """With `text_signature` None, a SavedModel gets one if it can. `dev` is rows to score both on, and their task."""
-    kind = FORMATS[format_name]
+    """The arguments are `bert-tf export`'s flags. `dev` is a task and rows to score the model and the export on."""
+    target = FORMATS[format_name]
     export_folder.check_free(folder, source.name, overwrite)
     if advice := extras.missing(format_name):
         raise InputError(f"--format={format_name} needs {advice}")
-    task = task_of(source) if kind.has_heads and not encoder_only else _encoder(source, kind.has_pooling)
+    task = task_of(source) if target.has_heads and not encoder_only else _encoder(source, target.has_pooling)
     model = Model.trained(source, for_serving(), task)
     if model.network.export_obstacle:
         raise InputError(model.network.export_obstacle)
     compare_scores = _score_comparison(model, source, *dev, _advice(int8)) if dev else None
-    model = kind.adapt(model)
+    model = target.adapt(model)
     with_text = format_name == "saved_model" and gets_text_signature(model, text_signature)
     options = ({"text_signature": True} if with_text else {}) | ({} if fuse is None else {"fuse": fuse})
 
     with files.scratch_folder(folder) as scratch, _write_errors(folder), _exact_float32():
         log.info(f"Writing {format_name}, and then checking it.")
-        kind.write(model, scratch, **options)
-        verdict = _check(model, kind, scratch, with_text=with_text)
-        if int8 and kind.to_int8:  # after the float file, since a fault could hide within int8's wide tolerance
-            kind.to_int8(model, scratch)
-            verdict = _check(model, kind, scratch, int8=True)
+        target.write(model, scratch, **options)
+        summary = _check(model, target, scratch, with_text=with_text)
+        if int8 and target.to_int8:  # after the float file, since a fault could hide within int8's wide tolerance
+            target.to_int8(model, scratch)
+            summary = _check(model, target, scratch, int8=True)
         if compare_scores:
-            compare_scores(kind.load(scratch))
-        export_folder.publish(scratch, folder, kind.marker)
-    log.info(f"Wrote {folder}. {verdict}")
+            compare_scores(target.load(scratch))
+        export_folder.publish(scratch, folder, target.marker)
+    log.info(f"Wrote {folder}. {summary}")
     if in_windows(task):
         whole = "serving_text does that. " if with_text else "bert-tf does that. " if format_name == "onnx" else ""
         log.info(
@@ -114,12 +104,9 @@ def export(
 def _score_comparison(
     model: Model, source: Checkpoint, task: SupervisedTask, rows: list[Row], advice: str
 ) -> Callable[[Graph], None]:
-    """Scores the model now, so that a fault in the rows shows before the export is made."""
+    """Returns a check of the export's score. It scores the model now, so that bad rows fail before the export."""
     if any(model.task.settings().get(name) != task.settings().get(name) for name in ("task", "prompt")):
-        raise InputError(
-            "This export leaves out the model's head, prompt or windows, so it has no score to compare. "
-            "Drop --dev_file."
-        )
+        raise InputError("Without its head, prompt or windows, this export has no score to compare. Drop --dev_file.")
     (model := copy.copy(model)).task = task
     dev = dev_set(task, rows, model.tokenizer, 32, "dev")
     before = dev.assess(model)
@@ -139,7 +126,7 @@ def _score_comparison(
 
 @contextlib.contextmanager
 def _exact_float32() -> Iterator[None]:
-    """Recent GPUs multiply float32 with 10 bits of mantissa by default, which would fail any export's check."""
+    """Turns off TensorFloat-32, the default on recent GPUs, whose 10-bit mantissa would fail any export's check."""
     was_on = tf.config.experimental.tensor_float_32_execution_enabled()
     tf.config.experimental.enable_tensor_float_32_execution(False)
     try:
@@ -150,7 +137,7 @@ def _exact_float32() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _write_errors(folder: str) -> Iterator[None]:
-    """TensorFlow writes some files itself, and has a class of its own for each of the system's errors."""
+    """Turns TensorFlow's errors for a failed write, such as on a full disk, into `OSError`."""
     try:
         yield
     except tf.errors.OpError as error:
@@ -168,23 +155,28 @@ def _encoder(source: Checkpoint, has_pooling: bool) -> Task:
     return (task if has_pooling else task.of_encoder()).replace(has_pooler=POOLER in source.weights)
 
 
-def _check(model: Model, kind: Format, folder: str, int8: bool = False, with_text: bool = False) -> str:
-    """A sentence on how close the export is, or an error if that is not close enough."""
-    found = checking.compare(model, kind.load(folder))
-    verdict = f"Reloaded, it differs from the model by at most {found.largest:.1e}"
-    if int8:  # a few values stray far, and harmlessly
-        verdict += f" (typically {found.typical_share:.1%} of an output's size; the limit is {INT8_TOLERANCE:.0%})"
-        passed = found.typical_share <= INT8_TOLERANCE
+def _check(model: Model, target: Format, folder: str, int8: bool = False, with_text: bool = False) -> str:
+    """Reloads the export and says how close it is to the model. Raises `InputError` if it is not close enough."""
+    found = checking.compare(model, target.load(folder))
+    if int8:  # a few values stray far without harm, so the limit is on the RMS
+        measure = f"The relative RMS error is {found.rms_relative:.1%}, and the limit is {INT8_TOLERANCE:.0%}."
+        passed = found.rms_relative <= INT8_TOLERANCE
+        meaning = "Some predictions may change: --dev_file measures how much your score does."
     else:
-        verdict += f" ({found.largest_share:.1e} of an output's size; the limit is {FLOAT_TOLERANCE:.0e})"
-        passed = found.largest_share <= FLOAT_TOLERANCE
+        measure = f"The relative error is {found.largest_relative:.1e}, and the limit is {FLOAT_TOLERANCE:.0e}."
+        passed = found.largest_relative <= FLOAT_TOLERANCE
+        meaning = "An error this small can change a prediction only at a near tie."
     if with_text:
         on_text = saved_model.check_text(model, folder, checking.sample_rows(model))
-        verdict += f", and from raw text by {on_text:.1e}"
+        measure += f" The text signature differs by {on_text:.1e}."
         passed &= on_text <= FLOAT_TOLERANCE * found.scale
+    summary = (
+        f"Reloaded and run on a few built-in samples, the export differs from the model by at most {found.largest:.1e} "
+        f"in any logit or vector component. {measure}"
+    )
     if not passed:
-        raise InputError(f"The export failed its check, so it was not written. {verdict}. {_advice(int8)}")
-    return f"{verdict}."
+        raise InputError(f"The export failed its check, so it was not written. {summary} {_advice(int8)}")
+    return f"{summary} {meaning}"
 
 
 def _advice(int8: bool) -> str:

@@ -13,16 +13,14 @@ EXTRAS = {
 
 
 def missing(extra: str) -> str | None:
-    """What to install, if anything."""
+    """Returns what to install and how, or None if the extra's modules import."""
     try:
         for module in EXTRAS.get(extra, {}):
             importlib.import_module(module)
-    except Exception as error:  # a package that was built for another TensorFlow fails in ways of its own
+    except Exception as error:  # a package that was built for another TensorFlow can raise anything
         if extra == "text" and sys.platform == "win32":
             return "tensorflow-text, which has no build for Windows. Export under WSL2 or on Linux."
         packages = EXTRAS[extra].values()
-        return (
-            f'{" and ".join(packages)} ({error}). Run `pip install ".[{extra}]"` in a clone of bert-tf, '
-            f"or `pip install {' '.join(packages)}`."
-        )
+        fix = f'Run `pip install ".[{extra}]"` in a clone of bert-tf, or `pip install {" ".join(packages)}`.'
+        return f"{' and '.join(packages)} ({error}). {fix}"
     return None

@@ -1,8 +1,8 @@
-"""The tokenizer as TensorFlow ops, so that an export takes raw text and gives it the ids that training did.
+"""The tokenizer as TensorFlow ops, so that an export takes raw text and produces the same ids as training.
 
-tensorflow-text's own BertTokenizer folds case and splits words differently from BERT. And RE2 and ICU each have their
-own version of Unicode, so the character classes and the lower-case table here are read off Python's. Only NFD
-is ICU's, since a character's decomposition never changes once it is assigned.
+tensorflow-text's BertTokenizer folds case and splits words differently from BERT. RE2 and ICU each follow a different
+Unicode version, so the character classes and the lower-case table here come from Python. Only NFD comes from ICU,
+since a character's decomposition never changes once it is assigned.
 """
 
 import functools
@@ -12,7 +12,6 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 
 import tensorflow as tf
-import tensorflow_text
 
 from bert_tf.modeling.layers import Tensors
 from bert_tf.text.normalizer import UNREADABLE, Normalizer
@@ -22,17 +21,18 @@ from bert_tf.text.vocabulary import UNK
 
 class GraphTokenizer(tf.Module):
     def __init__(self, tokenizer: WordPieceTokenizer) -> None:
+        import tensorflow_text  # here, since it is optional
+
         super().__init__()
+        self._normalize = tensorflow_text.normalize_utf8
         self._source, self._classes = tokenizer, _character_classes(tokenizer.split_chinese)
-        # Of duplicate entries, the last wins. No entry may match UNREADABLE, which is how a word is made [UNK].
+        # The last duplicate wins. No entry may match UNREADABLE, which replaces a word that must become [UNK].
         id_of = {token: index for index, token in enumerate(tokenizer.vocabulary) if UNREADABLE not in token}
         self._ids = _table(id_of, tf.constant(-1, tf.int64))
         self._lower_case = _table({c: c.lower() for c in _characters() if c != c.lower()}, tf.constant(""))
+        longest = max(map(len, id_of))
         self._wordpiece = tensorflow_text.WordpieceTokenizer(
-            self._ids,
-            max_bytes_per_word=4 * MAX_WORD_LENGTH,
-            max_chars_per_token=max(map(len, id_of)),
-            unknown_token=UNK,
+            self._ids, max_bytes_per_word=4 * MAX_WORD_LENGTH, max_chars_per_token=longest, unknown_token=UNK
         )
 
     def words(self, texts: tf.Tensor) -> tf.RaggedTensor:
@@ -43,7 +43,7 @@ class GraphTokenizer(tf.Module):
         if self._source.do_lower_case:
             texts = self._lower(texts)
         if self._source.strip_accents:
-            texts = self._replace(tensorflow_text.normalize_utf8(texts, "NFD"), "[{accent}]", "")
+            texts = self._replace(self._normalize(texts, "NFD"), "[{accent}]", "")
         texts = self._replace(texts, "[{space}]", " ")
         return tf.strings.split(self._replace(texts, "[{alone}]", r" \0 "))
 
@@ -65,7 +65,7 @@ class GraphTokenizer(tf.Module):
         return self.joined(parts, room, lengths)
 
     def joined(self, parts: list[tf.RaggedTensor], room: int, lengths: list[tf.Tensor] | None = None) -> Tensors:
-        """The ids of one text or a pair, whole or cut to these `lengths` -> the encoder's inputs."""
+        """Returns the encoder's inputs for the ids of a text or a pair, cut to `lengths` if given."""
         lengths = lengths or [part.row_lengths() for part in parts]
         ones = tf.ones([parts[0].nrows(), 1], tf.int32)
         columns, kept = [ones * self._source.cls_id], [ones > 0]
@@ -102,7 +102,7 @@ def _table(entries: Mapping[str, int | str], default: tf.Tensor) -> tf.lookup.St
 
 @functools.cache
 def _characters() -> str:
-    """All that a rule can apply to. Past the ideograph blocks, that excludes the unassigned and the private."""
+    """Returns every character, except the unassigned and private-use ones past the ideograph blocks."""
     unused = ("Cn", "Co")
     codes = itertools.chain(range(0xD800), range(0xE000, sys.maxunicode + 1))  # UTF-8 has no surrogates
     return "".join(c for c in map(chr, codes) if c < "\U00030000" or unicodedata.category(c) not in unused)
@@ -110,7 +110,7 @@ def _characters() -> str:
 
 @functools.cache
 def _character_classes(split_chinese: bool) -> dict[str, str]:
-    """Found by trying each character on the normalizer and on `str.lower`, so that the rules are written once."""
+    """Classifies each character by trying the normalizer and `str.lower` on it, so that the rules exist once."""
     normalizer = Normalizer(do_lower_case=False, split_chinese=split_chinese)
     becomes = {c: normalizer.normalize(c) for c in _characters()}
     cased = {c for c in becomes if f"{c}Σ".lower().endswith("ς")}
@@ -125,7 +125,7 @@ def _character_classes(split_chinese: bool) -> dict[str, str]:
 
 
 def _ranges(characters: Iterable[str]) -> str:
-    """What goes between the brackets of an RE2 character class."""
+    """Returns the inside of an RE2 character class."""
     codes = set(map(ord, characters))
     firsts, lasts = (sorted(code for code in codes if code + step not in codes) for step in (-1, 1))
     return "".join(rf"\x{{{first:x}}}-\x{{{last:x}}}" for first, last in zip(firsts, lasts, strict=True))

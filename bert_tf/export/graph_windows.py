@@ -14,10 +14,10 @@ def encode(tokenizer: GraphTokenizer, texts: list[tf.Tensor], max_length: int) -
     parts, room = [tokenizer.ids(text, None) for text in texts], max_length - 1 - len(texts)
     lengths = [part.row_lengths() for part in parts]
     longest = tf.reduce_max(lengths, 0)
-    kept = tf.minimum(tf.add_n(lengths) - longest, room // 2)  # of a pair's shorter text
+    kept = tf.minimum(tf.add_n(lengths) - longest, room // 2)  # tokens kept of a pair's shorter text
     size = room - kept
 
-    # As `even_windows`, whose rounding is that of float64.
+    # This mirrors `even_windows`, which rounds in float64.
     last_start = tf.maximum(longest - size, 0)
     steps = -(-last_start // (size - size // OVERLAP_DIVISOR))
     numbers = tf.ragged.range(steps + 1)  # [B, (windows)]
@@ -34,7 +34,7 @@ def encode(tokenizer: GraphTokenizer, texts: list[tf.Tensor], max_length: int) -
 
 
 def pooled_logits(task: InWindows, serve: Callable[[Tensors], Tensors], windows: Tensors, rows: tf.Tensor) -> tf.Tensor:
-    """[B, outputs]. The windows run a section's worth at a time, so the encoder's memory does not grow with a text."""
+    """Returns [B, outputs]. It runs a few windows at a time, so that memory does not grow with a text's length."""
 
     def score(first: tf.Tensor, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         stop = first + task.windows_per_section
@@ -50,6 +50,6 @@ def pooled_logits(task: InWindows, serve: Callable[[Tensors], Tensors], windows:
     )
     if not task.sharpness:
         return tf.math.segment_mean(logits, rows)
-    largest = tf.math.segment_max(logits, rows)  # taken out, so that exp cannot overflow
+    largest = tf.math.segment_max(logits, rows)  # subtracted, so that exp cannot overflow
     mean = tf.math.segment_mean(tf.exp(task.sharpness * (logits - tf.gather(largest, rows))), rows)
     return largest + tf.math.log(mean) / task.sharpness

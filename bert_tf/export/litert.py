@@ -1,6 +1,6 @@
-"""A LiteRT (TensorFlow Lite) file, for phones and small servers. It needs no TensorFlow to run.
+"""Writes a LiteRT (TensorFlow Lite) file, which runs without TensorFlow on phones and small servers.
 
-Its C++ writes notes straight to standard error, at any log level. Its errors come as exceptions.
+LiteRT's C++ ignores the log level, so standard error is silenced around it. Its errors still come as exceptions.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ MARKER = "model.tflite"
 
 
 def write(model: Model, folder: str, int8: bool = False) -> None:
-    """With `int8`, matrices are stored as bytes and activations are scaled as they come, so no data is needed."""
+    """`int8` is dynamic-range quantization, which needs no calibration data."""
     root = tf.Module()
     root.weights = [variable.value for variable in model.variables.values()]
     serve = tf.function(lambda **inputs: model.network.serve(inputs), autograph=False)

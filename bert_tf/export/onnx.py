@@ -1,13 +1,12 @@
-"""An ONNX file, with the inputs and outputs of the SavedModel's `serving_default`."""
+"""Writes an ONNX file with the inputs and outputs of the SavedModel's `serving_default`."""
 
-import math
 from typing import Any
 
 import google_crc32c
 import keras
 import tensorflow as tf
 
-from bert_tf import InputError, files, log
+from bert_tf import files, log
 from bert_tf.checkpoints import onnx_export
 from bert_tf.export import export_folder
 from bert_tf.export.saved_model import ID_INPUTS
@@ -18,26 +17,25 @@ from bert_tf.tasks.classification.windows import in_windows
 
 MARKER = onnx_export.GRAPH
 OPSET = 17
-_LARGEST = 2**31 - 2**20  # protobuf's limit, less some room for what is added later
 
 
 def write(model: Model, folder: str, fuse: bool = True) -> None:
-    """Without `fuse` it has only standard operations, for other runtimes than ONNX Runtime."""
+    """Without `fuse`, the graph has only standard operators, so that other runtimes can run it."""
     from onnx.helper import make_opsetid
     from tf2onnx import optimizer, tf_loader, tfonnx
 
     from bert_tf.export import onnx_fusion
-    from bert_tf.export.onnx_graph import DOMAIN
+    from bert_tf.export.onnx_graph import DOMAIN, store_weights
     from bert_tf.export.onnx_unpadding import unpad
 
     # The converter copies a graph's constants some twenty times over, so the matrices go through it as inputs.
-    matrices = {f"weights/{name}": own for name, own in model.variables.items() if own.ndim == 2}
+    matrices = {f"weights/{name}": weight for name, weight in model.variables.items() if weight.ndim == 2}
 
     def serve(inputs: Tensors, given: Tensors) -> Tensors:
-        with keras.StatelessScope([(own, given[name]) for name, own in matrices.items()]):
+        with keras.StatelessScope([(weight, given[name]) for name, weight in matrices.items()]):
             return model.network.serve(inputs)
 
-    specs = {name: tf.TensorSpec(own.shape, name=name) for name, own in matrices.items()}
+    specs = {name: tf.TensorSpec(weight.shape, name=name) for name, weight in matrices.items()}
     function = tf.function(serve, autograph=False).get_concrete_function(ID_INPUTS, specs)
     inputs = {f"{name}:0": name for name in ID_INPUTS | specs}
     outputs = {tensor.name: name for name, tensor in function.structured_outputs.items()}
@@ -52,7 +50,7 @@ def write(model: Model, folder: str, fuse: bool = True) -> None:
             output_names=list(outputs),
             tensors_to_rename=inputs | outputs,
         )
-    # Not tf2onnx's whole list, whose two passes over reshapes together break the attention heads' shapes.
+    # tf2onnx's default passes include two on reshapes that together break the attention heads' shapes.
     passes = {
         "constants": optimizer.ConstFoldOptimizer,
         "duplicates": optimizer.MergeDuplicatedNodesOptimizer,
@@ -64,32 +62,12 @@ def write(model: Model, folder: str, fuse: bool = True) -> None:
         onnx_fusion.fuse(graph)
         graph = optimizer.optimize_graph(graph, catch_errors=False, optimizers=passes)
     proto = graph.make_model(model.task.name)
-    _store(proto.graph, matrices)
+    store_weights(proto.graph, matrices)
     unpad(proto)
     for tensor in proto.graph.input:
         batch, length = tensor.type.tensor_type.shape.dim
         batch.dim_param, length.dim_param = "batch", "length"
     _save(model, proto, folder)
-
-
-def _store(graph: Any, matrices: Tensors) -> None:
-    """Turns those inputs into constants. So too the transposed word table of an output layer, for int8 to find."""
-    from onnx.numpy_helper import from_array
-
-    from bert_tf.export.onnx_graph import inputs_of
-
-    for tensor in [tensor for tensor in graph.input if tensor.name in matrices]:
-        graph.input.remove(tensor)
-    turned = {}
-    for node in [node for node in graph.node if node.op_type == "Transpose" and node.input[0] in matrices]:
-        turned[node.output[0]] = matrices[node.input[0]]
-        graph.node.remove(node)
-    used = inputs_of(list(graph.node))
-    stored = {name: matrix for name, matrix in (dict(matrices) | turned).items() if name in used}
-    if graph.ByteSize() + sum(4 * math.prod(matrix.shape) for matrix in stored.values()) >= _LARGEST:
-        raise InputError("This model's weights take over 2 GB, the limit of an ONNX file. Choose another --format.")
-    for name, matrix in stored.items():
-        graph.initializer.append(from_array(matrix.numpy().T if name in turned else matrix.numpy(), name))
 
 
 def to_int8(model: Model, folder: str) -> None:

@@ -1,6 +1,6 @@
-"""Puts ONNX Runtime's own kernels in place of the small operations that attention, norms and GELU are converted to.
+"""Fuses the small operators of attention, layer norm and GELU into ONNX Runtime's kernels.
 
-Its optimizer knows these only in the forms that PyTorch exports. What matches no pattern here stays as it is.
+ONNX Runtime's optimizer recognizes only the patterns that PyTorch exports. Nodes that match no rule stay unchanged.
 """
 
 from collections.abc import Callable
@@ -26,24 +26,24 @@ def fuse(graph: Graph) -> None:
     graph.delete_unused_nodes(graph.outputs)
 
 
-def _op(kind: str, *inputs: OpTypePattern | str, name: str | None = None) -> OpTypePattern:
+def _op(op_type: str, *inputs: OpTypePattern | str, name: str | None = None) -> OpTypePattern:
     """A string matches any input, and names it."""
-    parts = [OpTypePattern("*", own) if isinstance(own, str) else own for own in inputs]
-    return OpTypePattern(kind, name, parts, allow_reorder=kind in ("Add", "Mul"))
+    parts = [OpTypePattern("*", part) if isinstance(part, str) else part for part in inputs]
+    return OpTypePattern(op_type, name, parts, allow_reorder=op_type in ("Add", "Mul"))
 
 
 def _constant(name: str | None = None) -> OpTypePattern:
     return _op("Const", name=name)
 
 
-def _add(graph: Graph, kind: str, *inputs: str | np.ndarray, domain: str = "", **attributes: Any) -> str:
-    names = [own if isinstance(own, str) else graph.make_const(make_name("fused"), own).output[0] for own in inputs]
-    dtypes = [TensorProto.FLOAT] if domain else None  # ONNX infers those of its own operations
-    return graph.make_node(kind, names, attributes, domain=domain, dtypes=dtypes, infer_shape_dtype=False).output[0]
+def _add(graph: Graph, op_type: str, *inputs: str | np.ndarray, domain: str = "", **attributes: Any) -> str:
+    names = [x if isinstance(x, str) else graph.make_const(make_name("fused"), x).output[0] for x in inputs]
+    dtypes = [TensorProto.FLOAT] if domain else None  # ONNX infers the types of standard operators
+    return graph.make_node(op_type, names, attributes, domain=domain, dtypes=dtypes, infer_shape_dtype=False).output[0]
 
 
 def _dense(graph: Graph, match: MatchResult, output: str) -> str | None:
-    """Without the reshapes that TensorFlow is faster with, which would keep the bias from being fused in turn."""
+    """Drops the reshapes around a dense layer. They speed up TensorFlow, but stop ONNX Runtime fusing the bias."""
     x, kernel, bias = map(match.get_tensor, ("x", "kernel", "bias"))
     before, after = graph.get_shape(x), graph.get_shape(output)
     if not before or not after or len(before) != len(after) or [before[-1], after[-1]] != graph.get_shape(kernel):
@@ -65,17 +65,17 @@ def _attention(graph: Graph, match: MatchResult, output: str) -> str | None:
     *_, heads, size = graph.get_shape(match.get_tensor("mixed")) or [-1, -1]
     if min(heads, size) < 0:
         return None
-    # The kernel splits and joins the heads itself. In BERT that is all that lies between it and the dense layers, so it
-    # needs no reshapes, which work out a shape at every call. ModernBERT also rotates there, and cuts rows up.
+    # The kernel splits and joins the heads itself. In BERT it therefore needs no reshapes, which compute a shape at
+    # every call. ModernBERT keeps them, since it also rotates the heads and cuts rows up before attention.
     names, joined = ("query", "key", "value"), np.array([0, 0, heads * size])  # 0 keeps a dimension
     is_plain = all(_SPLIT.match_op(match.get_op(name)) for name in names)
     query, key, value = (
         match.get_op(name).input[0] if is_plain else _add(graph, "Reshape", match.get_tensor(name), joined)
         for name in names
     )
-    # The kernel broadcasts a bias over rows and heads, but not over the tokens that ask.
-    asking = _add(graph, "Concat", _add(graph, "Shape", query, start=1, end=2), np.array([1]), axis=0)
-    bias = _add(graph, "Expand", match.get_tensor("bias"), asking)
+    # The kernel broadcasts a bias over rows and heads, but not over query positions.
+    query_shape = _add(graph, "Concat", _add(graph, "Shape", query, start=1, end=2), np.array([1]), axis=0)
+    bias = _add(graph, "Expand", match.get_tensor("bias"), query_shape)
     attributes = {"num_heads": heads, "scale": match.get_op("scale").get_tensor_value()}
     mixed = _add(graph, "MultiHeadAttention", query, key, value, "", "", bias, domain=DOMAIN, **attributes)
     return mixed if is_plain else _add(graph, "Reshape", mixed, match.get_tensor("shape"))

@@ -1,7 +1,7 @@
-"""Stores an ONNX graph's matrices as bytes, and multiplies in integers.
+"""Quantizes an ONNX graph dynamically to int8.
 
-ONNX Runtime's own quantizer scales a product's input by the largest value in the whole batch, so that an answer would
-depend on the other rows, and in a server on other clients' requests. Here each token has a scale of its own.
+ONNX Runtime's quantizer scales a product's input by the largest value in the whole batch, so that an answer would
+depend on the other rows, and in a server on other clients' requests. Here the scale is per token.
 """
 
 import itertools
@@ -18,7 +18,7 @@ _LARGE_TABLE = 1024  # rows
 
 
 def quantize(graph: onnx.GraphProto) -> None:
-    floats = {own.name: own for own in graph.initializer if len(own.dims) == 2 and own.data_type == TensorProto.FLOAT}
+    floats = {t.name: t for t in graph.initializer if len(t.dims) == 2 and t.data_type == TensorProto.FLOAT}
     new = _Builder(is_fused=any(node.domain == DOMAIN for node in graph.node))
     for node in graph.node:
         if node.op_type == "MatMul" and node.input[1] in floats:
@@ -28,7 +28,7 @@ def quantize(graph: onnx.GraphProto) -> None:
         else:
             new.nodes.append(node)
     used = inputs_of(new.nodes)
-    kept = [own for own in (*graph.initializer, *new.constants.values()) if own.name in used]
+    kept = [tensor for tensor in (*graph.initializer, *new.constants.values()) if tensor.name in used]
     graph.CopyFrom(
         helper.make_graph(new.nodes, graph.name, graph.input, graph.output, kept, value_info=graph.value_info)
     )
@@ -40,7 +40,7 @@ class _Builder:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, TensorProto] = {}
         self._numbers = itertools.count()
-        self._rounded: dict[str, tuple[str, str]] = {}  # query, key and value share theirs
+        self._rounded: dict[str, tuple[str, str]] = {}  # query, key and value share one quantized input
 
     def product(self, x: str, kernel: TensorProto, output: str) -> None:
         step, zero = self._constant("step", np.float32(1 / 127)), self._constant("zero", np.uint8(128))
@@ -54,15 +54,15 @@ class _Builder:
         else:
             whole = self._op("Cast", self._op("MatMulInteger", rounded, values, zero), to=TensorProto.FLOAT)
             sums = self._op("Mul", whole, self._op("Mul", step, scales))
-        # The tokens' scales come last. Beside the columns', ONNX Runtime would fuse them as if they were one number.
+        # Token scales come last: next to the column scales, ONNX Runtime would fuse them as if they were a scalar.
         self._op("Mul", sums, largest, output=output)
 
     def lookup(self, table: TensorProto, ids: str, output: str) -> None:
-        values, scales = (self._op("Gather", own, ids) for own in self._as_bytes(table, 1, 127))
+        values, scales = (self._op("Gather", name, ids) for name in self._as_bytes(table, 1, 127))
         self._op("Mul", self._op("Cast", values, to=TensorProto.FLOAT), scales, output=output)
 
     def _as_bytes(self, matrix: TensorProto, axis: int, largest: int) -> tuple[str, str]:
-        """With a scale for each column [N], or along axis 1 for each row [V, 1]."""
+        """Adds the int8 matrix and its scales: per column [N] for axis 0, or per row [V, 1] for axis 1."""
         values = numpy_helper.to_array(matrix)
         scales = np.maximum(np.abs(values).max(axis, keepdims=bool(axis)), 1e-12) / largest
         rounded = np.rint(values / scales).astype(np.int8)
@@ -72,7 +72,7 @@ class _Builder:
         self.constants[f"int8/{name}"] = numpy_helper.from_array(np.asarray(value), f"int8/{name}")
         return f"int8/{name}"
 
-    def _op(self, kind: str, *inputs: str, output: str = "", **attributes: Any) -> str:
+    def _op(self, op_type: str, *inputs: str, output: str = "", **attributes: Any) -> str:
         name = f"int8/{next(self._numbers)}"
-        self.nodes.append(helper.make_node(kind, inputs, [output or name], name, **attributes))
+        self.nodes.append(helper.make_node(op_type, inputs, [output or name], name, **attributes))
         return output or name

@@ -1,4 +1,4 @@
-"""Lets an ONNX graph skip padding in all but attention, so that texts of unlike lengths can share a call.
+"""Lets an ONNX graph skip padding everywhere but in attention, so that texts of different lengths batch cheaply.
 
 Tokens whose `input_mask` is -1 are left out. Those with 0 are still computed, as in the model.
 """
@@ -17,7 +17,7 @@ _CONSTANTS = {"_/0": np.int32(0), "_/1": np.int64(1), "_/line": [-1]}
 def unpad(model: onnx.ModelProto) -> None:
     """Changes nothing if attention reads more than a projection of each token, as it does with rotary positions."""
     graph, node_of = model.graph, helper.make_node
-    weights = {own.name for own in graph.initializer}
+    weights = {tensor.name for tensor in graph.initializer}
     nodes = [
         node_of("Max", ["input_mask", "_/0"], ["_/mask"]),
         node_of("GreaterOrEqual", ["input_mask", "_/0"], ["_/is_kept"]),  # [B, T]
@@ -30,7 +30,8 @@ def unpad(model: onnx.ModelProto) -> None:
         node_of("Shape", ["input_mask"], ["_/shape"]),
         node_of("Reshape", ["_/places_in_line", "_/shape"], ["_/places"]),  # [B, T]; padding repeats the last token
     ]
-    names, flat, has_gained = {"input_mask": "_/mask"}, dict[str, str](), False  # from [B, T, H] to its [N, H]
+    flat: dict[str, str] = {}  # maps a padded tensor [B, T, H] to its unpadded twin [N, H]
+    names, unpads_attention = {"input_mask": "_/mask"}, False
 
     def flatten(name: str) -> None:
         nodes.append(node_of("GatherND", [name, "_/kept"], [flat.setdefault(name, f"_/{name}")]))
@@ -49,11 +50,11 @@ def unpad(model: onnx.ModelProto) -> None:
         copy.input[:] = [names.get(name, name) for name in node.input]
         if node.op_type == "MultiHeadAttention" and flat.keys() >= set(node.input[:3]):
             flatten(output)
-            has_gained = True
-    if not has_gained:
+            unpads_attention = True
+    if not unpads_attention:
         return
 
-    used = inputs_of(nodes) | {own.name for own in graph.output}
+    used = inputs_of(nodes) | {tensor.name for tensor in graph.output}
     del graph.node[:]
     graph.node.extend(node for node in nodes if used.intersection(node.output))
     graph.initializer.extend(numpy_helper.from_array(np.array(value), name) for name, value in _CONSTANTS.items())

@@ -1,36 +1,33 @@
-"""The signatures that take raw text: whether a model gets them, and their graph. Its network says what they give."""
+"""Traces the SavedModel signatures that take raw text. The task's network defines their outputs."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
 from bert_tf import InputError, log
-from bert_tf.export import extras
+from bert_tf.export import extras, graph_windows
+from bert_tf.export.graph_tokenizer import GraphTokenizer
 from bert_tf.modeling.layers import Tensors
 from bert_tf.prediction.rows import run_in_chunks
 from bert_tf.runtime.model import Model
 from bert_tf.tasks.classification.windows import in_windows
 from bert_tf.tasks.embedding.task import embedding_of
 from bert_tf.tasks.examples import Row
-from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece
-
-if TYPE_CHECKING:
-    from bert_tf.export.graph_tokenizer import GraphTokenizer
+from bert_tf.text.tokenizer import WordPieceTokenizer
 
 
-def _answering(model: Model) -> Model:
+def _served_model(model: Model) -> Model:
     return model.with_task(embedding_of(model.task)) if model.network.exports_vectors else model
 
 
 def fields_of(model: Model) -> dict[str, tuple[str, ...]]:
-    """The inputs of each text signature that suits the model."""
-    signature = _answering(model).network.text_signature()
+    """Returns the inputs of each text signature that suits the model."""
+    signature = _served_model(model).network.text_signature()
     return signature.inputs if signature else {}
 
 
 def gets_text_signature(model: Model, wanted: bool | None) -> bool:
-    """With `wanted` None, if it can, and the log says why not."""
+    """Decides whether the export takes text. If it cannot, `wanted=True` raises an error and None logs the reason."""
     if wanted is False:
         return False
     if not fields_of(model):
@@ -39,14 +36,14 @@ def gets_text_signature(model: Model, wanted: bool | None) -> bool:
             raise InputError(f"{fact}. Drop --text_signature.")
         log.info(f"{fact}: its export takes token ids.")
         return False
-    if (lack := _lack(model)) and wanted:
-        raise InputError(f"--text_signature needs {lack}")
-    if lack:
-        log.info(f"The export takes token ids only. To take text too, it needs {lack}")
-    return not lack
+    if (missing := _missing_requirement(model)) and wanted:
+        raise InputError(f"--text_signature needs {missing}")
+    if missing:
+        log.info(f"The export takes token ids only. To take text too, it needs {missing}")
+    return not missing
 
 
-def _lack(model: Model) -> str | None:
+def _missing_requirement(model: Model) -> str | None:
     if unsupported := embedding_of(model.task).unsupported:
         return f"{unsupported}, which bert-tf cannot run. The encoder alone does not give this model's vectors."
     if not model.has_tokenizer:
@@ -56,18 +53,10 @@ def _lack(model: Model) -> str | None:
     return extras.missing("text")
 
 
-def graph_tokenizer(model: Model) -> "GraphTokenizer":
-    from bert_tf.export.graph_tokenizer import GraphTokenizer  # here, since it needs tensorflow-text
-
-    return GraphTokenizer(require_wordpiece(model.tokenizer, "The text signature"))
-
-
 def trace(
-    model: Model, tokenizer: "GraphTokenizer", serve: Callable[[Tensors], Tensors], fields: tuple[str, ...]
+    model: Model, tokenizer: GraphTokenizer, serve: Callable[[Tensors], Tensors], fields: tuple[str, ...]
 ) -> tf.types.experimental.ConcreteFunction:
-    from bert_tf.export import graph_windows  # here, since it needs tensorflow-text
-
-    signature = _answering(model).network.text_signature()
+    signature = _served_model(model).network.text_signature()
     assert signature
 
     @tf.function(autograph=False)
@@ -87,8 +76,8 @@ def trace(
 
 
 def difference(model: Model, exported: Callable[..., Tensors], rows: list[Row]) -> float:
-    """The largest between an exported signature's numbers and the model's own; infinite if a label is wrong."""
-    model = _answering(model)
+    """Returns the largest difference between a signature's outputs and the model's, or infinity for a wrong label."""
+    model = _served_model(model)
     signature, (_, examples, predictions) = model.network.text_signature(), next(run_in_chunks(model, rows, len(rows)))
     assert signature
     if task := in_windows(model.task):

@@ -1,6 +1,6 @@
-"""Requests that TensorFlow Serving replays as it loads a model, so that no user waits for the first, slow call.
+"""Writes the requests that TensorFlow Serving replays as it loads a model, so that no user gets the slow first call.
 
-They are its `PredictionLog` messages. The package that defines them would install tensorflow over tensorflow-tpu.
+These `PredictionLog` messages are encoded by hand, since their package installs tensorflow over tensorflow-tpu.
 """
 
 from collections.abc import Mapping
@@ -25,5 +25,5 @@ def write(folder: str, requests: Mapping[str, Mapping[str, object]]) -> None:
 
 
 def _field(number: int, content: bytes) -> bytes:
-    """A BytesValue is one such field, numbered 1, so only its first byte, the tag, has to change."""
+    """Encodes a length-delimited protobuf field, by changing the tag byte of a BytesValue."""
     return bytes([number << 3 | 2]) + BytesValue(value=content).SerializeToString()[1:]

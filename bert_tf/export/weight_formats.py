@@ -1,4 +1,4 @@
-"""Exports that hold weights but no graph, for other libraries' BERT code to run: Google's and keras-hub's."""
+"""Writes weights without a graph, for google-research/bert ("the original") and for keras-hub."""
 
 import dataclasses
 import os
@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Callable
 
 import numpy as np
+from keras import tree
 
 from bert_tf import InputError, files, log
 from bert_tf.checkpoints import google, keras_hub, pooling_block
@@ -18,17 +19,15 @@ from bert_tf.tasks.embedding.task import embedding_of
 from bert_tf.tasks.examples import Arrays
 from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece
 
-# Those of run_pretraining.py, run_classifier.py and run_squad.py, or none.
+# The heads of run_pretraining.py, run_classifier.py and run_squad.py, or none.
 _ORIGINAL_HEADS = ("Model", "ForPreTraining", "ForMaskedLM", "ForSequenceClassification", "ForQuestionAnswering")
-GELU_TOLERANCE = 0.01  # a share of an output's size; see checking.Difference
+GELU_TOLERANCE = 0.01  # relative RMS error; see checking.Difference
 
 
 def write_google(model: Model, folder: str) -> None:
     head = model.task.standard_head
     if not head or head.kind not in _ORIGINAL_HEADS or embedding_of(model.task).dense_sizes:
-        raise InputError(
-            "The original has no such heads as this model's. Add --encoder_only, or choose another --format."
-        )
+        raise InputError("The original has no such heads. Add --encoder_only, or choose another --format.")
     if head.problem_type not in (None, "single_label_classification"):
         raise InputError(
             f"The original's run_classifier.py takes a softmax, so it would misread this {model.task.name} head. "
@@ -41,7 +40,7 @@ def write_google(model: Model, folder: str) -> None:
         )
     if (tokenizer := _wordpiece(model)) and not tokenizer.has_usual_rules:
         raise InputError(
-            "The original's tokenizer treats accents or Chinese otherwise than this model's, so it would give the "
+            "The original's tokenizer treats accents or Chinese differently from this model's, so it would give the "
             "model other ids. Choose another --format."
         )
     stored = pooling_block.added(model.as_checkpoint())
@@ -50,7 +49,7 @@ def write_google(model: Model, folder: str) -> None:
 
 
 def load_google(folder: str) -> Callable[[Arrays], Arrays]:
-    """With our own reader and network, since the original needs TensorFlow 1."""
+    """Loads the checkpoint into our network, since the original needs TensorFlow 1."""
     checkpoint = google.read(files.join(folder, google.PREFIX))
     return checking.runner(Model.trained(checkpoint, for_serving()))
 
@@ -61,31 +60,23 @@ def write_keras_hub(model: Model, folder: str) -> None:
     keras_hub.write(folder, model.config, model.weights(), _wordpiece(model))
     if model.has_tokenizer:
         theirs = BertTokenizer.from_preset(os.path.abspath(folder))
-        # Its lower-casing always applies NFKC too, so the two can agree only on text that is in that form.
+        # keras-hub's lowercasing also applies NFKC, so the tokenizers can agree only on NFKC text.
         for text in (unicodedata.normalize("NFKC", row["text"]) for row in checking.sample_rows(model)):
             if np.asarray(theirs(text)).tolist() != model.tokenizer.ids(text):
-                raise InputError(
-                    f"keras-hub's tokenizer gives other ids than this model's for {text[:80]!r}. "
-                    "Choose another --format."
-                )
+                raise InputError(f"keras-hub's tokenizer gives other ids for {text[:80]!r}. Choose another --format.")
 
 
 def load_keras_hub(folder: str) -> Callable[[Arrays], Arrays]:
     from keras_hub.models import BertBackbone
 
     backbone = BertBackbone.from_preset(os.path.abspath(folder))  # a bare name could pass for a preset to download
-
-    def run(inputs: Arrays) -> Arrays:
-        names = {"token_ids": "input_ids", "padding_mask": "input_mask", "segment_ids": "segment_ids"}
-        outputs = backbone({theirs: inputs[ours] for theirs, ours in names.items()})
-        return {name: np.asarray(value) for name, value in outputs.items()}
-
-    return run
+    names = {"token_ids": "input_ids", "padding_mask": "input_mask", "segment_ids": "segment_ids"}
+    return lambda inputs: tree.map_structure(np.asarray, backbone({k: inputs[ours] for k, ours in names.items()}))
 
 
 def as_plain_bert(model: Model) -> Model:
-    """The model as both libraries would run it: they know none of BERT's relatives, and no erf form of GELU."""
-    tokenizer = _wordpiece(model)  # which refuses any other
+    """Returns the model as both libraries would run it: a plain BERT with the tanh form of GELU."""
+    tokenizer = _wordpiece(model)  # refuses any other tokenizer
     if not model.config.is_plain:
         raise InputError("This format holds only a plain BERT. Choose another --format.")
     if model.config.hidden_act != "gelu":
@@ -96,10 +87,10 @@ def as_plain_bert(model: Model) -> Model:
     found = checking.compare(model, checking.runner(twin))
     fact = (
         "This model uses the erf form of GELU, but the format has only the tanh form. On sample text that changes its "
-        f"outputs by up to {found.largest:.1e} (typically {found.typical_share:.2%} of an output's size; the limit is "
+        f"outputs by up to {found.largest:.1e} (a relative RMS error of {found.rms_relative:.2%}; the limit is "
         f"{GELU_TOLERANCE:.0%})."
     )
-    if not found.typical_share <= GELU_TOLERANCE:
+    if not found.rms_relative <= GELU_TOLERANCE:
         raise InputError(f"{fact} Choose another --format.")
     log.info(fact)
     return twin

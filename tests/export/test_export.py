@@ -310,7 +310,7 @@ def test_a_wrong_text_signature_fails_and_spares_the_export_before_it(run_export
     run_export(format="google")
     before = contents(tmp_path)
     monkeypatch.setattr(saved_model, "check_text", lambda *_: 0.01)
-    assert "from raw text by 1.0e-02" in run_export("--overwrite", status=2)
+    assert "text signature differs by 1.0e-02" in run_export("--overwrite", status=2)
     assert contents(tmp_path) == before
 
 

@@ -13,6 +13,7 @@ from bert_tf.checkpoints import hub
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.export import exporting, text_signature
 from bert_tf.export.exporting import export
+from bert_tf.export.graph_tokenizer import GraphTokenizer
 from bert_tf.prediction import vectors
 from bert_tf.prediction.rows import run_in_chunks
 from bert_tf.tasks.classification.task import Classification
@@ -150,7 +151,7 @@ def test_every_pooling_survives_saving_and_is_in_the_text_signature(plain, expec
     (tmp_path / "saved/bert_tf.json").unlink()  # which leaves what sentence-transformers reads
     assert task_of(resolve(tmp_path / "saved")) == task_of(resolve(folder))
     inner = model._model  # the signature alone, since writing a SavedModel is slow
-    tokenizer = text_signature.graph_tokenizer(inner)
+    tokenizer = GraphTokenizer(inner.tokenizer)
     signature = text_signature.trace(inner, tokenizer, inner.network.encoder, ("text",))
     assert_allclose(signature(text=tf.constant(TEXTS))["embedding"], by_hand(expected, MODES), atol=1e-5)
 
