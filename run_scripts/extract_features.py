@@ -1,4 +1,4 @@
-"""Writes a model's vectors: JSON Lines with each token's, as the original does, or a .npy array with each text's.
+"""Writes a model's vectors: one per token in JSON Lines, as the original does, or one per text in a .npy array.
 
 bert-tf features --model=google-bert/bert-base-uncased --input_file=texts.txt --output_file=tokens.jsonl --layers=-1,-2
 bert-tf features --model=sentence-transformers/all-MiniLM-L6-v2 --input_file=texts.txt --output_file=vectors.npy
@@ -11,7 +11,6 @@ if not __package__:  # run by path: make the checkout importable
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from absl import flags
@@ -32,30 +31,27 @@ from data_prep import command
 from run_scripts import shared_flags
 from run_scripts.runtime import start_tensorflow
 
-if TYPE_CHECKING:
-    from bert_tf.distribute.devices import Devices
-
 _ORIGINAL_LENGTH = 128
 
 
 def define_flags(values: flags.FlagValues) -> None:
     shared_flags.define_trained_model(values)
     flags.DEFINE_alias("init_checkpoint", "model", values)
-    flags.DEFINE_string("input_file", None, "A text a line, where ' ||| ' splits a pair; or a table.", values)
-    flags.DEFINE_enum("input_format", None, ["lines", "table"], "By default, told from the file.", values)
-    flags.DEFINE_string("output_file", None, "JSON Lines of tokens or, if it ends in .npy, a vector a text.", values)
+    flags.DEFINE_string("input_file", None, "A table, or one text per line. ' ||| ' splits a pair.", values)
+    flags.DEFINE_enum("input_format", None, ["lines", "table"], "By default, detected from the file.", values)
+    flags.DEFINE_string("output_file", None, "JSON Lines of token vectors, or a .npy file of text vectors.", values)
     layers_help = f"The layers to write. For .npy, by default the last alone. {LAYERS_HELP}"
     flags.DEFINE_list("layers", "-1,-2,-3,-4", layers_help, values)
-    flags.DEFINE_string("pooling", None, "For .npy, as in mean, cls or max. By default, the model's or mean.", values)
-    flags.DEFINE_string("prompt", None, "For .npy, what to put before each text. By default, the model's.", values)
-    flags.DEFINE_string("prompt_name", None, "In place of --prompt, one that the model records, as in query.", values)
+    flags.DEFINE_string("pooling", None, "For .npy: mean, cls, max, etc. By default, the model's or mean.", values)
+    flags.DEFINE_string("prompt", None, "For .npy, a prefix for each text. By default, the model's.", values)
+    flags.DEFINE_string("prompt_name", None, "The name of a prompt stored with the model, such as query.", values)
     flags.DEFINE_integer("max_seq_length", None, "By default 128 or, for .npy, the model's.", 4, None, values)
-    flags.DEFINE_integer("batch_size", 32, "Examples in a step.", 1, None, values)
+    flags.DEFINE_integer("batch_size", 32, "The batch size.", 1, None, values)
     command.define_table_options(values, "text_column", "text_pair_column", "encoding", "delimiter")
     flags.DEFINE_bool("use_tpu", False, "Run on the TPU in --master, or the local one.", values)
     flags.DEFINE_string("master", None, "With --use_tpu, the TPU's name or grpc:// address.", values)
-    flags.DEFINE_integer("num_tpu_cores", 8, "Accepted for the original's sake; every core is used.", 1, None, values)
-    flags.DEFINE_bool("use_one_hot_embeddings", False, "Accepted for the original's sake; it changes nothing.", values)
+    flags.DEFINE_integer("num_tpu_cores", 8, "An original BERT flag. Ignored: all cores are used.", 1, None, values)
+    flags.DEFINE_bool("use_one_hot_embeddings", False, "An original BERT flag. Ignored.", values)
 
 
 def main(values: flags.FlagValues) -> None:
@@ -73,7 +69,12 @@ def main(values: flags.FlagValues) -> None:
     if not values.layers:
         raise InputError("--layers is empty. Name some, as in --layers=-1,-2.")
     values["layers"].value = parse_layers(values.layers)
-    devices = _tpu(values) if values.use_tpu else None
+    devices = None
+    if values.use_tpu:
+        start_tensorflow()
+        from bert_tf.distribute.devices import choose
+
+        devices = choose(tpu=values.master or "", dtype=values.dtype)
     checkpoint = shared_flags.trained_checkpoint(values)
     task = _text_task(values, checkpoint) if pooled else _token_task(values, checkpoint)
     rows = _rows(values, checkpoint)
@@ -85,20 +86,13 @@ def main(values: flags.FlagValues) -> None:
         count, cut = _write_array(destination, vectors, rows)
     else:
         count, cut = _write_tokens(destination, vectors, rows, values.layers)
-    kind = f"vectors of {vectors.size} ({task.pooling}{', normalised' * task.normalize})" if pooled else "rows"
-    log.info(f"Wrote {count:,} {kind} to {values.output_file}; {cut:,} were cut to {task.max_seq_length} tokens.")
+    what = f"vectors of {vectors.size} ({task.pooling}{', normalised' * task.normalize})" if pooled else "rows"
+    log.info(f"Wrote {count:,} {what} to {values.output_file}; {cut:,} were cut to {task.max_seq_length} tokens.")
 
 
 def _is_originals_line(values: flags.FlagValues) -> bool:
     """The original's extract_features.py needs both of these flags, and ours needs neither."""
     return bool(values.bert_config_file) and command.given(values, "init_checkpoint")
-
-
-def _tpu(values: flags.FlagValues) -> "Devices":
-    start_tensorflow()
-    from bert_tf.distribute.devices import choose
-
-    return choose(tpu=values.master or "", dtype=values.dtype)
 
 
 def _token_task(values: flags.FlagValues, checkpoint: Checkpoint) -> Embedding:
@@ -136,9 +130,7 @@ def _rows(values: flags.FlagValues, checkpoint: Checkpoint) -> Iterator[Row]:
         blank += not line.strip()
         yield features_row(line, tokenizer)
     if blank:
-        log.info(
-            f"Blank lines in {source.path}: {blank:,}. Each has a row, so that rows and lines have the same numbers."
-        )
+        log.info(f"Blank lines in {source.path}: {blank:,}. Each gets a row, so that row and line numbers match.")
 
 
 def _write_tokens(
@@ -151,13 +143,10 @@ def _write_tokens(
         nonlocal count, cut
         for count, text in enumerate(vectors.tokens(rows), 1):
             states = text.states.astype(float).round(6).reshape(len(text.ids), len(layers), -1).tolist()
-            features = [
-                {
-                    "token": vocabulary[index],
-                    "layers": [{"index": i, "values": v} for i, v in zip(layers, own, strict=True)],
-                }
-                for index, own in zip(text.ids, states, strict=True)
-            ]
+            features = []
+            for token, by_layer in zip(text.ids, states, strict=True):
+                entries = [{"index": layer, "values": state} for layer, state in zip(layers, by_layer, strict=True)]
+                features.append({"token": vocabulary[token], "layers": entries})
             cut += text.truncated
             progress.update(count, "rows")
             yield {"linex_index": count - 1, "features": features}  # the original's name
@@ -171,9 +160,8 @@ def _write_array(destination: Destination, vectors: Vectors, rows: Iterator[Row]
 
         def write_header(count: int) -> None:  # NumPy pads it, so that it has one length whatever the count
             out.seek(0)
-            np.lib.format.write_array_header_1_0(
-                out, {"descr": "<f4", "fortran_order": False, "shape": (count, vectors.size)}
-            )
+            header = {"descr": "<f4", "fortran_order": False, "shape": (count, vectors.size)}
+            np.lib.format.write_array_header_1_0(out, header)
 
         write_header(0)
         count = cut = 0

@@ -30,14 +30,12 @@ from run_scripts import shared_flags
 
 def define_flags(values: flags.FlagValues) -> None:
     shared_flags.define_trained_model(values)
-    flags.DEFINE_multi_string("text", None, "A text, as is any argument but a flag. ' ||| ' splits a pair.", values)
+    flags.DEFINE_multi_string("text", None, "A text, like a positional argument. ' ||| ' splits a pair.", values)
     flags.DEFINE_string("input_file", None, "Lines of text, a table or JSON Lines.", values)
-    flags.DEFINE_enum("input_format", None, ["lines", "table"], "By default, told from the file.", values)
-    output_help = (
-        "A .csv, .tsv, .xlsx or .parquet table, or .jsonl or .json. By default, JSON Lines on standard output."
-    )
+    flags.DEFINE_enum("input_format", None, ["lines", "table"], "By default, detected from the file.", values)
+    output_help = "A .csv, .tsv, .xlsx, .parquet, .jsonl or .json file. By default, JSON Lines on standard output."
     flags.DEFINE_string("output_file", None, output_help, values)
-    flags.DEFINE_integer("predict_batch_size", 32, "Examples in a step.", 1, None, values)
+    flags.DEFINE_integer("predict_batch_size", 32, "The batch size.", 1, None, values)
     shared_flags.define_prediction(values)
     command.define_table_options(values, "text_column", "text_pair_column", "encoding", "delimiter")
 

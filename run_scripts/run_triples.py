@@ -19,14 +19,15 @@ from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Splits
 from data_prep import command
 from run_scripts import fine_tuning, shared_flags
+from run_scripts.fine_tuning import FineTuner
 
 
 def define_flags(values: flags.FlagValues) -> None:
     layout = "train.tsv, dev.tsv and test.tsv, and perhaps entity2text.txt and relation2text.txt"
     flags.DEFINE_string("data_dir", None, f"A folder with {layout}.", values)
-    text = "Tell true triples from false ones, which also ranks heads and tails; or tell the relation of two entities."
+    text = "triple: classify triples as true or false, and rank heads and tails. relation: predict the relation."
     flags.DEFINE_enum("problem", "triple", ["triple", "relation"], text, values)
-    flags.DEFINE_integer("negatives", 5, "False triples to make for each true one in training.", 1, None, values)
+    flags.DEFINE_integer("negatives", 5, "Negative samples for each true training triple.", 1, None, values)
     fine_tuning.define_flags(values, SupervisedTask.options(), "dev_fraction", "retrain", "probe", "calibrate")
 
 
@@ -54,12 +55,7 @@ def main(values: flags.FlagValues) -> None:
 
 
 def _run(
-    values: flags.FlagValues,
-    tuner: fine_tuning.FineTuner,
-    graph: Graph,
-    splits: Splits,
-    labels: list[str],
-    test: list[Triple],
+    values: flags.FlagValues, tuner: FineTuner, graph: Graph, splits: Splits, labels: list[str], test: list[Triple]
 ) -> None:
     of_relations = values.problem == "relation"
     if splits.train is None and tuner.start.settings.get("labels") != labels:
@@ -81,7 +77,7 @@ def _run(
         slots = ("relation",) if of_relations else ("head", "tail")
         results = {"model": graph.rank(test, score, slots), "by_frequency": graph.rank(test, graph.by_frequency, slots)}
         files.write_json(path := tuner.run.result_file("test_ranks.json"), results)
-        lines = (f"{name}: " + "  ".join(f"{k} {v:.3f}" for k, v in own.items()) for name, own in results.items())
+        lines = (f"{name}: " + "  ".join(f"{k} {v:.3f}" for k, v in ranks.items()) for name, ranks in results.items())
         log.info("\n  ".join([f"Wrote {path}:", *lines]))
 
 

@@ -1,4 +1,4 @@
-"""BERTScore: how close each line of a file is in meaning to the same line of one or more others.
+"""Computes BERTScore: how close each line of a file is in meaning to the same line of one or more others.
 
 bert-tf score --model=google-bert/bert-base-uncased --candidates=ours.txt --references=a.txt,b.txt --output_file=f.jsonl
 """
@@ -17,7 +17,9 @@ from absl import flags
 from bert_tf import InputError, files, log
 from bert_tf.data.datasets.scored import read_cases
 from bert_tf.distribute.options import SERVING_DTYPE
+from bert_tf.prediction import bert_score
 from bert_tf.prediction.output.destination import Destination
+from bert_tf.prediction.vectors import Vectors
 from bert_tf.progress import Progress
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.registry import task_of
@@ -30,18 +32,16 @@ def define_flags(values: flags.FlagValues) -> None:
     shared_flags.define_model(values)
     command.define_options(values, {"dtype": SERVING_DTYPE})
     flags.DEFINE_string("candidates", None, "The file to score: a text a line, or a table.", values)
-    flags.DEFINE_multi_string("references", None, "Files with a line for each candidate, between commas.", values)
+    flags.DEFINE_multi_string("references", None, "Comma-separated files, with a line per candidate.", values)
     flags.DEFINE_string("output_file", None, "A .jsonl or .json file. By default, standard output.", values)
-    flags.DEFINE_string(
-        "layer",
-        None,
-        "0 is the first block, -1 the last, and embeddings what goes into the first. So the bert-score package's "
-        "num_layers=9 is --layer=8. By default, three quarters of the way up: 8 for BERT-Base.",
-        values,
+    layer_help = (
+        "The layer to compare: 0 is the first block, -1 the last, and embeddings their input. The bert-score "
+        "package's num_layers=9 is --layer=8. By default, the block at 3/4 of the depth: 8 for BERT-Base."
     )
-    flags.DEFINE_bool("idf", False, "Weigh tokens by how rare they are among the references.", values)
-    flags.DEFINE_integer("max_seq_length", None, "By default, the model's.", 4, None, values)
-    flags.DEFINE_integer("batch_size", 32, "Texts in a step.", 1, None, values)
+    flags.DEFINE_string("layer", None, layer_help, values)
+    flags.DEFINE_bool("idf", False, "Weight tokens by inverse document frequency in the references.", values)
+    flags.DEFINE_integer("max_seq_length", None, "The most tokens in a text. By default, the model's.", 4, None, values)
+    flags.DEFINE_integer("batch_size", 32, "The batch size.", 1, None, values)
     command.define_table_options(values, "encoding")
 
 
@@ -54,13 +54,9 @@ def main(values: flags.FlagValues) -> None:
     pipes = [path for path in paths if files.is_special(path)]
     if pipes and values.idf:
         raise InputError(f"--idf reads its input twice, but {pipes[0]} is a pipe. Save it as a file.")
-    total = None if pipes else sum(1 for _ in read_cases(paths, values.encoding))  # so that a fault shows at once
+    total = None if pipes else sum(1 for _ in read_cases(paths, values.encoding))  # finds bad input early
     start_tensorflow()
     checkpoint = shared_flags.checkpoint(values, values.model)
-
-    from bert_tf.prediction import bert_score
-    from bert_tf.prediction.vectors import Vectors
-
     layer = int(values.layer) if re.fullmatch(r"-?\d+", values.layer or "") else values.layer
     length = values.max_seq_length or task_of(checkpoint).max_seq_length
     task = bert_score.scoring_task(checkpoint.require_config(), layer, length)

@@ -18,7 +18,10 @@ from bert_tf.training.options import TrainingOptions
 
 @keras.saving.register_keras_serializable("bert_tf")
 class BertEncoder(Encoder):
-    """BERT's encoder as a `keras.Model` with random weights. `Encoder` documents its inputs and outputs.
+    """BERT's encoder as a `keras.Model` with random weights.
+
+    It takes a dictionary of `input_ids` and optionally `input_mask`, `segment_ids` and `position_ids`, each [B, T].
+    It returns `sequence_output` [B, T, H] and `pooled_output` [B, H]. The base class, `Encoder`, lists the rest.
 
     Args:
         config: A `BertConfig`.

@@ -1,4 +1,4 @@
-"""The pictures in a run folder, as PNG."""
+"""Draws a run folder's plots as PNG."""
 
 import io
 import warnings
@@ -32,17 +32,17 @@ def learning_curves(history: Sequence[dict[str, Any]], metric: str) -> bytes:
 
 
 def reliability(counts: np.ndarray, confidence: np.ndarray, accuracy: np.ndarray) -> bytes:
-    """A dot for each bin of confidence, with an area for its count."""
+    """Draws a reliability diagram. A dot's area shows its bin's count."""
     figure = Figure(figsize=(4, 3.8), layout="constrained")
     axes = figure.subplots()
     axes.plot((0, 1), (0, 1), color="0.7")
     axes.scatter(confidence, accuracy, 10 + 300 * counts / counts.max(), zorder=2)
-    axes.set(xlabel="confidence", ylabel="share that is right")
+    axes.set(xlabel="confidence", ylabel="accuracy")
     return _png(figure)
 
 
 def confusion_matrix(counts: np.ndarray, labels: Sequence[str]) -> bytes:
-    """`counts` is [true, predicted]. Shades are shares of a row, so that a rare class shows as well as a common one."""
+    """`counts` is [true, predicted]. Colours are normalized by row, so that rare classes show too."""
     shown = np.sort(np.argsort(-counts.sum(1), kind="stable")[:_MOST_CLASSES])
     shares = (counts / np.maximum(1, counts.sum(1, keepdims=True)))[np.ix_(shown, shown)]
     figure = Figure(figsize=(3.5 + 0.45 * len(shown),) * 2, layout="constrained")
@@ -67,13 +67,13 @@ def confusion_matrix(counts: np.ndarray, labels: Sequence[str]) -> bytes:
 
 
 def short_names(labels: Sequence[str], numbers: Iterable[int]) -> list[str]:
-    """Long ones lose their middle. Any that are then alike get their numbers in the class report."""
+    """Cuts the middle out of long labels. Labels that then collide get their numbers from the class report."""
     names = [label if len(label) <= 28 else f"{label[:13]}…{label[-14:]}" for label in labels]
     return [name if names.count(name) == 1 else f"{name} #{n}" for name, n in zip(names, numbers, strict=True)]
 
 
 def _font_for(text: str) -> str | None:
-    """A font that has all these characters. Matplotlib's own has no Chinese."""
+    """Finds a font that has all these characters. Matplotlib's default has no Chinese."""
     for path in [font_manager.findfont("DejaVu Sans"), *sorted(font_manager.findSystemFonts())]:
         try:
             font = ft2font.FT2Font(path)

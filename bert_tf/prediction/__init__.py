@@ -1,1 +1,1 @@
-"""A trained model at work: answers, vectors and BERTScore."""
+"""Runs a trained model to get predictions, vectors and BERTScore."""

@@ -18,7 +18,7 @@ Case = tuple[str, Sequence[str]]  # a candidate and its references
 
 
 def scoring_task(config: BertConfig, layer: Layer | None, max_seq_length: int) -> TokenStates:
-    """By default three quarters of the way up, where the bert-score package reads BERT-Tiny, -Base and -Large."""
+    """The default layer is at 3/4 of the depth, which the bert-score package uses for BERT-Tiny, -Base and -Large."""
     layer = max(0, config.num_hidden_layers * 3 // 4 - 1) if layer is None else layer
     return TokenStates(max_seq_length=max_seq_length, layers=(layer,))
 
@@ -33,16 +33,18 @@ def as_cases(candidates: Iterable[str], references: Iterable[str | Iterable[str]
             "references for each candidate: a text, or a list of texts."
         )
     cases: list[Case] = []
-    for number, (candidate, own) in enumerate(zip(candidates, references, strict=True), 1):
-        texts = [own] if isinstance(own, str) or not isinstance(own, Iterable) else list(own)
+    for number, (candidate, item) in enumerate(zip(candidates, references, strict=True), 1):
+        texts = [item] if isinstance(item, str) or not isinstance(item, Iterable) else list(item)
         if not texts or not all(isinstance(text, str) for text in (candidate, *texts)):
-            raise InputError(f"Row {number} has {candidate!r} and {own!r}. It needs a text and one or more references.")
+            raise InputError(
+                f"Row {number} has {candidate!r} and {item!r}. It needs a text and one or more references."
+            )
         cases.append((candidate, texts))
     return cases
 
 
 def idf_weights(vectors: Vectors, cases: Iterable[Case]) -> np.ndarray:
-    """For each entry of the vocabulary, log((references + 1) / (references that hold it + 1))."""
+    """Returns log((references + 1) / (references with the token + 1)) for each token of the vocabulary."""
     tokenizer, total = vectors.model.tokenizer, 0
     counts = np.zeros(len(tokenizer.vocabulary))
     for _, chunk in chunks(spaced(text) for _, references in cases for text in references):
@@ -54,15 +56,15 @@ def idf_weights(vectors: Vectors, cases: Iterable[Case]) -> np.ndarray:
 
 
 def scores(vectors: Vectors, cases: Iterable[Case], idf: np.ndarray | None = None) -> Iterator[Row]:
-    """Streams a row for each case, and at the end counts those that were cut, empty or without weight."""
+    """Yields the scores of each case, and then logs how many were cut, empty or without idf weight."""
     cases, ahead = itertools.tee(cases)
-    # The bert-score package, too, puts a space first, which to RoBERTa makes the first word like the others.
+    # As in the bert-score package, a leading space makes RoBERTa tokenize the first word like the others.
     encoded = vectors.tokens(spaced(text) for candidate, references in ahead for text in (candidate, *references))
     cut = empty = weightless = 0
     for _, texts in cases:
         candidate, *references = group = list(itertools.islice(encoded, 1 + len(texts)))
         found = [_measures(candidate, other, idf) for other in references if _has_words(candidate, other)]
-        # As in the bert-score package, each measure takes its own best reference.
+        # As in the bert-score package, each measure picks its best reference separately.
         row: Row = dict(zip(MEASURES, np.max(found or [(0.0, 0.0, 0.0)], axis=0).tolist(), strict=True))
         flags = {"truncated": any(text.truncated for text in group), "empty": not found}
         cut, empty = cut + flags["truncated"], empty + flags["empty"]
@@ -91,6 +93,6 @@ def _measures(candidate: Tokens, reference: Tokens, idf: np.ndarray | None) -> t
 
 
 def _mean(best: np.ndarray, text: Tokens, idf: np.ndarray | None) -> float:
-    """[CLS] and [SEP] may be another token's best match, but their own matches do not count."""
+    """[CLS] and [SEP] may be another token's best match, but are left out of the mean."""
     weights = idf[text.ids[1:-1]] if idf is not None and idf[text.ids].any() else None
     return float(np.average(best[1:-1], weights=weights))

@@ -1,4 +1,4 @@
-"""An answer as two cells of a table."""
+"""Reduces an answer to a table's `prediction` and `confidence` cells."""
 
 import json
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ class Summary(NamedTuple):
 
 
 def summarize(task: Task, row: Row, answer: Row) -> Summary:
-    """Where an answer is several decisions, the confidence is that of the least sure one."""
+    """If an answer consists of several decisions, its confidence is the lowest of theirs."""
     match answer:
         case {"label": label, "scores": scores}:
             return Summary(label, max(scores.values()))
@@ -34,14 +34,14 @@ def summarize(task: Task, row: Row, answer: Row) -> Summary:
         case {"tokens": tokens}:
             replaced = [one["token"] for one in tokens if one["replaced"] > 0.5]
             return Summary(_json(replaced), _least_sure(one["replaced"] for one in tokens))
-    # A regression's number, or the answer of a task that is new here.
+    # A regression's number, or the answer of a task that has no case above.
     fields = {name: value for name, value in answer.items() if name not in ("id", "truncated")}
     value = next(iter(fields.values())) if len(fields) == 1 else fields
     return Summary(value if isinstance(value, str | int | float) else _json(value), None)
 
 
 def _least_sure(probabilities: Iterable[float]) -> float | None:
-    """Of decisions between yes and no, each with the probability of yes."""
+    """Returns the lowest confidence of binary decisions, given each one's probability of yes."""
     return min((max(yes, 1 - yes) for yes in probabilities), default=None)
 
 

@@ -1,8 +1,7 @@
 """Streams a model's vectors, for texts or for their tokens."""
 
-import dataclasses
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -15,11 +14,10 @@ from bert_tf.tasks.embedding.task import Embedding
 if TYPE_CHECKING:
     from bert_tf.distribute.devices import Devices
 
-_VALUES_AT_ONCE = 1 << 26  # 256 MB of token states, if every text were of the greatest length
+_VALUES_AT_ONCE = 1 << 26  # 256 MB of token states, if every text were of max_seq_length
 
 
-@dataclasses.dataclass(frozen=True)
-class Tokens:
+class Tokens(NamedTuple):
     """One text or pair, with [CLS] and [SEP]."""
 
     ids: np.ndarray  # [T]
@@ -28,7 +26,7 @@ class Tokens:
 
 
 class Vectors:
-    """Runs a model's encoder for a task that need not be the model's own."""
+    """Runs a model's encoder for an embedding task, whatever the model was trained for."""
 
     def __init__(self, model: Runner, task: Embedding, batch_size: int) -> None:
         self.task, self.size, self._batch_size = task, task.size(model.config), batch_size
@@ -43,21 +41,20 @@ class Vectors:
             config = checkpoint.require_config()
             depths = list(map(config.depth_of, task.layers))
             task = task.replace(layers=tuple(depth - 1 if depth else "embeddings" for depth in depths))
-            needed = max(depths) + config.has_final_norm  # which must not fall on a block that is not the last
+            needed = max(depths) + config.has_final_norm  # a spare block keeps the final norm off an inner layer
             checkpoint = checkpoint.with_first_blocks(min(max(1, needed), config.num_hidden_layers))
         return cls(loading.trained(checkpoint, task, dtype, devices), task, batch_size)
 
     def texts(self, rows: Rows) -> Iterator[tuple[np.ndarray, int]]:
-        """For each chunk of rows, their vectors [N, size] and how many were cut to length."""
+        """Yields each chunk's vectors [N, size], and how many of its texts were truncated."""
         for _, examples, predictions in run_in_chunks(self.model, rows, self._batch_size):
             yield predictions["embedding"], examples.num_truncated
 
     def tokens(self, rows: Rows) -> Iterator[Tokens]:
-        """For a `TokenStates` task."""
+        """Yields each text's token states. The task must be a `TokenStates`."""
         batches = _VALUES_AT_ONCE // (self.task.max_seq_length * self.size * self._batch_size)
         at_once = min(max(1, batches) * self._batch_size, ROWS_AT_ONCE)
         for _, examples, predictions in run_in_chunks(self.model, rows, self._batch_size, at_once):
-            for ids, states, cut in zip(
-                examples.split("input_ids"), predictions["states"], examples.metadata, strict=True
-            ):
+            all_ids = examples.split("input_ids")
+            for ids, states, cut in zip(all_ids, predictions["states"], examples.metadata, strict=True):
                 yield Tokens(ids, states[: len(ids)], cut)

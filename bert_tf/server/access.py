@@ -1,4 +1,4 @@
-"""Who may use the server.
+"""Decides who may use the server.
 
 Loopback does not keep out the web pages that the user opens. A page can send requests to any address, and the browser
 then names it in `Origin`. Or it can point its own domain at 127.0.0.1 (DNS rebinding), which shows in `Host`.
@@ -31,18 +31,18 @@ class Access:
         if wrong := [name for name in address.allowed_hosts if "*" in name or not _host_name(name)]:
             raise InputError(f"--allowed_hosts has {wrong[0]!r}. Give whole host names, such as bert.example.com.")
         self._api_key, self._allowed = api_key, set(map(_host_name, address.allowed_hosts))
-        self._own_names = _LOOPBACK_NAMES | {address.host.lower()}
+        self._server_names = _LOOPBACK_NAMES | {address.host.lower()}
         self._checks_origin = bool(self._allowed) or not api_key
         self._checks_host = bool(self._allowed) or (is_local and not api_key)
 
     def check_site(self, request: Request) -> None:
         host, origin = request.headers.get("host"), request.headers.get("origin")
-        known = self._own_names | self._allowed | {request.scope["server"][0]}
+        known = self._server_names | self._allowed | {request.scope["server"][0]}
         if self._checks_host and host is not None and _host_name(host) not in known:
             raise _foreign("Host", host)
         if self._checks_origin and origin is not None:
-            is_own_page = origin.partition("://")[2] == host
-            if not is_own_page and _host_name(origin) not in self._allowed:
+            is_same_origin = origin.partition("://")[2] == host
+            if not is_same_origin and _host_name(origin) not in self._allowed:
                 raise _foreign("Origin", origin)
 
     def check_key(self, request: Request) -> None:
@@ -63,7 +63,7 @@ def _is_loopback(address: Address) -> bool:
 
 
 def _host_name(site: str) -> str | None:
-    """In lower case, without a scheme or a port. None if it is malformed."""
+    """Returns the lowercase host name without scheme or port, or None if `site` is malformed."""
     try:
         return urllib.parse.urlsplit(site if "://" in site else f"//{site}").hostname
     except ValueError:
@@ -71,8 +71,5 @@ def _host_name(site: str) -> str | None:
 
 
 def _foreign(header: str, value: str) -> HTTPException:
-    return HTTPException(
-        403,
-        f"The {header} header is {value!r:.100}, which is not this server. If it is your proxy, start the server with "
-        "its host name in --allowed_hosts.",
-    )
+    fix = "If it is your proxy, start the server with its host name in --allowed_hosts."
+    return HTTPException(403, f"The {header} header is {value!r:.100}, which is not this server. {fix}")

@@ -1,4 +1,4 @@
-"""The ASGI application: access, the limits, clients that leave, errors and metrics."""
+"""The ASGI application. It enforces access and limits, handles disconnects and errors, and records metrics."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ import json
 import math
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from starlette.applications import Starlette
@@ -28,7 +28,7 @@ from bert_tf.server.options import MASKS_OR_CHOICES, Limits
 from bert_tf.server.routes import Routes
 from bert_tf.server.token_limit import TooLarge
 
-own_log = log.getChild("server")  # apart from the library's, whose lines may quote a user's text
+server_log = log.getChild("server")  # separate from the library's log, which may quote a user's text
 
 UPLOAD_SECONDS = 30  # so that a stalled client holds neither a place in the queue nor the shutdown
 _CLIENT_LEFT = 499  # nginx's status, which only the metrics see
@@ -57,30 +57,34 @@ class App:
         self._posts: dict[str, Callable[[Body], Plan | None]] = {
             "/predict": self._routes.predict,
             "/v1/embeddings": self._routes.embeddings,
-            **dict.fromkeys(("/rerank", "/v1/rerank", "/v2/rerank"), self._routes.rerank),  # Cohere's clients ask these
+            **dict.fromkeys(
+                ("/rerank", "/v1/rerank", "/v2/rerank"), self._routes.rerank
+            ),  # Cohere's clients call these
         }
-        gets = {"/": self._page, "/health": self._health, "/info": self._info, "/metrics": self._report}
-        gets |= {"/v1/models": self._models, "/v1/models/{name:path}": self._model_entry}
-        self.asgi = Starlette(
-            routes=[
-                *(Route(path, self._counted(path, self._post), methods=["POST"]) for path in self._posts),
-                *(Route(path, self._counted(path, answer)) for path, answer in gets.items()),
-            ],
-            exception_handlers={HTTPException: lambda _, error: _failure(error)},
-        )
+        self._gets: dict[str, Callable[[Request], Response]] = {
+            "/": _page,
+            "/health": lambda _: _json({"ready": self.batcher.is_alive}, 200 if self.batcher.is_alive else 503),
+            "/info": self._info,
+            "/metrics": lambda _: self._metrics.response(),
+            "/v1/models": lambda _: _json({"object": "list", "data": [self._routes.model_entry()]}),
+            "/v1/models/{name:path}": self._model_entry,
+        }
+        routes = [Route(path, self._endpoint(path), methods=["POST"]) for path in self._posts]
+        routes += [Route(path, self._endpoint(path)) for path in self._gets]
+        self.asgi = Starlette(routes=routes, exception_handlers={HTTPException: lambda _, error: _failure(error)})
 
     def warm_up(self) -> None:
-        """So that tracing does not fall on the first client, and a model that cannot answer shows now."""
+        """Runs one request, so that no client waits for tracing and a broken model fails at startup."""
         self.batcher.submit(self._routes.trial()).result()
 
-    def _counted(self, path: str, answer: Callable[[Request, str], Awaitable[Response]]) -> Callable[[Request], Any]:
+    def _endpoint(self, path: str) -> Callable[[Request], Any]:
         async def endpoint(request: Request) -> ASGIApp:
             started, request.state.is_sending = time.perf_counter(), request.method == "POST"
             try:
                 self._access.check_site(request)
-                if path not in ("/", "/health"):  # which tell nothing of the model
+                if path not in ("/", "/health"):  # these reveal nothing about the model
                     self._access.check_key(request)
-                response = await answer(request, path)
+                response = await self._post(request, path) if path in self._posts else self._gets[path](request)
             except Exception as error:
                 response = _failure(error)
             self._metrics.requests.labels(path, response.status_code).inc()
@@ -97,7 +101,7 @@ class App:
         self._accepted += 1
         try:
             plan = self._posts[path](_parsed(await self._read(request)))
-            return await self._unless_left(request, _with_json_reply(plan)) if plan else _json([])
+            return await self._run_unless_disconnected(request, _with_json_reply(plan)) if plan else _json([])
         finally:
             self._accepted -= 1
 
@@ -121,7 +125,7 @@ class App:
             raise HTTPException(408, f"The body took over {UPLOAD_SECONDS} seconds.", {"Connection": "close"}) from None
         return body
 
-    async def _unless_left(self, request: Request, plan: Plan) -> Response:
+    async def _run_unless_disconnected(self, request: Request, plan: Plan) -> Response:
         reply = asyncio.wrap_future(self.batcher.submit(plan))
         left = asyncio.ensure_future(request.receive())  # after the body, only a disconnection can come
         try:
@@ -133,14 +137,7 @@ class App:
             reply.cancel()
             left.cancel()
 
-    async def _page(self, request: Request, path: str) -> Response:
-        page = importlib.resources.files(__package__).joinpath("page.html").read_bytes()
-        return HTMLResponse(page, headers={"Content-Security-Policy": _POLICY})
-
-    async def _health(self, request: Request, path: str) -> Response:
-        return _json({"ready": self.batcher.is_alive}, 200 if self.batcher.is_alive else 503)
-
-    async def _info(self, request: Request, path: str) -> Response:
+    def _info(self, request: Request) -> Response:
         task, (route, body) = self._model.task, self._routes.sample()
         limits = {"max_seq_length": task.max_seq_length, "max_masks_or_choices": MASKS_OR_CHOICES}
         return _json({
@@ -153,20 +150,19 @@ class App:
             "example": {"route": route, "body": body},
         })  # fmt: skip
 
-    async def _models(self, request: Request, path: str) -> Response:
-        return _json({"object": "list", "data": [self._routes.model_entry()]})
-
-    async def _model_entry(self, request: Request, path: str) -> Response:
+    def _model_entry(self, request: Request) -> Response:
         if request.path_params["name"] != self._name:
             raise HTTPException(404, f"This server has one model, {self._name!r}.")
         return _json(self._routes.model_entry())
 
-    async def _report(self, request: Request, path: str) -> Response:
-        return Response(self._metrics.text(), media_type=self._metrics.media_type)
+
+def _page(request: Request) -> Response:
+    page = importlib.resources.files(__package__).joinpath("page.html").read_bytes()
+    return HTMLResponse(page, headers={"Content-Security-Policy": _POLICY})
 
 
 def _lingering(response: Response) -> ASGIApp:
-    """Replies at once, then drops the rest of the body. Closing on a client that still sends would lose the reply."""
+    """Replies at once, then drains the body, since closing on a client that is still sending loses the reply."""
 
     async def reply(scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers})
@@ -181,7 +177,7 @@ def _lingering(response: Response) -> ASGIApp:
 
 
 def _parsed(body: bytearray) -> Body:
-    def finite(text: str) -> float:  # an id goes back as it came, and JSON has no NaN
+    def finite(text: str) -> float:  # a row's id is echoed in the reply, and JSON has no NaN
         if not math.isfinite(number := float(text)):
             raise ValueError(f"{text:.20} is not a finite number")
         return number
@@ -196,7 +192,7 @@ def _parsed(body: bytearray) -> Body:
 
 
 def _with_json_reply(plan: Plan) -> Plan:
-    """Moves the writing of the reply from the event loop to the batcher's threads."""
+    """Moves the reply's JSON encoding from the event loop to the batcher's threads."""
 
     def tokenize() -> Work:
         work = plan.tokenize()
@@ -210,7 +206,7 @@ def _json(content: Any, status: int = 200, headers: Mapping[str, str] | None = N
 
 
 def _encoded(content: Any) -> str:
-    """A list's items one at a time, since no other thread runs during a call to the encoder."""
+    """Encodes a list one item at a time, since the JSON encoder holds the GIL for a whole call."""
     if isinstance(content, list):
         return "[" + ",".join(map(_ENCODER.encode, content)) + "]"
     if isinstance(content, dict):
@@ -219,7 +215,7 @@ def _encoded(content: Any) -> str:
 
 
 def _failure(error: Exception) -> Response:
-    """In OpenAI's form, whose client then shows the message."""
+    """Returns the error in OpenAI's format, so that OpenAI's client shows the message."""
 
     def reply(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
         kind, code = _ERROR_TYPES.get(status, "invalid_request_error"), _ERROR_CODES.get(status)
@@ -231,6 +227,7 @@ def _failure(error: Exception) -> Response:
         return reply(413 if isinstance(error, TooLarge) else 422, str(error))
     if isinstance(error, ClientDisconnect):
         return reply(_CLIENT_LEFT, "The client left.")
-    # Where it happened, but not its message, which may quote the text.
-    own_log.error(f"A request failed with {type(error).__name__}:\n{''.join(traceback.format_tb(error.__traceback__))}")
-    return reply(500, f"The server failed with {type(error).__name__}. Its log says where.")
+    # Log the traceback but not the message, which may quote a user's text.
+    name = type(error).__name__
+    server_log.error(f"A request failed with {name}:\n{''.join(traceback.format_tb(error.__traceback__))}")
+    return reply(500, f"The server failed with {name}. Its log says where.")

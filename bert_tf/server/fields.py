@@ -1,4 +1,4 @@
-"""Checks on the fields of a request's body. A field that is null counts as absent."""
+"""Checks the fields of a request's body. A field that is null counts as absent."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ Body = dict[str, Any]
 
 
 def refuse_others(body: Body, *known: str) -> None:
-    """A field that we ignored could make the reply differ from what the client asked for."""
+    """Refuses unknown fields, since ignoring one could give a reply that the client did not ask for."""
     for name, value in body.items():
         if name not in known and value is not None:
             raise InputError(f"This route does not support {name!r:.60}. Drop it. It takes {', '.join(known)}.")

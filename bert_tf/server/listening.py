@@ -12,17 +12,17 @@ from bert_tf.interrupts import handled_by
 from bert_tf.progress import quiet
 from bert_tf.runtime.runner import Runner
 from bert_tf.server.access import Access
-from bert_tf.server.app import App, own_log
+from bert_tf.server.app import App, server_log
 from bert_tf.server.options import Address, Limits
 
-_SECONDS_TO_FINISH = 600  # or a client that never reads its reply would hold up the end for ever
+_SECONDS_TO_FINISH = 600  # so that a client that never reads its reply cannot block shutdown
 HEADER_SECONDS = 10
 
 
 class _HeaderDeadline(H11Protocol):
-    """Closes a connection that brings no whole request head in time. uvicorn's own timer stops at the first byte.
+    """Closes a connection whose headers do not all arrive in time. uvicorn's timer stops at the first byte.
 
-    It extends the h11 parser, since the faster one takes headers of any size.
+    It extends the h11 parser, since httptools accepts headers of any size.
     """
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -47,9 +47,8 @@ def listen(address: Address) -> socket.socket:
     try:
         listener = socket.create_server((address.host, address.port), family=address.family)
     except OSError as error:
-        raise InputError(
-            f"Cannot listen on {address.host}, port {address.port} ({error}). Choose another --port or --host."
-        ) from error
+        where = f"{address.host}, port {address.port}"
+        raise InputError(f"Cannot listen on {where} ({error}). Choose another --port or --host.") from error
     # asyncio sets this only on sockets that it made. Without it, a reply's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     return listener
@@ -70,7 +69,7 @@ def http_server(app: App) -> uvicorn.Server:
 
 
 def serve(model: Runner, name: str, address: Address, limits: Limits, access: Access) -> None:
-    """After SIGTERM or Ctrl-C it takes no more requests, answers those that it has, and returns."""
+    """Serves until SIGTERM or Ctrl-C, and then finishes the pending requests and returns."""
     app = App(model, name, limits, access)
     with quiet(), contextlib.closing(app.batcher):
         app.warm_up()
@@ -78,15 +77,11 @@ def serve(model: Runner, name: str, address: Address, limits: Limits, access: Ac
         # uvicorn handles the signals while it runs, and then raises them again.
         with listen(address) as listener, handled_by(lambda *_: setattr(server, "should_exit", True)):
             host, port, *_ = listener.getsockname()
-            _announce(model, name, host, port, limits)
+            server_log.info(
+                f"Limits: {limits.max_body_bytes:,} bytes and {limits.max_rows:,} rows a request, and "
+                f"{limits.max_queue:,} requests waiting."
+            )
+            where = f"[{host}]" if ":" in host else host
+            server_log.info(f"Serving {name} ({model.task.name}, on {model.runtime}) at http://{where}:{port}")
             server.run([listener])
-    own_log.info("Stopped.")
-
-
-def _announce(model: Runner, name: str, host: str, port: int, limits: Limits) -> None:
-    own_log.info(
-        f"Limits: {limits.max_body_bytes:,} bytes and {limits.max_rows:,} rows a request, and {limits.max_queue:,} "
-        "requests waiting."
-    )
-    where = f"[{host}]" if ":" in host else host
-    own_log.info(f"Serving {name} ({model.task.name}, on {model.runtime}) at http://{where}:{port}")
+    server_log.info("Stopped.")

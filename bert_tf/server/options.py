@@ -4,13 +4,13 @@ import socket
 
 from bert_tf.options import Options, option
 
-MASKS_OR_CHOICES = 32  # in one row, whose whole text runs again for each
-EXAMPLE_TOKENS = 4096  # a question's choices are one example, and attention needs the square of its length
+MASKS_OR_CHOICES = 32  # the most in one row, since the whole text runs again for each
+EXAMPLE_TOKENS = 4096  # a question's choices are one example, and attention is quadratic in its length
 
 
 class Address(Options):
     host: str = option("127.0.0.1", "The address to listen on. 0.0.0.0 opens the server to other machines.")
-    port: int = option(8000, "0 takes a free one.", at_least=0, at_most=65535)
+    port: int = option(8000, "The port to listen on. 0 picks a free one.", at_least=0, at_most=65535)
     allow_anonymous: bool = option(False, "Listen beyond loopback with no key, so that anyone can use the server.")
     allowed_hosts: tuple[str, ...] = option((), "A proxy's host names, to accept in the Host and Origin headers.")
 
@@ -20,7 +20,7 @@ class Address(Options):
 
 
 class Limits(Options):
-    max_body_bytes: int = option(2 << 20, "A larger request gets 413.", at_least=1)
-    max_rows: int = option(2048, "Rows, texts or documents in a request. More get 413.", at_least=1)
-    max_queue: int = option(512, "Requests that are accepted and not yet answered. One more gets 429.", at_least=1)
-    max_batch_tokens: int = option(4096, "Tokens that are run together, from all requests.", at_least=1)
+    max_body_bytes: int = option(2 << 20, "The largest request body. A larger one gets HTTP 413.", at_least=1)
+    max_rows: int = option(2048, "The most rows, texts or documents in a request. More get HTTP 413.", at_least=1)
+    max_queue: int = option(512, "The most pending requests. One more gets HTTP 429.", at_least=1)
+    max_batch_tokens: int = option(4096, "The most tokens in a batch, across all requests.", at_least=1)

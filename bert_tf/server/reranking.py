@@ -1,4 +1,4 @@
-"""Cohere's rerank request: the texts that it asks to compare, and the reply for their scores."""
+"""Parses Cohere's rerank request, and builds its reply."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -32,7 +32,7 @@ class Reranking:
         self._returns_documents = returns
 
     def cut_texts(self, tokenizer: BaseTokenizer) -> list[str]:
-        """Each document's text, up to `max_tokens_per_doc`."""
+        """Returns each document's text, cut to `max_tokens_per_doc`."""
         return [_cut(text, self._max_tokens, tokenizer) for text in self.texts] if self._max_tokens else self.texts
 
     def reply(self, cut_texts: Sequence[str], scores: Sequence[float], cut_by_model: Sequence[bool]) -> Body:
@@ -53,7 +53,7 @@ def _rank_fields(body: Body) -> list[str]:
 
 
 def _text(document: Any, names: list[str], index: int) -> str:
-    """Those of the named fields that it has, each on a line."""
+    """Joins the document's named fields, one per line."""
     values = [document[name] for name in names if document.get(name) is not None] if isinstance(document, dict) else []
     if not values or not all(isinstance(value, str) for value in values):
         raise InputError(

@@ -1,4 +1,4 @@
-"""From each route's body to work for the model, and from its predictions to the reply. Knows nothing of HTTP."""
+"""Turns each route's body into work for the model, and the predictions into a reply. HTTP is in app.py."""
 
 import base64
 import functools
@@ -23,14 +23,14 @@ from bert_tf.tasks.wrapper import Wrapper
 
 
 class Routes:
-    """Each checks at once what it can without tokenizing."""
+    """Each route checks what it can without tokenizing, and returns a `Plan` for the rest."""
 
     def __init__(self, model: Runner, name: str, max_rows: int) -> None:
         self._model, self._name, self._max_rows = model, name, max_rows
         self._token_limit, self._started = TokenLimit(model, max_rows), int(time.time())
 
     def model_entry(self) -> Body:
-        """As OpenAI lists a model."""
+        """Returns the model's entry in OpenAI's /v1/models."""
         return {"id": self._name, "object": "model", "created": self._started, "owned_by": "bert-tf"}
 
     def sample(self) -> tuple[str, Body]:
@@ -72,12 +72,12 @@ class Routes:
         task = embedding_of(model.task).with_prompt(None, prompt_name)
         if body.get("dimensions") not in (None, size := task.size(model.config)):
             raise InputError(f"This model's vectors have {size} numbers. Drop dimensions.")
-        if (form := body.get("encoding_format") or "float") not in ("float", "base64"):
-            raise InputError(f"encoding_format is {form!r:.60}. It must be float or base64.")
+        if (encoding := body.get("encoding_format") or "float") not in ("float", "base64"):
+            raise InputError(f"encoding_format is {encoding!r:.60}. It must be float or base64.")
 
         def item(index: int, vector: np.ndarray, cut: bool) -> Body:
-            numbers = base64.b64encode(vector.astype("<f4").tobytes()).decode() if form == "base64" else vector.tolist()
-            return {"object": "embedding", "index": index, "embedding": numbers, **({"truncated": True} if cut else {})}
+            data = vector.tolist() if encoding == "float" else base64.b64encode(vector.astype("<f4").tobytes()).decode()
+            return {"object": "embedding", "index": index, "embedding": data, **({"truncated": True} if cut else {})}
 
         def reply(examples: Examples, predictions: Arrays) -> Body:
             data = list(map(item, range(len(texts)), predictions["embedding"], examples.metadata))
@@ -135,7 +135,7 @@ class Routes:
 
 
 def _vector_relevance(task: Embedding, vectors: np.ndarray) -> np.ndarray:
-    """From a query's vector and N documents' to N scores between 0 and 1, in the order of the model's similarity."""
+    """Maps the similarity of the query (row 0) to each document into [0, 1], keeping the order."""
     scores = task.similarities(vectors[:1], vectors[1:])[0].astype(float)
     bounded = scores if task.similarity == "cosine" else scores / (1 + np.abs(scores))
     return np.clip((1 + bounded) / 2, 0, 1)

@@ -1,4 +1,4 @@
-"""Refuses rows that would give the model too many tokens, before most of the work of making their examples."""
+"""Refuses rows with too many tokens, without tokenizing all of them first."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ _CHARACTERS_PER_TOKEN = 32  # far more than any language has
 
 
 class TooLarge(InputError):
-    pass
+    """A request over a limit, which gets HTTP 413."""
 
 
 class TokenLimit:
@@ -23,7 +23,7 @@ class TokenLimit:
         self._fields = {*model.task.row_format.fields, *(model.task.sample or ())}
 
     def characters(self, rows: Sequence[Row]) -> int:
-        """In the fields that the task reads."""
+        """Counts the characters in the fields that the task reads."""
         values = (value for row in rows for value in self._texts(row).values())
         return sum(len(value if isinstance(value, str) else str(value)) for value in values)
 

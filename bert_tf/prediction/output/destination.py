@@ -1,4 +1,4 @@
-"""What the name of an `--output_file` asks for, and the stream to write it to."""
+"""Picks the format and compression from the name of an `--output_file`, and opens it."""
 
 import contextlib
 import json
@@ -20,8 +20,7 @@ _NAMES_A_FORMAT = re.compile(r"\.(?!v\d)([a-z][a-z\d]{0,7}|7z|safetensors)")  # 
 class Destination:
     """A file, or standard output if there is no path.
 
-    `format` is JSON_LINES, JSON or one of `other_formats`, the further endings that the command can write. A name
-    that asks for anything else is refused.
+    `format` is JSON_LINES, JSON or one of the command's `other_formats`. Any other file extension is refused.
     """
 
     def __init__(self, path: str | None, other_formats: Sequence[str] = ()) -> None:
@@ -42,7 +41,7 @@ class Destination:
 
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """A file appears only if the block ends well."""
+        """Opens the output. A file is written atomically, so an error leaves none."""
         with files.writing(self.path) if self.path else contextlib.nullcontext(sys.stdout.buffer) as stream:
             if self._compression:
                 from xopen import xopen  # here, so that `--help` starts sooner

@@ -45,14 +45,15 @@ class ParquetWriter(TableWriter):
 
         def batches() -> Iterator[tuple[list[pa.Array], list[list[Any]]]]:
             while batch := list(itertools.islice(rows, _BATCH_ROWS)):
-                yield [_array([row[i] for row in batch], own) for i, own in enumerate(types)], [r[-2:] for r in batch]
+                columns = zip(*batch, strict=True)
+                yield list(map(_array, columns, types)), [row[-2:] for row in batch]
 
         self._write(pa.schema(zip(map(_encodable, names), types, strict=False)), names[-2:], batches())
 
     def write_beside(self, source: str, names: Sequence[str], answers: Iterator[list[Any]]) -> None:
-        """For a Parquet input, whose columns are copied with their types and metadata, and never converted."""
+        """Copies a Parquet input's columns with their types and metadata, and appends the answers."""
         with files.local_copy(source) as local:
-            batches = ((own.columns, list(itertools.islice(answers, len(own)))) for own in parquet_batches(local))
+            batches = ((part.columns, list(itertools.islice(answers, len(part)))) for part in parquet_batches(local))
             self._write(pq.read_schema(local), names, batches)
 
     def _write(
@@ -61,8 +62,8 @@ class ParquetWriter(TableWriter):
         """Each batch has the input's columns, which `schema` describes, and the two cells to add to each row."""
         head = list(itertools.islice(batches, 1))
         added = [_shared_type({_type_of(answer[0]) for _, answers in head for answer in answers}), pa.float64()]
-        for name, own in zip(names, added, strict=True):
-            schema = schema.append(pa.field(name, own))
+        for name, column_type in zip(names, added, strict=True):
+            schema = schema.append(pa.field(name, column_type))
         with self.destination.open() as stream, pq.ParquetWriter(stream, schema) as writer:
             group, size = [], 0
             for columns, answers in itertools.chain(head, batches):

@@ -16,7 +16,7 @@ from bert_tf.prediction.output.destination import Destination
 from bert_tf.prediction.summary import Summary
 from bert_tf.progress import Progress
 
-# By name, so that only the library that is needed gets loaded.
+# Writers are imported by name, so that only the needed library loads.
 WRITERS = {
     ".csv": "bert_tf.prediction.output.delimited:DelimitedWriter",
     ".tsv": "bert_tf.prediction.output.delimited:DelimitedWriter",
@@ -26,7 +26,7 @@ WRITERS = {
 
 
 class _Spool:
-    """Rows that wait on disk. The file has no name, so nothing else can write what is unpickled here."""
+    """Buffers rows on disk. The file has no name, so nothing else can write what is unpickled here."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self.count = file, 0
@@ -43,8 +43,8 @@ class _Spool:
 class PredictionTable(contextlib.ExitStack):
     """Reads all of the input before the model runs, even from a pipe, and keeps it on disk and not in memory.
 
-    The header needs every column, and Parquet every column's type, though in JSON any row may bring a new one. A bad
-    row, or one that the format cannot hold, then also costs no work.
+    The header needs every column and Parquet every column's type, but in JSON any row may add a column. Reading first
+    also rejects a bad row before any model time is spent.
     """
 
     def __init__(self, destination: Destination, source: RecordingFile | None) -> None:
@@ -57,12 +57,12 @@ class PredictionTable(contextlib.ExitStack):
         self.rows, self._originals = self._spool(), self._spool()
 
     def _spool(self) -> _Spool:
-        """Beside the output if it can be, since the temporary folder is often small, or in memory."""
+        """Spools beside the output if possible, since the temporary folder is often small or held in memory."""
         folder = os.path.dirname(files.real(self._destination.name))
         return _Spool(self.enter_context(tempfile.TemporaryFile(dir=folder if os.access(folder, os.W_OK) else None)))
 
     def read(self, rows: Iterable[Row]) -> None:
-        """`rows` are what the task's reader makes of the source. Afterwards they are in `self.rows`."""
+        """Stores the task's rows in `self.rows`, and keeps the source's original cells for `write`."""
         source, progress = self._source, Progress("read", None)
         seen: dict[str, str] = {}
         arguments = ((f"Text {number}", row, row) for number, row in enumerate(rows, 1))
@@ -77,7 +77,7 @@ class PredictionTable(contextlib.ExitStack):
         self._header = header | {name: name for name in seen if name not in header}
 
     def write(self, summaries: Iterator[Summary]) -> None:
-        """There is a summary for each of `self.rows`."""
+        """Writes the table, given a summary for each of `self.rows`."""
         names, added = list(self._header), self._added_names()
         answers: Iterator[list[Any]] = map(list, summaries)
         if self._copied:
@@ -87,12 +87,11 @@ class PredictionTable(contextlib.ExitStack):
             self._writer.write([*names, *added], [*self._header.values(), *added], rows)
 
     def _added_names(self) -> list[str]:
-        """They give way to the input's names. Case does not count, since to many programs it does not."""
+        """Names the new columns so that they differ from the input's, even to programs that ignore case."""
         taken = {name.strip().casefold() for name in (*self._header, *self._header.values())}
         suffixes = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
-        names = next(own for end in suffixes if taken.isdisjoint(own := [name + end for name in Summary._fields]))
+        candidates = ([name + suffix for name in Summary._fields] for suffix in suffixes)
+        names = next(filter(taken.isdisjoint, candidates))
         if tuple(names) != Summary._fields:
-            log.info(
-                f"The input has a prediction or confidence column already, so the new ones are {' and '.join(names)}."
-            )
+            log.info(f"The input has a prediction or confidence column, so the new ones are {' and '.join(names)}.")
         return names

@@ -1,4 +1,4 @@
-"""What the writers of tables share."""
+"""The base class of the table writers."""
 
 import abc
 import base64
@@ -17,9 +17,8 @@ class TableWriter(abc.ABC):
     def __init__(self, destination: Destination) -> None:
         self.destination = destination
 
-    @abc.abstractmethod
-    def preview(self, where: str, row: Row) -> None:
-        """Takes note of a row before the model runs, and refuses one that the format cannot hold."""
+    def preview(self, where: str, row: Row) -> None:  # noqa: B027
+        """Sees each row before the model runs, and may refuse one that the format cannot hold."""
 
     @abc.abstractmethod
     def write(self, names: Sequence[str], header: Sequence[str], rows: Iterator[list[Any]]) -> None:
@@ -27,7 +26,7 @@ class TableWriter(abc.ABC):
 
 
 def as_text(cell: Any) -> str:
-    """For a format or a column that holds only text. Lists and objects become JSON, which our readers parse."""
+    """Converts a cell to text. Lists and objects become JSON, which our readers parse."""
     if cell is None or cell != cell:  # NaN is pandas's empty cell
         return ""
     if isinstance(cell, SheetCell):

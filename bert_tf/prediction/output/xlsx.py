@@ -14,20 +14,17 @@ from openpyxl.cell.rich_text import CellRichText
 from bert_tf.data.tables.cells import Row
 from bert_tf.data.tables.originals import SheetCell
 from bert_tf.files import limits
-from bert_tf.prediction.output.destination import Destination
 from bert_tf.prediction.output.writer import TableWriter, as_text
 
 _FIX = "Name an --output_file that ends in .csv or .parquet."
-_DIGITS = 15  # that Excel keeps of a number
-_TEXT_FORMAT = "@"  # with which a cell stays text even after it is edited
-_NOT_IN_XML = re.compile("[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")  # which a workbook spells as in _x001B_
-_INSIDE_AN_ESCAPE = re.compile("(?<=_)(?=x[0-9A-Fa-f]{4})")  # of a text that only looks like that spelling
+_DIGITS = 15  # Excel keeps this many significant digits
+_TEXT_FORMAT = "@"  # keeps a cell as text even after it is edited
+_NOT_IN_XML = re.compile("[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")  # a workbook escapes these, as in _x001B_
+_INSIDE_AN_ESCAPE = re.compile("(?<=_)(?=x[0-9A-Fa-f]{4})")  # splits a text that only looks like such an escape
 
 
 class XlsxWriter(TableWriter):
-    def __init__(self, destination: Destination) -> None:
-        super().__init__(destination)
-        self._rows = 0
+    _rows = 0
 
     def preview(self, where: str, row: Row) -> None:
         self._rows += 1
@@ -51,7 +48,7 @@ class XlsxWriter(TableWriter):
 
 
 def _check_length(text: str, what: str) -> None:
-    """openpyxl would cut the text in silence. Excel counts UTF-16 code units."""
+    """Refuses a text that openpyxl would silently truncate. Excel counts UTF-16 code units."""
     limits.check(len(text.encode("utf-16-le", "surrogatepass")) // 2, limits.SHEET_CELL, what, _FIX)
 
 
