@@ -65,8 +65,8 @@ def main(values: flags.FlagValues) -> None:
 
     from bert_tf.export.exporting import export
 
-    options = {name: values[name].value for name in ("encoder_only", "int8", "text_signature", "fuse", "overwrite")}
-    export(checkpoint, folder, values.format, dev=dev, **options)
+    names = ("encoder_only", "int8", "text_signature", "fuse", "overwrite")
+    export(checkpoint, folder, values.format, dev=dev, **{name: getattr(values, name) for name in names})
 
 
 if __name__ == "__main__":
