@@ -14,7 +14,6 @@ from absl import flags
 
 from bert_tf import InputError
 from bert_tf.checkpoints import resolving
-from bert_tf.data.datasets import prediction_rows
 from bert_tf.data.datasets.readers import reader_for
 from bert_tf.data.tables.options import TableOptions
 from bert_tf.tasks.classification.regression import Regression
@@ -55,15 +54,13 @@ def main(values: flags.FlagValues) -> None:
             raise InputError(f"A {teacher.task.name} model takes no --{refused.pop()}. Drop it.")
 
         options, source = command.table_options(values), values.unlabelled_file
-        (reader := reader_for(teacher.task.name, options)).follow(teacher.task)
+        reader = reader_for(teacher.task, options)
         paths = {name: values[f"{name}_file"].value for name in ("train", "dev", "test")}
         rows = {name: reader.read_file(path, name != "test") for name, path in paths.items() if path}
         splits = Splits(rows.get("train"), *({"": rows[name]} if name in rows else {} for name in ("dev", "test")))
         if rows and str(source).endswith(".txt"):  # the column flags are for the other files
             options = TableOptions(encoding=options.encoding)
-        unlabelled = list(
-            prediction_rows.read(source, teacher.task.row_format, options, values.input_format) if source else ()
-        )
+        unlabelled = list(reader_for(teacher.task, options).read_inputs(source, values.input_format) if source else ())
         students = starting_model.for_student(teacher.checkpoint.require_config())
         tuner.choose_start(students, [*unlabelled, *rows.get("train", ())])
         training, size = cast(DistillationOptions, tuner.options), values.predict_batch_size

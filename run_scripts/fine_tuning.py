@@ -54,7 +54,7 @@ def define_flags(
 def read_files(values: flags.FlagValues, kind: type[SupervisedTask]) -> Splits:
     """Those of `define_files` that the --do_* flags need."""
     command.require(values, "output_dir")
-    read = reader_for(kind.name, command.table_options(values)).read_file
+    read = reader_for(kind, command.table_options(values)).read_file
     possible = {"do_train": values.train_file, "do_eval": values.dev_file, "do_predict": values.test_file}
     do_train, do_eval, do_predict = shared_flags.actions(values, **possible)
 

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from absl import flags
 
 from bert_tf import InputError, files, log
-from bert_tf.data.datasets import prediction_rows
+from bert_tf.data.datasets.readers import reader_for
 from bert_tf.data.tables.originals import RecordingFile
 from bert_tf.prediction.output.destination import Destination
 from bert_tf.prediction.output.prediction_table import WRITERS, PredictionTable
@@ -65,13 +65,13 @@ def main(values: flags.FlagValues) -> None:
     if destination.format in WRITERS:
         source = RecordingFile(values.input_file, options.encoding, options.delimiter) if values.input_file else None
         with PredictionTable(destination, source) as table:
-            table.read(prediction_rows.read(source or values.text, task.row_format, options, values.input_format))
+            table.read(reader_for(task, options).read_inputs(source or values.text, values.input_format))
             rows, ahead = itertools.tee(table.rows)
             pairs = zip(rows, answers(ahead, table.rows.count), strict=True)
             table.write(summarize(task, row, answer) for row, answer in pairs)
     else:
         given = values.input_file or values.text
-        destination.write_json(answers(prediction_rows.read(given, task.row_format, options, values.input_format)))
+        destination.write_json(answers(reader_for(task, options).read_inputs(given, values.input_format)))
     if values.output_file or truncated:
         log.info(f"Wrote {count:,} rows to {destination.name}; {truncated:,} were cut to length.")
 

@@ -180,8 +180,7 @@ def labelled_file(
         raise InputError(f"A {task.name} model has no labels to name. Drop --labels.")
     if values.labels:
         task = task.replace(**task.evaluation_settings({"labels": tuple(values.labels)}, [], stored.settings))
-    reader = reader_for(task.name, table_options(values))
-    reader.follow(task)
+    reader = reader_for(task, table_options(values))
     rows = reader.read_file(path, True)
     return task.replace(**task.evaluation_settings({}, rows, stored.settings)), rows
 

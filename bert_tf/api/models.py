@@ -70,10 +70,10 @@ def fine_tune(
 
     with _speaking(verbose):
         _check_free(output_dir, training)
-        reader = reader_for(task, table_options, [str(label) for label in task_options.get("labels", ())])
-        train_rows = labelled("train", train, task, reader, table_options)
+        reader = reader_for(kinds[task], table_options, [str(label) for label in task_options.get("labels", ())])
+        train_rows = labelled("train", train, reader)
         task_options |= reader.task_settings()
-        splits = Splits(train_rows, {} if dev is None else {"": labelled("dev", dev, task, reader, table_options)}, {})
+        splits = Splits(train_rows, {} if dev is None else {"": labelled("dev", dev, reader)}, {})
         with _run_folder(output_dir, device_options) as (run, chosen):
             if name is None:
                 models = starting_model.for_task(kinds[task], train_rows, chosen)
@@ -112,12 +112,12 @@ def distill(
         _check_free(output_dir, training)
         own = Teacher(_checkpoint(teacher), list(map(str, labels)))
         task_options, device_options, table_options = _other_options("distill", options, own.student)
-        (reader := reader_for(own.task.name, table_options)).follow(own.task)
+        reader = reader_for(own.task, table_options)
         data = (("train", train), ("dev", dev))
-        rows = {name: labelled(name, v, own.task.name, reader, table_options) for name, v in data if v is not None}
+        rows = {name: labelled(name, v, reader) for name, v in data if v is not None}
         splits = Splits(rows.get("train"), {"": rows["dev"]} if "dev" in rows else {}, {})
         source = table_options.open(os.path.expanduser(unlabelled)) if isinstance(unlabelled, str) else unlabelled
-        texts = [] if source is None else list(to_predict(source, own.task.row_format, table_options))
+        texts = [] if source is None else list(to_predict(source, reader))
         with _run_folder(output_dir, device_options) as (run, chosen):
             if student is None:
                 models = starting_model.for_student(own.checkpoint.require_config())

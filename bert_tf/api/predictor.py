@@ -12,7 +12,7 @@ from bert_tf import files, log
 from bert_tf.api.inputs import Data, labelled, listed, to_predict
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data.datasets.inputs import PAIR_SEPARATOR, features_row
-from bert_tf.data.datasets.readers import reader_for
+from bert_tf.data.datasets.readers import TableReader, reader_for
 from bert_tf.data.datasets.scored import of_frames
 from bert_tf.data.tables.options import TableOptions
 from bert_tf.evaluation.scoring import dev_set, eval_results
@@ -37,16 +37,15 @@ class Predictor:
 
     def predict(self, rows: Data) -> list[Row]:
         """An answer for each row, in order. A row is a string, a tuple, or a dictionary of the task's fields."""
-        return list(predict_rows(self._model, to_predict(rows, self._model.task.row_format), self._batch_size))
+        return list(predict_rows(self._model, to_predict(rows, reader_for(self._model.task)), self._batch_size))
 
     def evaluate(self, rows: Data | str, **options: Any) -> dict[str, float]:
         """The scores on labelled rows, as eval_results.txt has them. `options` say how to read a table."""
         table_options, task = TableOptions(**take(options, TableOptions.options())), task_to_evaluate(self._model.task)
         if options:
             raise TypeError(f"evaluate() has no option {next(iter(options))!r}.")
-        reader = reader_for(task.name, table_options)
-        reader.follow(task)
-        own, model = labelled("rows", rows, task.name, reader, table_options), copy.copy(self._model)
+        reader = reader_for(task, table_options)
+        own, model = labelled("rows", rows, reader), copy.copy(self._model)
         model.task = task = task.replace(**task.evaluation_settings({}, own, {}))
         return eval_results(model, dev_set(task, own, model.tokenizer, self._batch_size, "dev").assess(model).results)
 
@@ -67,7 +66,7 @@ class Predictor:
             texts = [
                 features_row(t, tokenizer) if isinstance(t, str) and PAIR_SEPARATOR in t else t for t in listed(texts)
             ]
-        rows = to_predict(texts, RowFormat(may_pair=True, columns=self._model.task.row_format.columns))
+        rows = to_predict(texts, TableReader(RowFormat(may_pair=True, columns=self._model.task.row_format.columns)))
         parts = [(np.zeros((0, vectors.size), np.float32), 0), *vectors.texts(rows)]
         if cut := sum(count for _, count in parts):
             log.warning(f"{cut:,} texts were cut to the model's max_seq_length, {vectors.task.max_seq_length} tokens.")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bert_tf import InputError
-from bert_tf.api.inputs import as_row
+from bert_tf.data.datasets.readers import reader_for
 from bert_tf.runtime.runner import Runner
 from bert_tf.server import fields
 from bert_tf.server.batcher import Plan, Work
@@ -52,7 +52,8 @@ class Routes:
             raise InputError("This model has no trained head to predict with. Ask /v1/embeddings or /rerank.")
         fields.refuse_others(body, "inputs")
         given = fields.items(body, "inputs", self._max_rows)
-        rows = [as_row(row, task.row_format, number) for number, row in enumerate(given, 1)]
+        reader = reader_for(task)
+        rows = [reader.as_row(row, number) for number, row in enumerate(given, 1)]
         counts = list(map(task.count_sequences, rows))
         if max(counts, default=0) > MASKS_OR_CHOICES or sum(counts) > self._max_rows:
             raise TooLarge(

@@ -7,7 +7,7 @@ import pytest
 
 import bert_tf
 from bert_tf.data.datasets.readers import reader_for
-from bert_tf.data.tables.options import TableOptions
+from bert_tf.tasks.registry import TASKS
 from tests import toys
 from tests.conftest import FIXTURES
 
@@ -141,6 +141,6 @@ def test_a_relations_entities_are_shown(cli, saved, tmp_path):
     ],
 )
 def test_a_test_files_labels_are_read_if_every_row_has_one(saved, task, row, field, kept):
-    read, bare = reader_for(task, TableOptions()).read_file, {name: row[name] for name in row.keys() - {field}}
+    read, bare = reader_for(TASKS[task]).read_file, {name: row[name] for name in row.keys() - {field}}
     assert [own.items() >= kept.items() for own in read(saved("all.jsonl", [row, row]), False)] == [True, True]
     assert [own.keys() & kept.keys() for own in read(saved("some.jsonl", [row, bare]), False)] == [set(), set()]

@@ -18,8 +18,7 @@ import pytest
 from openpyxl.utils.escape import unescape
 
 from bert_tf import InputError
-from bert_tf.data.datasets import prediction_rows
-from bert_tf.data.tables.options import TableOptions
+from bert_tf.data.datasets.readers import TableReader
 from bert_tf.data.tables.originals import RecordingFile
 from bert_tf.data.tables.tables import read_table
 from bert_tf.files import limits
@@ -253,7 +252,7 @@ def test_a_name_that_asks_for_no_format_gets_json_lines(name):
 def copied(source, target, prediction="x"):
     """Writes a table with no model."""
     with PredictionTable(Destination(str(target), list(WRITERS)), opened := RecordingFile(source)) as table:
-        table.read(prediction_rows.read(opened, RowFormat(), TableOptions()))
+        table.read(TableReader(RowFormat()).read_inputs(opened))
         table.write(Summary(prediction, 0.5) for _ in table.rows)
 
 

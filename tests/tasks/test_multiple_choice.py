@@ -10,8 +10,6 @@ import bert_tf
 from bert_tf.api.predictor import Predictor
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.data.batching.packing import Packer
-from bert_tf.data.datasets import choices
-from bert_tf.data.datasets.choices import ChoiceReader
 from bert_tf.data.tables.columns import Columns
 from bert_tf.errors import InputError
 from bert_tf.export import checking
@@ -19,6 +17,7 @@ from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.multiple_choice.task import MultipleChoice
 from bert_tf.tasks.registry import task_of
 from tests import toys
+from tests.data.reading import choice_reader
 
 TASK = MultipleChoice(max_seq_length=16)
 ROWS = [  # the first is longer in all than the model's 40 positions, and is cut
@@ -130,22 +129,22 @@ def test_swag_pairs_sent1_with_sent2_and_each_ending(tmp_path):
     header = ",video-id,fold-ind,startphrase,sent1,sent2,gold-source,ending0,ending1,ending2,ending3,label\n"
     path = write(tmp_path, header + '0,v1,7,It rains. She,It rains.,She,gold,runs.,"sits, wet.",flies.,melts.,0\n')
     row = {"context": "It rains.", "choices": ["She runs.", "She sits, wet.", "She flies.", "She melts."]}
-    assert ChoiceReader(Columns())(path) == [row | {"label": 0}]
-    assert list(choices.read_inputs(path, Columns())) == [row]
+    assert choice_reader().read_file(path) == [row | {"label": 0}]
+    assert list(choice_reader().read_inputs(path)) == [row]
 
 
 def test_a_column_of_answers_is_no_choice(tmp_path):
     (tmp_path / "train.csv").write_text("question,option1,option2,option3,answers\nq,x,y,z,y\n")
-    rows = ChoiceReader(Columns(label="answers"), None, None)(str(tmp_path / "train.csv"), True)
+    rows = choice_reader(Columns(label="answers")).read_file(str(tmp_path / "train.csv"), True)
     assert [(row["choices"], row["label"]) for row in rows] == [(["x", "y", "z"], 1)]
 
 
 def test_codah_keeps_its_first_row(shared):
     path = shared / "data/choices/train.tsv"
-    rows = ChoiceReader(Columns("2", "3,4,5,6", "7"))(path)
+    rows = choice_reader(Columns("2", "3,4,5,6", "7")).read_file(path)
     assert (len(rows), rows[0]["choices"][rows[0]["label"]]) == (1665, "crosses the road.")
     with pytest.raises(InputError, match="no header, give every column by number"):
-        ChoiceReader(Columns())(path)
+        choice_reader().read_file(path)
 
 
 def labelled(folder, labels, choices="x,y,z"):
@@ -154,7 +153,7 @@ def labelled(folder, labels, choices="x,y,z"):
 
 @pytest.mark.parametrize("labels", ["201", "312", "CAB", "cab", "ＣＡＢ", "zxy", ["2.0", " 0", "1 "]])
 def test_every_way_to_write_a_label_gives_the_same_choice(tmp_path, labels):
-    assert [row["label"] for row in ChoiceReader(Columns())(labelled(tmp_path, labels))] == [2, 0, 1]
+    assert [row["label"] for row in choice_reader().read_file(labelled(tmp_path, labels))] == [2, 0, 1]
 
 
 @pytest.mark.parametrize(
@@ -170,11 +169,11 @@ def test_every_way_to_write_a_label_gives_the_same_choice(tmp_path, labels):
 )
 def test_a_label_is_never_shifted_on_a_guess(tmp_path, labels, texts, message):
     with pytest.raises(InputError, match=message):
-        ChoiceReader(Columns())(labelled(tmp_path, labels, texts))
+        choice_reader().read_file(labelled(tmp_path, labels, texts))
 
 
 def test_the_flag_or_the_training_file_settles_a_doubt(tmp_path):
-    told, taught = ChoiceReader(Columns(), "from_1"), ChoiceReader(Columns())
+    told, taught = choice_reader(label_format="from_1").read_file, choice_reader().read_file
     taught(labelled(tmp_path, "123"))
     for read in told, taught:
         assert [row["label"] for row in read(labelled(tmp_path, "12"))] == [0, 1]
@@ -192,7 +191,7 @@ def test_the_flag_or_the_training_file_settles_a_doubt(tmp_path):
     ],
 )
 def test_inputs_in_every_layout(tmp_path, name, text, columns):
-    assert list(choices.read_inputs(write(tmp_path, text, name), columns)) == [
+    assert list(choice_reader(columns).read_inputs(write(tmp_path, text, name))) == [
         {"context": "天", "choices": ["好", "1"]}
     ]
 
@@ -200,10 +199,10 @@ def test_inputs_in_every_layout(tmp_path, name, text, columns):
 def test_a_late_json_row_keeps_its_extra_choice(tmp_path):
     row = {"context": "c", "choice1": "x", "choice2": "y"}
     path = write(tmp_path, "\n".join(map(json.dumps, [row] * 150 + [row | {"choice3": "z"}])), "a.jsonl")
-    assert list(choices.read_inputs(path, Columns()))[-1]["choices"] == ["x", "y", "z"]
+    assert list(choice_reader().read_inputs(path))[-1]["choices"] == ["x", "y", "z"]
 
 
 @pytest.mark.parametrize("lines", [["a ||| b"], ["", "a ||| b ||| c"]])
 def test_a_line_without_choices_is_named(lines):
     with pytest.raises(InputError, match="line 1"):
-        list(choices.line_rows("x", iter(lines)))
+        list(choice_reader().read_inputs(lines))

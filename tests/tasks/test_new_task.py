@@ -11,7 +11,7 @@ from bert_tf.export import checking, saved_model
 from bert_tf.modeling.heads import LinearHead
 from bert_tf.options import option
 from bert_tf.tasks import layout, registry
-from bert_tf.tasks.base import SupervisedTask
+from bert_tf.tasks.base import RowFormat, SupervisedTask
 from bert_tf.tasks.examples import encode_texts
 from bert_tf.tasks.network import SupervisedNetwork
 from tests import toys
@@ -23,6 +23,7 @@ class Counting(SupervisedTask):
     name = "counting"
     network_class = f"{__name__}:CountingNetwork"
     main_metric = "eval_accuracy"
+    row_format = RowFormat(label_fields=("count",))
 
     most: int = option(9, "Higher counts are cut to this.", at_least=1)
 

@@ -129,7 +129,7 @@ def test_our_scores_are_the_official_scorers(shared):
 def test_semevals_files_are_recognized_and_read_whole(shared):
     path = str(shared / "data/relations/TEST_FILE_FULL.TXT")
     rows = relations.read_relations(path, Columns())
-    assert (len(rows), len({row["label"] for row in rows}), relations.holds_relations(path, None)) == (2717, 19, True)
+    assert (len(rows), len({row["label"] for row in rows}), relations.holds_relations(path)) == (2717, 19, True)
     text = "The <e1>company</e1> fabricates plastic <e2>chairs</e2>."
     assert rows[1] == {"id": "8002", "text": text, "label": "Product-Producer(e2,e1)"}
 
@@ -154,7 +154,7 @@ WORDS = ["a", "好", "b", "c"]
 )
 def test_every_layout_marks_the_same_entities(tmp_path, name, text):
     path = write(tmp_path, name, text)
-    assert relations.holds_relations(path, None)
+    assert relations.holds_relations(path)
     (row,) = relations.read_relations(path, Columns())
     assert (tokens(row)[0], row["label"]) == ("a <e1> 好 b </e1> <e2> c </e2>", "r")
     assert list(map(tokens, relations.read_inputs(path, Columns()))) == [tokens(row)]
@@ -165,7 +165,7 @@ def test_every_layout_marks_the_same_entities(tmp_path, name, text):
     ["text,label\n<e1>a</e1><e2>b</e2>,x\nplain,y\n", {"text": '"e1": [1], "e2": [2]', "e1": "a", "e2": "b"}, ""],
 )
 def test_a_classifiers_table_is_not_taken_for_relations(tmp_path, text):
-    assert not relations.holds_relations(write(tmp_path, "a.txt", text), None)
+    assert not relations.holds_relations(write(tmp_path, "a.txt", text))
 
 
 @pytest.mark.parametrize(

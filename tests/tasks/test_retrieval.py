@@ -128,7 +128,7 @@ def test_a_labelled_text_never_finds_itself_and_one_with_no_fellow_is_not_scored
     ],
 )
 def test_the_usual_tables_are_read(saved, name, content, row):
-    assert reader_for("embedding", TableOptions()).read_file(saved(name, content), True)[0].items() >= row.items()
+    assert reader_for(Retrieval, TableOptions()).read_file(saved(name, content), True)[0].items() >= row.items()
 
 
 @pytest.mark.parametrize(
@@ -141,12 +141,12 @@ def test_the_usual_tables_are_read(saved, name, content, row):
 )
 def test_a_table_that_would_be_misread_is_refused(saved, content, message):
     with pytest.raises(InputError, match=message):
-        reader_for("embedding", TableOptions()).read_file(saved("a.csv", content), True)
+        reader_for(Retrieval, TableOptions()).read_file(saved("a.csv", content), True)
 
 
 def test_labelled_pairs_are_read_once_the_others_are_left_out(saved):
     table = saved("a.csv", "sentence1,sentence2,label\na,b,0\nc,['d'],1\n")
-    rows = reader_for("embedding", TableOptions(ignore_labels=("0",))).read_file(table, True)
+    rows = reader_for(Retrieval, TableOptions(ignore_labels=("0",))).read_file(table, True)
     assert rows == [{"text": "c", "text_pair": "d"}]
 
 

@@ -54,7 +54,7 @@ def read(saved):
 
 
 def read_file(path):
-    return reader_for("tagging", TableOptions()).read_file(path, True)
+    return reader_for(Tagging, TableOptions()).read_file(path, True)
 
 
 @pytest.fixture(scope="module", params=["wordpiece", "byte_pairs", "sentence_pieces"])

@@ -5,13 +5,14 @@ import re
 import string
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from bert_tf import InputError, log
 from bert_tf.data.datasets import labels
-from bert_tf.data.datasets.inputs import PAIR_SEPARATOR, filled_lines, must_be_table
+from bert_tf.data.datasets.inputs import PAIR_SEPARATOR, filled_lines, must_be_table, with_any_labels
+from bert_tf.data.datasets.readers import Reader
 from bert_tf.data.tables import tables
 from bert_tf.data.tables.cells import Row, structured, text_cell
 from bert_tf.data.tables.columns import Columns, find_column, key
@@ -43,24 +44,44 @@ class _Question:
     label: Any
 
 
-@dataclass
-class ChoiceReader:
-    """Reads the files of one run. A file whose labels could be read in two ways follows the one before it."""
+class ChoiceReader(Reader):
+    _last_format: str | None = None  # a file whose labels fit two formats takes the previous file's
 
-    columns: Columns
-    label_format: str | None = None
-    encoding: str | None = None
-    ignored: tuple[str, ...] = ()  # labels
-    _last_format: str | None = None
+    def read_file(self, source: tables.Source, need_labels: bool = True) -> list[Row]:
+        return with_any_labels(self._read, self.options.open(source, need_labels), need_labels)
 
-    def __call__(self, path: tables.Source, need_labels: bool = True) -> list[Row]:
-        source = tables.InputFile.of(path, self.encoding)
+    def is_ready_to_train(self, rows: list[Row]) -> bool:
+        return any(row.keys() >= {"context", "choices", "label"} for row in rows)
+
+    def from_file(self, source: tables.InputFile, input_format: str | None) -> Iterator[Row]:
+        columns = self.options.columns
+        is_plain = PAIR_SEPARATOR in source.first and not must_be_table(source, columns)
+        if input_format == "lines" or (input_format is None and is_plain):
+            return self.from_lines(source.path, source.lines())
+        return (question.row for question in _questions(source.table(columns), columns, need_labels=False))
+
+    def from_lines(self, path: str, lines: Iterator[str]) -> Iterator[Row]:
+        for where, line in filled_lines(path, lines):
+            context, *choices = line.split(PAIR_SEPARATOR)
+            if len(choices) < 2 or not all(map(str.strip, choices)):
+                fix = "Write `context ||| one ||| another`."
+                raise InputError(f"{where}: this model takes a context and choices. {fix}")
+            yield {"context": context, "choices": choices}
+
+    def from_string(self, text: str, where: str) -> Row:
+        return next(self.from_lines(where, iter([text])), {})
+
+    def from_tuple(self, items: Sequence[Any], where: str) -> Row:
+        return {"context": items[0], "choices": items[1] if len(items) == 2 else list(items[1:])}
+
+    def _read(self, source: tables.InputFile, need_labels: bool) -> list[Row]:
         if need_labels:
-            questions = list(_questions(source.table(self.columns), self.columns, need_labels=True))
-            questions = labels.without_ignored(source.path, questions, [one.label for one in questions], self.ignored)
+            columns, ignored = self.options.columns, self.options.ignore_labels
+            questions = list(_questions(source.table(columns), columns, need_labels=True))
+            questions = labels.without_ignored(source.path, questions, [one.label for one in questions], ignored)
             rows = self._labelled(source, questions) if questions else []
         else:
-            rows = list(read_inputs(source, self.columns))
+            rows = list(self.from_file(source, None))
         source.bad_rows.report(source.path, len(rows))
         if not rows:
             raise InputError(f"{source.path} has a header but no rows. Add a row for each question.")
@@ -68,11 +89,8 @@ class ChoiceReader:
 
     def _labelled(self, source: tables.InputFile, questions: list[_Question]) -> list[Row]:
         """By the one format that fits the most labels, so that a label is never shifted on a guess."""
-        path = source.path
-        readings = {
-            name: [_index(question, name) for question in questions]
-            for name in ([self.label_format] if self.label_format else LABEL_FORMATS)
-        }
+        path, formats = source.path, [self.options.label_format] if self.options.label_format else LABEL_FORMATS
+        readings = {name: [_index(question, name) for question in questions] for name in formats}
         fewest = min(indices.count(-1) for indices in readings.values())
         fitting = [name for name, indices in readings.items() if indices.count(-1) == fewest]
         chosen = self._last_format if self._last_format in fitting else fitting[0]
@@ -112,24 +130,6 @@ def _index(question: _Question, label_format: str) -> int:
         return -1
     label = label if label_format == "text" else unicodedata.normalize("NFKC", label).upper()  # full width too
     return names.index(label) if label in names else -1
-
-
-def read_inputs(
-    path: tables.Source, columns: Columns, encoding: str | None = None, input_format: str | None = None
-) -> Iterator[Row]:
-    source = tables.InputFile.of(path, encoding)
-    is_plain = PAIR_SEPARATOR in source.first and not must_be_table(source, columns)
-    if input_format == "lines" or (input_format is None and is_plain):
-        return line_rows(source.path, source.lines())
-    return (question.row for question in _questions(source.table(columns), columns, need_labels=False))
-
-
-def line_rows(source: str, lines: Iterator[str]) -> Iterator[Row]:
-    for where, line in filled_lines(source, lines):
-        context, *choices = line.split(PAIR_SEPARATOR)
-        if len(choices) < 2 or not all(map(str.strip, choices)):
-            raise InputError(f"{where}: this model takes a context and choices. Write `context ||| one ||| another`.")
-        yield {"context": context, "choices": choices}
 
 
 def _questions(table: tables.Table, columns: Columns, need_labels: bool) -> Iterator[_Question]:

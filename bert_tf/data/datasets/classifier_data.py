@@ -2,16 +2,18 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any
 
 from bert_tf import InputError, files, log
 from bert_tf.data.datasets import glue, labelled, relations, tfds
 from bert_tf.data.datasets.inputs import with_any_labels
-from bert_tf.data.tables.columns import Columns
+from bert_tf.data.datasets.labels import is_multi_hot
+from bert_tf.data.datasets.readers import Reader
+from bert_tf.data.tables.columns import NO_FLAGS, Columns
 from bert_tf.data.tables.options import TableOptions
-from bert_tf.data.tables.tables import COMPRESSIONS, SUFFIXES, Source, Table
+from bert_tf.data.tables.tables import COMPRESSIONS, SUFFIXES, InMemory, InputFile, Source, Table
 from bert_tf.tasks.base import Task
 from bert_tf.tasks.classification.classes import sort_labels
 from bert_tf.tasks.examples import Row
@@ -26,14 +28,14 @@ _TFDS_SPLITS = {"train": ("train",), "dev": ("validation", "dev"), "test": ("tes
 class ClassifierData:
     """The fields are the flags. Reading a user's table settles `columns`, `problem` and `labels` for the next."""
 
-    paths: dict[str, str | None]  # by kind
-    glue_task: glue.GlueTask | None
-    data_dir: str | None
-    tfds_name: str | None
-    tfds_data_dir: str | None
-    columns: Columns
-    problem: str | None
-    encoding: str | None
+    paths: dict[str, str | None] = dataclasses.field(default_factory=lambda: dict.fromkeys(KINDS))
+    glue_task: glue.GlueTask | None = None
+    data_dir: str | None = None
+    tfds_name: str | None = None
+    tfds_data_dir: str | None = None
+    columns: Columns = NO_FLAGS
+    problem: str | None = None
+    encoding: str | None = None
     options: TableOptions = dataclasses.field(default_factory=TableOptions)
     labels: tuple[str, ...] = ()  # as the user or the model names them, or else as the training table has them
 
@@ -102,14 +104,13 @@ class ClassifierData:
         return self._read_table(opened.table(self.columns), need_labels)
 
     def _read_relations(self, source: Source, need_labels: bool) -> list[Row]:
-        rows = relations.read_relations(
-            source, self.columns, None, need_labels, self.options.ignore_labels, self.labels
-        )
+        rows = relations.read_relations(source, self.columns, need_labels, self.options.ignore_labels, self.labels)
         self._note_classes(rows, need_labels)
         return rows
 
     def _read_tfds(self, name: str, split: str, need_labels: bool) -> list[Row]:
-        table = labelled.tfds_table(name, split, self.tfds_data_dir, self.options.bad_rows(need_labels))
+        examples = enumerate(tfds.read_split(name, split, self.tfds_data_dir), 1)
+        table = Table.of_objects(f"{name} ({split})", examples, "example", self.options.bad_rows(need_labels))
         return self._read_table(table, need_labels)
 
     def _read_table(self, table: Table, need_labels: bool) -> list[Row]:
@@ -138,6 +139,58 @@ class ClassifierData:
         pair = self.columns.text_pair or ("" if is_single else self.columns.text_pair)
         self.columns = dataclasses.replace(self.columns, text_pair=pair, trained=wanted.columns)
         self.labels = self.labels or tuple(task.settings().get("target_names", ()))
+
+
+class ClassificationReader(Reader):
+    problem = "classification"
+
+    @cached_property
+    def data(self) -> ClassifierData:
+        return ClassifierData(
+            columns=self.options.columns, problem=self.problem, options=self.options, labels=self.labels
+        )
+
+    def read_file(self, source: Source, need_labels: bool = True) -> list[Row]:
+        return self.data.read_file(source, need_labels)
+
+    def is_ready_to_train(self, rows: list[Row]) -> bool:
+        return any("text" in row and row.keys() & {"label", "labels", "value", "values"} for row in rows)
+
+    def tuple_fields(self) -> list[tuple[str, ...]]:
+        return [("text", "label"), ("text", "text_pair", "label")]
+
+    def task_settings(self) -> dict[str, Any]:
+        return self.data.task_settings()
+
+    def follow(self, task: Task) -> None:
+        self.data.follow(task)
+        self.row_format, self.data.problem = task.row_format, self.problem  # a subclass may have another name
+
+
+class RegressionReader(ClassificationReader):
+    problem = "regression"
+
+
+class MultiLabelReader(ClassificationReader):
+    problem = "multi_label"
+
+    def is_ready_to_train(self, rows: list[Row]) -> bool:
+        """The task takes only lists of names, so joined strings and multi-hot vectors are read as a table's are."""
+        cells = [row.get("label", row.get("labels")) for row in InMemory("", rows).rows]
+        is_encoded = any(isinstance(cell, str) for cell in cells) or is_multi_hot(
+            [c for c in cells if isinstance(c, list)]
+        )
+        return super().is_ready_to_train(rows) and not is_encoded
+
+
+class RelationReader(ClassificationReader):
+    problem = "relation"
+
+    def from_file(self, source: InputFile, input_format: str | None) -> Iterator[Row]:
+        return relations.read_inputs(source, self.options.columns, input_format)
+
+    def from_lines(self, path: str, lines: Iterator[str]) -> Iterator[Row]:
+        return relations.line_rows(path, lines)
 
 
 def _file_of(folder: str, kind: str) -> str | None:

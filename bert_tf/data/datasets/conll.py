@@ -42,9 +42,7 @@ def looks_like_conll(path: str, head: Sequence[str]) -> bool:
     return is_marked and all(map(tag_schemes.is_entity_tag, tags))
 
 
-def read(
-    path: str, lines: Iterator[str], columns: Columns, need_tags: bool, bad_rows: BadRows | None = None
-) -> Iterator[Row]:
+def read(path: str, lines: Iterator[str], columns: Columns, need_tags: bool, bad_rows: BadRows) -> Iterator[Row]:
     """Streams rows with `words`, and with `tags`, `id` and `document` where the file has them."""
     lines = _unquoted(path, lines)
     head = list(itertools.islice(lines, _SAMPLE_SENTENCES))
@@ -52,7 +50,7 @@ def read(
     if conllu := _is_conllu(head):
         names = _CONLLU_COLUMNS
     sentences = _without_comments(path, _sentences(path, itertools.chain(head, lines), conllu))
-    sentences = _of_one_width(path, sentences, bad_rows or BadRows())
+    sentences = _of_one_width(path, sentences, bad_rows)
     if not (sample := list(itertools.islice(sentences, _SAMPLE_SENTENCES))):
         return
     word, tag = _choose(path, sample, columns, names, need_tags)

@@ -18,14 +18,12 @@ from bert_tf.text.base import BaseTokenizer
 
 PAIR_SEPARATOR = " ||| "
 _SAMPLE_ROWS = 20
-_PAIR = ("text", "text_pair")
+PAIR = ("text", "text_pair")
 
 
-def read_inputs(
-    path: tables.Source, wanted: RowFormat, columns: Columns, encoding: str | None = None, layout: str | None = None
-) -> Iterator[Row]:
+def read_inputs(path: tables.Source, wanted: RowFormat, columns: Columns, layout: str | None = None) -> Iterator[Row]:
     """Rows with the one or two wanted fields, and `id` if the file has one. `columns.text` names the first field."""
-    source = tables.InputFile.of(path, encoding)
+    source = tables.InputFile.of(path)
     if layout == "table" or (layout is None and is_table(source, columns)):
         columns = dataclasses.replace(columns, trained=wanted.columns)
         return table_rows(source.table(columns), wanted.fields, columns, wanted.may_pair)
@@ -72,7 +70,7 @@ def line_rows(path: str, lines: Iterator[str], wanted: RowFormat) -> Iterator[Ro
 
 
 def line_row(where: str, text: str, wanted: RowFormat) -> Row:
-    fields = _PAIR if wanted.may_pair and PAIR_SEPARATOR in text else wanted.fields
+    fields = PAIR if wanted.may_pair and PAIR_SEPARATOR in text else wanted.fields
     parts = [text] * len(fields) if len(fields) == 1 or not text.strip() else text.split(PAIR_SEPARATOR)
     if len(parts) != len(fields):
         raise InputError(
@@ -103,43 +101,53 @@ def filled_lines(source: str, lines: Iterator[str]) -> Iterator[tuple[str, str]]
 def table_rows(table: tables.Table, fields: Sequence[str], columns: Columns, may_pair: bool) -> Iterator[Row]:
     chooser = table.chooser(Columns(columns.text, columns.text_pair))
     if may_pair and Chooser(table.path, table.columns).texts(columns)[1]:
-        fields = _PAIR
-    sources = dict(zip(fields, _choose(chooser, fields, columns), strict=True))
+        fields = PAIR
+    sources = _text_columns(chooser, fields, columns)
     id_column = chooser.id()
-    described = ", ".join(f"{field} from {name!r}" for field, name in sources.items())
-    log.info(f"{table.path}: {described}{chooser.unused()}.")
+    log.info(f"{table.path}: {chooser.describe(sources)}.")
     for number, source in table:
-        own = {
-            f: name for f, name in sources.items() if not (may_pair and f == "text_pair" and source.get(name) is None)
-        }
-        row: Row = {field: text_cell(source, name, table.where(number)) for field, name in own.items()}
+        lacks_pair = may_pair and "text_pair" in sources and source.get(sources["text_pair"]) is None
+        present = ["text"] if lacks_pair else fields
+        row: Row = {field: text_cell(source, sources[field], table.where(number)) for field in present}
         if id_column in source:
             row["id"] = source[id_column]
         yield row
 
 
-def _choose(chooser: Chooser, fields: Sequence[str], columns: Columns) -> list[str]:
-    if len(fields) == 1 and columns.text_pair:
+def named_columns(chooser: Chooser, fields: Sequence[str], columns: Columns) -> dict[str, str]:
+    """Returns each field's column: the one that its flag names, or else the one with the field's name."""
+    if len(fields) == 1:
+        refuse_pair(columns)
+    flags = [(columns.text, "--text_column"), (columns.text_pair, "--text_pair_column")] + [(None, "")] * len(fields)
+    return {field: chooser.named(given or field, flag) for field, (given, flag) in zip(fields, flags, strict=False)}
+
+
+def refuse_pair(columns: Columns) -> None:
+    if columns.text_pair:
         raise InputError("--text_pair_column is given, but this model takes one text. Leave the flag out.")
-    if fields[0] == "question":  # never by elimination: the other column may be the answer
-        return [
-            chooser.named(columns.text or fields[0], "--text_column"),
-            chooser.named(columns.text_pair or fields[1], "--text_pair_column"),
-        ]
+
+
+def _text_columns(chooser: Chooser, fields: Sequence[str], columns: Columns) -> dict[str, str]:
+    if not set(fields) <= set(PAIR):  # never by elimination: the column beside a question may be its answer
+        return named_columns(chooser, fields, columns)
+    if len(fields) == 1:
+        refuse_pair(columns)
     text, pair = chooser.texts(dataclasses.replace(columns, text_pair=columns.text_pair if len(fields) == 2 else ""))
-    chooser.known(LABEL_NAMES)  # so that it is not taken for a text
-    text = text or chooser.only("text", "--text_column")
-    return [text] if len(fields) == 1 else [text, pair or chooser.only("second text", "--text_pair_column")]
+    chooser.known(LABEL_NAMES)  # so that the label is not taken for a text
+    found = {"text": text or chooser.only("text", "--text_column")}
+    if len(fields) == 2:
+        found["text_pair"] = pair or chooser.only("second text", "--text_pair_column")
+    return found
 
 
 def with_any_labels(
     read: Callable[[tables.InputFile, bool], list[Row]], source: tables.InputFile, need_labels: bool
 ) -> list[Row]:
-    """For a reader that takes labels only when it needs them: a test file's are kept too, if every row has one."""
+    """Calls `read(source, need_labels)`. A test file is read again with labels, which are kept if every row has one."""
     rows, labelled = read(source, need_labels), []
     if not need_labels and not files.is_special(source.path):  # a pipe can be read only once
-        with quiet(), contextlib.suppress(InputError):
+        with quiet(), contextlib.suppress(InputError):  # the first read has logged the columns
             labelled = read(source.again(), True)
     if 0 < len(labelled) < len(rows):
-        log.info(f"Only {len(labelled):,} rows of {source.path} have a sound label, so it is not scored.")
+        log.info(f"Only {len(labelled):,} rows of {source.path} have a valid label, so it is not scored.")
     return labelled if len(labelled) == len(rows) else rows

@@ -4,11 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from bert_tf import InputError, log
-from bert_tf.data.datasets import label_studio, labels, targets, tfds
-from bert_tf.data.tables.bad_rows import BadRows
-from bert_tf.data.tables.cells import Row, text_cell
+from bert_tf.data.datasets import label_studio, labels, targets
+from bert_tf.data.tables.cells import Row, filled_text
 from bert_tf.data.tables.columns import LABEL_NAMES, Chooser, Columns, is_known
-from bert_tf.data.tables.tables import DelimitedTable, Source, Table, read_table
+from bert_tf.data.tables.tables import DelimitedTable, Table
 
 
 @dataclass(frozen=True)
@@ -16,28 +15,6 @@ class Labelled:
     rows: list[Row]
     problem: str
     columns: Columns  # as resolved, to read the dev and test files by
-
-
-def read_labelled(
-    source: Source,
-    columns: Columns,
-    problem: str | None,
-    encoding: str | None = None,
-    need_labels: bool = True,
-) -> Labelled:
-    return from_table(read_table(source, encoding, columns), columns, problem, need_labels)
-
-
-def read_labelled_tfds(
-    name: str, split: str, data_dir: str | None, columns: Columns, problem: str | None, need_labels: bool = True
-) -> Labelled:
-    return from_table(tfds_table(name, split, data_dir), columns, problem, need_labels)
-
-
-def tfds_table(name: str, split: str, data_dir: str | None, bad_rows: BadRows | None = None) -> Table:
-    return Table.of_objects(
-        f"{name} ({split})", enumerate(tfds.read_split(name, split, data_dir), 1), "example", bad_rows
-    )
 
 
 def from_table(
@@ -90,9 +67,7 @@ def from_table(
         except InputError:
             if need_labels:  # a test file may hold placeholders
                 raise
-    table.bad_rows.report(table.path, len(rows))
-    if not rows:
-        raise InputError(f"{table.path} has a header but no rows. Add a row for each example.")
+    table.report(len(rows))
     if need_labels and chosen == "classification":
         found = [row["label"] for row in rows]
         if not names:
@@ -119,12 +94,6 @@ def _named_labels(chooser: Chooser, wanted: str | None, need_labels: bool) -> li
     if not need_labels and not all(map(chooser.find, names)):
         return []
     return [chooser.named(name, "--label_column") for name in names]
-
-
-def filled_text(row: Row, column: str, where: str) -> str:
-    if not (text := text_cell(row, column, where)).strip():
-        raise InputError(f"{where}: {column!r} is empty. Give the row a text, or remove it.")
-    return text
 
 
 def _with_labels(

@@ -206,7 +206,7 @@ def _to_number(cells: Sequence[LabelCell]) -> Convert:
         )
 
     def convert(where: str, value: Any) -> float:
-        if (text := cell_text(value)).lower() in _MISSING:
+        if is_missing(text := cell_text(value)):
             raise _missing(where, text)
         if not texts and text.lower() in ("true", "false"):
             return float(text.lower() == "true")
@@ -377,6 +377,10 @@ def number_in(text: str) -> float | None:
     text = _ungrouped(text)
     number = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
     return number if math.isfinite(number) else None
+
+
+def is_missing(value: Any) -> bool:
+    return cell_text(value).lower() in _MISSING
 
 
 def _class(where: str, value: Any) -> str:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from bert_tf import InputError, log
 from bert_tf.data.datasets import labelled, labels
-from bert_tf.data.tables.cells import Row, structured, whole
+from bert_tf.data.datasets.readers import Reader
+from bert_tf.data.tables.cells import Row, filled_text, structured, whole
 from bert_tf.data.tables.columns import LABEL_NAMES, Chooser, Columns, key
 from bert_tf.data.tables.options import TableOptions
-from bert_tf.data.tables.tables import InputFile
+from bert_tf.data.tables.tables import InputFile, Source
 from bert_tf.text.labels import label_key
 
 # Names as `key` spells them.
@@ -18,7 +19,17 @@ _MATCH_NAMES = ("textpair", "positive", "pos", "passage", "context", "document",
 _NEGATIVE = re.compile(r"((hard)?neg(atives?)?|负例)\d*")
 
 
-def read(source: InputFile, options: TableOptions) -> list[Row]:
+class PairReader(Reader):
+    """Dictionaries are always read as a table, since negatives go by many names."""
+
+    def read_file(self, source: Source, need_labels: bool = True) -> list[Row]:
+        return _read(self.options.open(source, need_labels), self.options)
+
+    def tuple_fields(self) -> list[tuple[str, ...]]:
+        return [("text", "text_pair"), ("text", "text_pair", "negative")]
+
+
+def _read(source: InputFile, options: TableOptions) -> list[Row]:
     columns, table = options.columns, source.table(options.columns)
     is_decided = columns.all_numbers() or (columns.label and not columns.text_pair)
     text, match = (None, None) if is_decided else _texts(Chooser(table.path, table.columns), columns)
@@ -40,7 +51,7 @@ def read(source: InputFile, options: TableOptions) -> list[Row]:
     label, id_column = chooser.first(LABEL_NAMES) if columns.label is None else label, chooser.id()
 
     def parse(where: str, cells: Row) -> Row:
-        row: Row = {"text": labelled.filled_text(cells, text, where), "text_pair": _match(cells, match, where)}
+        row: Row = {"text": filled_text(cells, text, where), "text_pair": _match(cells, match, where)}
         own = [one for name in negatives for one in _listed(cells.get(name)) if one.strip()]
         row |= {"label": cells.get(label)} if label else {}
         return row | ({"negative": own} if own else {}) | ({"id": cells[id_column]} if id_column in cells else {})
@@ -79,7 +90,7 @@ def _texts(chooser: Chooser, columns: Columns) -> tuple[str | None, str | None]:
 def _match(cells: Row, column: str, where: str) -> str:
     if len(own := _listed(cells.get(column))) > 1:
         raise InputError(f"{where}: {column!r} is a list of {len(own)}. Give each match a row of its own.")
-    return labelled.filled_text({column: next(iter(own), None)}, column, where)
+    return filled_text({column: next(iter(own), None)}, column, where)
 
 
 def _listed(cell: object) -> list[str]:

@@ -1,60 +1,142 @@
-"""The reader of each task's labelled data. The commands and the Python interface share them, and so cannot differ."""
+"""The base class of readers, and the default one. A task names its reader, which commands and Python both use."""
 
-import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+import abc
+import pkgutil
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from bert_tf import InputError
-from bert_tf.data.datasets import pairs, squad, tagged
-from bert_tf.data.datasets.choices import ChoiceReader
-from bert_tf.data.datasets.classifier_data import KINDS, PROBLEMS, ClassifierData
-from bert_tf.data.datasets.inputs import with_any_labels
+from bert_tf import InputError, log
+from bert_tf.data.datasets import inputs, labels
+from bert_tf.data.tables.cells import Row, filled_text
 from bert_tf.data.tables.options import TableOptions
 from bert_tf.data.tables.tables import InputFile, Source
-from bert_tf.tasks.base import Task
-from bert_tf.tasks.examples import Row
+from bert_tf.tasks.base import RowFormat, Task
+
+_DEFAULTS = TableOptions()
 
 
-class Reader(Protocol):
-    """Reads the files of one run, the training file first."""
+class Reader(abc.ABC):
+    """Turns files and Python values into a task's rows. One reader reads all of a run's files, training file first."""
 
-    def read_file(self, source: Source, need_labels: bool) -> list[Row]: ...
+    can_ignore_labels = True
+
+    def __init__(self, row_format: RowFormat, options: TableOptions = _DEFAULTS, labels: Sequence[str] = ()) -> None:
+        self.row_format, self.options, self.labels = row_format, options, tuple(labels)
+
+    # Labelled data.
+
+    @abc.abstractmethod
+    def read_file(self, source: Source, need_labels: bool = True) -> list[Row]:
+        """Returns a file's rows. Without `need_labels`, they have labels only if every row has one."""
+
+    def is_ready_to_train(self, rows: list[Row]) -> bool:
+        """Returns whether the task takes these dictionaries as they are. If not, they are read as a table."""
+        return False
+
+    def tuple_fields(self) -> list[tuple[str, ...]]:
+        """Returns the fields of a labelled tuple, for each length that it may have."""
+        return []
 
     def task_settings(self) -> dict[str, Any]:
-        """What the task should keep of how the training file was read."""
-
-    def follow(self, task: Task) -> None:
-        """In place of a training file: reads as this trained model needs."""
-
-
-@dataclasses.dataclass
-class _PlainReader:
-    """One whose files do not depend on a model."""
-
-    options: TableOptions
-    read: Callable[[InputFile, bool], list[Row]]
-
-    def read_file(self, source: Source, need_labels: bool) -> list[Row]:
-        return with_any_labels(self.read, self.options.open(source, need_labels), need_labels)
-
-    def task_settings(self) -> dict[str, Any]:
+        """Returns what the task should store about how its training file was read."""
         return {}
 
     def follow(self, task: Task) -> None:
-        pass
+        """Reads later files as this trained task needs them."""
+        self.row_format = task.row_format
+
+    # Data to predict for.
+
+    def read_inputs(self, source: Source | list[str], input_format: str | None = None) -> Iterator[Row]:
+        """Streams the rows of a file, or of a command's arguments, which count as lines."""
+        if isinstance(source, list):
+            return self.from_lines("The arguments", iter(source))
+        return self.from_file(self.options.open(source), input_format)
+
+    def from_file(self, source: InputFile, input_format: str | None) -> Iterator[Row]:
+        return inputs.read_inputs(source, self.row_format, self.options.columns, input_format)
+
+    def from_lines(self, path: str, lines: Iterator[str]) -> Iterator[Row]:
+        return inputs.line_rows(path, lines, self.row_format)
+
+    def is_ready_to_predict(self, row: Mapping[str, Any]) -> bool:
+        """Returns whether a dictionary uses the task's field names, and not the training table's column names."""
+        fields, columns = self.row_format.fields, self.row_format.columns
+        return row.keys() >= set(fields) and not (columns and columns != fields and row.keys() >= set(columns))
+
+    def as_row(self, item: Any, number: int) -> Row:
+        """Converts a dictionary, a string or a tuple. Errors call it row `number`."""
+        if isinstance(item, Mapping):
+            fields, columns = self.row_format.fields, self.row_format.columns
+            if self.is_ready_to_predict(item) or not item.keys() >= set(columns):
+                return dict(item)
+            return dict(item) | {field: item[name] for field, name in zip(fields, columns, strict=False)}
+        if isinstance(item, str):
+            return self.from_string(item, f"Row {number}")
+        if not isinstance(item, tuple | list) or not item:
+            raise InputError(
+                f"Row {number} is {item!r}. A row must be a string or a dictionary, or a tuple for a pair."
+            )
+        return self.from_tuple(item, f"Row {number}")
+
+    def from_string(self, text: str, where: str) -> Row:
+        if len(fields := self.row_format.fields) == 2 and text.strip() and inputs.PAIR_SEPARATOR not in text:
+            raise InputError(f"{where} is one text, but this model takes {fields}. Give a list of such tuples.")
+        return inputs.line_row(where, text, self.row_format)
+
+    def from_tuple(self, items: Sequence[Any], where: str) -> Row:
+        fields = inputs.PAIR[: len(items)] if self.row_format.may_pair else self.row_format.fields
+        if len(items) != len(fields):
+            raise InputError(f"{where} has {len(items)} items, but this model takes {' and '.join(fields)}.")
+        return dict(zip(fields, items, strict=True))
 
 
-def reader_for(task_name: str, options: TableOptions, labels: Sequence[str] = ()) -> Reader:
-    columns = options.columns
-    if task_name == "multiple_choice":
-        return _PlainReader(options, ChoiceReader(columns, options.label_format, ignored=options.ignore_labels))
-    if task_name in ("tagging", "question_answering") and options.ignore_labels:
-        raise InputError(f"ignore_labels leaves out rows by their one label, which {task_name} lacks. Drop it.")
-    if task_name == "tagging":
-        return _PlainReader(options, lambda source, need_tags: tagged.read(source, columns, need_tags=need_tags))
-    if task_name == "question_answering":
-        return _PlainReader(options, lambda source, _: squad.read_file(source))
-    if task_name == "embedding":
-        return _PlainReader(options, lambda source, _: pairs.read(source, options))
-    problem = task_name if task_name in PROBLEMS else None
-    return ClassifierData(dict.fromkeys(KINDS), None, None, None, None, columns, problem, None, options, tuple(labels))
+class TableReader(Reader):
+    """The default reader. It finds the columns that `row_format` names, and passes on each label as it was written."""
+
+    def read_file(self, source: Source, need_labels: bool = True) -> list[Row]:
+        columns, label_fields = self.options.columns, self.row_format.label_fields
+        table = self.options.open(source, need_labels).table(columns)
+        chooser = table.chooser(columns)
+        pair = chooser.find("text_pair") if columns.text_pair is None else columns.text_pair
+        fields = inputs.PAIR if pair and self.row_format.may_pair else self.row_format.fields
+        sources = inputs.named_columns(chooser, fields, columns)
+        label = columns.label or next(filter(chooser.find, label_fields), label_fields[0])
+        label = chooser.named(label, "--label_column") if need_labels or chooser.find(label) else ""
+        id_column = chooser.id()
+
+        def parse(where: str, cells: Row) -> tuple[Row, Any]:
+            row: Row = {field: filled_text(cells, name, where) for field, name in sources.items()}
+            if need_labels and labels.is_missing(cells.get(label)):
+                raise InputError(f"{where}: {label!r} is missing. Label the row, or remove it.")
+            return row | ({"id": cells[id_column]} if id_column in cells else {}), cells.get(label)
+
+        parsed = [result for _, result in table.parsed(parse)]
+        table.report(len(parsed))
+        if need_labels:
+            parsed = labels.without_ignored(table.path, parsed, [c for _, c in parsed], self.options.ignore_labels)
+        kept = {} if any(labels.is_missing(cell) for _, cell in parsed) else {label_fields[0]: label}
+        log.info(f"{table.path}: {len(parsed):,} rows, {chooser.describe(sources | kept)}.")
+        return [row | dict.fromkeys(kept, cell) for row, cell in parsed]
+
+    def is_ready_to_train(self, rows: list[Row]) -> bool:
+        fields, label_fields = set(self.row_format.fields), self.row_format.label_fields
+        unlabelled = (all(labels.is_missing(row.get(field)) for field in label_fields) for row in rows)
+        return all(row.keys() >= fields for row in rows) and not any(unlabelled)
+
+    def tuple_fields(self) -> list[tuple[str, ...]]:
+        shapes = [self.row_format.fields] + [inputs.PAIR] * self.row_format.may_pair
+        return [(*fields, self.row_format.label_fields[0]) for fields in shapes]
+
+
+def reader_for(task: Task | type[Task], options: TableOptions = _DEFAULTS, labels: Sequence[str] = ()) -> Reader:
+    """Returns the reader of a trained task, or of a task class for a new run. `labels` are the classes, if known."""
+    reader_class: type[Reader] = pkgutil.resolve_name(task.reader_class)
+    if options.ignore_labels and not reader_class.can_ignore_labels:
+        raise InputError(f"ignore_labels leaves out rows by their one label, which {task.name} lacks. Drop it.")
+    if isinstance(task, type):
+        declared: Any = task.row_format  # a property needs an instance
+        return reader_class(declared if isinstance(declared, RowFormat) else task().row_format, options, labels)
+    reader = reader_class(task.row_format, options, labels)
+    reader.follow(task)
+    return reader

@@ -29,9 +29,9 @@ _WORD_NAMES = ("words", "tokens", "token")
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 20_000
 
 
-def holds_relations(path: tables.Source, encoding: str | None = None) -> bool:
+def holds_relations(path: tables.Source) -> bool:
     """Only if that is sure from the start of the file."""
-    source = tables.InputFile.of(path, encoding)
+    source = tables.InputFile.of(path)
     head = list(filter(str.strip, source.head))
     if source.is_binary and not files.is_folder(source.path):  # judged as its JSON Lines would be
         rows = itertools.islice(source.again().table(), _SAMPLE_ROWS)
@@ -50,13 +50,12 @@ def holds_relations(path: tables.Source, encoding: str | None = None) -> bool:
 def read_relations(
     path: tables.Source,
     columns: Columns,
-    encoding: str | None = None,
     need_labels: bool = True,
     ignored: Collection[str] = (),
     names: Sequence[str] = (),
 ) -> list[Row]:
     """`names` are the classes, if they are known."""
-    source = tables.InputFile.of(path, encoding)
+    source = tables.InputFile.of(path)
     located = list(_checked(_located(source, columns, None, need_labels), source.bad_rows))
     rows = [row for *_, row in located]
     if need_labels:
@@ -72,10 +71,8 @@ def read_relations(
     return rows
 
 
-def read_inputs(
-    path: tables.Source, columns: Columns, encoding: str | None = None, input_format: str | None = None
-) -> Iterator[Row]:
-    located = _located(tables.InputFile.of(path, encoding), columns, input_format, need_labels=False)
+def read_inputs(path: tables.Source, columns: Columns, input_format: str | None = None) -> Iterator[Row]:
+    located = _located(tables.InputFile.of(path), columns, input_format, need_labels=False)
     return (row for *_, row in _checked(located, BadRows()))
 
 
@@ -141,7 +138,7 @@ def _table(table: tables.Table, columns: Columns, need_labels: bool) -> Located:
     label = (label or chooser.only("label", "--label_column")) if need_labels else None
     id_column = chooser.id()
     span_columns = {field: chooser.first([key(field)]) or field for field in _SPAN_COLUMNS}
-    log.info(f"{table.path}: text from {text!r}{f', label from {label!r}' if label else ''}{chooser.unused()}.")
+    log.info(f"{table.path}: {chooser.describe({'text': text, 'label': label})}.")
 
     def parse(where: str, source: Row) -> Row:
         spans = _spans({field: source.get(name) for field, name in span_columns.items() if name in source})

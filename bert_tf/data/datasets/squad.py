@@ -7,6 +7,7 @@ from typing import Any
 
 from bert_tf import InputError, files, log
 from bert_tf.data.datasets import tfds
+from bert_tf.data.datasets.readers import Reader
 from bert_tf.data.tables import tables
 from bert_tf.data.tables.bad_rows import BadRows
 from bert_tf.data.tables.cells import Row, structured, text_cell, whole
@@ -24,6 +25,16 @@ _ANSWER_COLUMNS = {  # names as `key` spells them
     "start": ("start", "answerstart"),
     "is_impossible": ("isimpossible",),
 }
+
+
+class QuestionReader(Reader):
+    can_ignore_labels = False
+
+    def read_file(self, source: tables.Source, need_labels: bool = True) -> list[Row]:
+        return read_file(self.options.open(source, need_labels))
+
+    def is_ready_to_train(self, rows: list[Row]) -> bool:
+        return any(row.keys() >= {"question", "context"} for row in rows)
 
 
 def read_file(path: tables.Source, encoding: str | None = None) -> list[Row]:
@@ -52,8 +63,7 @@ def _table_questions(table: tables.Table) -> Iterator[Found]:
             f"{table.path} has no column {absent[0]!r}. Its columns are {table.columns!r:.200}. Rename one."
         )
     others = {"id": chooser.id()} | {field: chooser.first(names) for field, names in _ANSWER_COLUMNS.items()}
-    used = ", ".join(f"{field} from {name!r}" for field, name in (texts | others).items() if name)
-    log.info(f"{table.path}: {used}{chooser.unused()}.")
+    log.info(f"{table.path}: {chooser.describe(texts | others)}.")
 
     def parse(where: str, row: Row) -> Found:
         question: Row = {field: text_cell(row, str(name), where) for field, name in texts.items()}
@@ -132,12 +142,8 @@ def _rows(source: str, questions: Iterable[Found], bad_rows: BadRows) -> list[Ro
                     found = f"it is {question[field]!r:.60}" if field in question else f"it has {list(question)}"
                     raise InputError(f"{where} needs the text field {field!r}, but {found}. A row is like {_SHAPE}")
             answers = gold_answers(question, where)
-            rows[name] = {
-                "id": name,
-                "question": question["question"],
-                "context": question["context"],
-                "answers": answers,
-            }
+            texts = {field: question[field] for field in ("question", "context")}
+            rows[name] = {"id": name, **texts, "answers": answers}
             labelled |= bool(answers) or (answers is not None and bool(question.get("is_impossible")))
             if answers is None:
                 unlabelled.append(where)

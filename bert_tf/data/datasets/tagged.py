@@ -1,10 +1,12 @@
 """Rows for a tagger, from CoNLL's columns, CoNLL-U, or a table of lists or spans; for `predict` from text too."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from bert_tf import InputError, log
 from bert_tf.data.datasets import conll, entity_spans, inputs
+from bert_tf.data.datasets.readers import Reader
 from bert_tf.data.tables import tables
 from bert_tf.data.tables.cells import Row, structured, text_cell
 from bert_tf.data.tables.columns import LABEL_NAMES, Columns, key
@@ -15,39 +17,48 @@ _WORD_FIELDS = ("words", "tokens")
 _TAG_FIELDS = ("tags", "ner_tags", "labels", "label", "upos", "pos_tags")
 
 
-def read(path: tables.Source, columns: Columns, encoding: str | None = None, need_tags: bool = True) -> list[Row]:
-    """Rows with `words` and `tags`. Without `need_tags` they have tags if the file does, and JSON may give `text`."""
-    source = tables.InputFile.of(path, encoding)
-    if _holds_lists(source) or (source.suffix == ".csv" and not source.delimiter):
-        rows = list(_table_rows(source.table(), columns, need_tags))
-    else:
-        lines = (line.replace(source.delimiter or "\t", "\t") for line in source.lines())
-        rows = list(conll.read(source.path, lines, columns, need_tags, source.bad_rows))
-    source.bad_rows.report(source.path, len(rows))
-    if not rows:
-        raise InputError(f"{source.path} has no words. It should have a word and its tag a line, or JSON Lines.")
-    return rows
+class TaggingReader(Reader):
+    """Labelled rows have `words` and `tags`. A row to predict for has `words` or `text`."""
 
+    can_ignore_labels = False
 
-def read_inputs(
-    path: tables.Source, columns: Columns, encoding: str | None = None, input_format: str | None = None
-) -> Iterator[Row]:
-    """Streams the rows that `predict` runs on."""
-    if columns.text_pair:
-        raise InputError("--text_pair_column is given, but this model takes one text. Leave the flag out.")
-    source = tables.InputFile.of(path, encoding)
-    if input_format != "lines" and _holds_lists(source):
-        return _table_rows(source.table(), columns, need_tags=False)
-    if input_format is None and conll.looks_like_conll(source.path, source.head):
-        log.info(f"{source.path} is read as a word a line. For a text a line, give --input_format=lines.")
-        return conll.read(source.path, source.lines(), columns, need_tags=False)
-    if input_format == "table" or (input_format is None and inputs.is_table(source, columns)):
-        return inputs.table_rows(source.table(columns), ("text",), columns, may_pair=False)
-    return line_rows(source.path, source.lines())
+    def read_file(self, source: tables.Source, need_labels: bool = True) -> list[Row]:
+        return inputs.with_any_labels(self._read, self.options.open(source, need_labels), need_labels)
 
+    def _read(self, source: tables.InputFile, need_tags: bool) -> list[Row]:
+        if _holds_lists(source) or (source.suffix == ".csv" and not source.delimiter):
+            rows = list(_table_rows(source.table(), self.options.columns, need_tags))
+        else:
+            lines = (line.replace(source.delimiter or "\t", "\t") for line in source.lines())
+            rows = list(conll.read(source.path, lines, self.options.columns, need_tags, source.bad_rows))
+        source.bad_rows.report(source.path, len(rows))
+        if not rows:
+            raise InputError(f"{source.path} has no words. It should have a word and its tag a line, or JSON Lines.")
+        return rows
 
-def line_rows(source: str, lines: Iterator[str]) -> Iterator[Row]:
-    return inputs.line_rows(source, lines, RowFormat())
+    def is_ready_to_train(self, rows: list[Row]) -> bool:
+        return any(row.keys() >= {"words", "tags"} for row in rows)
+
+    def from_file(self, source: tables.InputFile, input_format: str | None) -> Iterator[Row]:
+        inputs.refuse_pair(columns := self.options.columns)
+        if input_format != "lines" and _holds_lists(source):
+            return _table_rows(source.table(), columns, need_tags=False)
+        if input_format is None and conll.looks_like_conll(source.path, source.head):
+            log.info(f"{source.path} is read as a word a line. For a text a line, give --input_format=lines.")
+            return conll.read(source.path, source.lines(), columns, False, source.bad_rows)
+        return inputs.read_inputs(source, RowFormat(), columns, input_format)
+
+    def from_lines(self, path: str, lines: Iterator[str]) -> Iterator[Row]:
+        return inputs.line_rows(path, lines, RowFormat())
+
+    def is_ready_to_predict(self, row: Mapping[str, Any]) -> bool:
+        return "words" in row or "text" in row
+
+    def from_string(self, text: str, where: str) -> Row:
+        return {"text": text}
+
+    def from_tuple(self, items: Sequence[Any], where: str) -> Row:
+        return {"words": list(items)}
 
 
 def _holds_lists(source: tables.InputFile) -> bool:

@@ -23,6 +23,12 @@ def text_cell(row: Row, column: str, where: str) -> str:
     raise InputError(f"{where}: {column!r} {fault}. Give the row a text, or remove it.")
 
 
+def filled_text(row: Row, column: str, where: str) -> str:
+    if not (text := text_cell(row, column, where)).strip():
+        raise InputError(f"{where}: {column!r} is empty. Give the row a text, or remove it.")
+    return text
+
+
 def structured(cell: Any) -> Any:
     """The list or object that a cell spells as JSON, Python or NumPy does; or else the cell as it is."""
     if not isinstance(cell, str) or not (text := cell.strip()).startswith(("[", "{")):

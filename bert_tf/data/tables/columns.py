@@ -1,7 +1,7 @@
 """Which column of a user's table is the text, which the label: from flags, or from the obvious names."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from bert_tf import InputError
@@ -54,6 +54,9 @@ class Columns:
         """The numbers given; none if any column is given by name."""
         given = [part for name in (self.text, self.text_pair, self.label) if name for part in name.split(",")]
         return list(map(int, given)) if all(part.strip().isdecimal() for part in given) else []
+
+
+NO_FLAGS = Columns()
 
 
 def key(name: str) -> str:
@@ -155,6 +158,10 @@ class Chooser:
         names = [f"{name!r:.30}" for name in self._free]
         return f"; unused: {', '.join(names[:12])}{f' and {len(names) - 12} more' * (len(names) > 12)}" if names else ""
 
+    def describe(self, chosen: Mapping[str, str | None]) -> str:
+        """Says, for the log, which column gives each field."""
+        return ", ".join(f"{field} from {name!r}" for field, name in chosen.items() if name) + self.unused()
+
     def _take(self, name: str) -> str:
         self._free.remove(name)
         return name
@@ -163,5 +170,5 @@ class Chooser:
         names = ", ".join(repr(name if len(name) <= 30 else name[:27] + "...") for name in self._names[:30])
         hint = "" if self._header_is_certain else " If the file has no header, give every column by number, from 1."
         hint = hint or " A dotted name reaches into an object." * ("." in fault)
-        advice = self._hint or f"Choose one with {flag}.{hint}"
+        advice = self._hint or (f"Choose one with {flag}.{hint}" if flag else "Rename one.")
         return InputError(f"{self._source} {fault}. Its columns are {names}. {advice}")

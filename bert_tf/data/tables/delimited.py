@@ -11,14 +11,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from bert_tf import InputError, log
-from bert_tf.data.tables.columns import TEXT_NAMES, Columns, is_header, is_known, key
+from bert_tf.data.tables.columns import NO_FLAGS, TEXT_NAMES, Columns, is_header, is_known, key
 from bert_tf.files import limits
 
 Record = tuple[int, list[str]]  # the line it starts on, and its cells
 
 SEPARATORS = "\t;,"  # on a tie, the one that is rarer in prose wins
 _RARE_SEPARATORS = ("|||", "_!_", "::", *"@|~^¦§")
-_NO_FLAGS = Columns()
 _SAMPLE_LINES = 100
 _QUOTING_SAMPLE_ROWS = 20_000
 _MAX_TITLE_ROWS = 10
@@ -27,7 +26,7 @@ csv.field_size_limit(limits.LINE)
 
 
 def read_records(
-    path: str, lines: Iterator[str], titles: bool = True, delimiter: str | None = None, columns: Columns = _NO_FLAGS
+    path: str, lines: Iterator[str], titles: bool = True, delimiter: str | None = None, columns: Columns = NO_FLAGS
 ) -> Iterator[Record]:
     """The header, or the first row if there is none, and all that follows it. With `titles`, some may come first."""
     head = list(itertools.islice(lines, _SAMPLE_LINES))

@@ -6,7 +6,6 @@ The readers give a task only what it needs: a worksheet's cells as text, and Par
 import contextlib
 import dataclasses
 import re
-import warnings
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any
@@ -14,11 +13,9 @@ from typing import Any
 from bert_tf import files
 from bert_tf.data.tables import binary, tables, xlsx
 from bert_tf.data.tables.cells import Row, Unreadable
-from bert_tf.data.tables.columns import Columns
-from bert_tf.progress import quiet
+from bert_tf.data.tables.columns import NO_FLAGS, Columns
 
 _BATCH_ROWS = 256
-_NO_FLAGS = Columns()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,10 +41,10 @@ class RecordingFile(tables.InputFile):
         self._columns_of_header: list[str] = []  # a reader that finds no header replaces them with numbers
         self._taken: deque[tuple[int, Row]] = deque()
 
-    def table(self, columns: Columns = _NO_FLAGS) -> tables.Table:
+    def table(self, columns: Columns = NO_FLAGS) -> tables.Table:
         self._table = table = super().table(columns)
         self._columns_of_header = table.columns
-        table._rows = self._recorded(table._rows, table.nested_columns)
+        table.rows = self._recorded(table.rows, table.nested_columns)
         return table
 
     def _recorded(self, rows: Iterable[tuple[int, Row]], added: list[str]) -> Iterator[tuple[int, Row]]:
@@ -55,17 +52,13 @@ class RecordingFile(tables.InputFile):
             self._taken.append((number, {name: v for name, v in row.items() if name not in added} if added else row))
             yield number, row
 
-    @property
-    def is_parquet(self) -> bool:
-        return self.is_binary and not files.is_folder(self.path) and tables._start(self.path).startswith(tables.PARQUET)
-
     def header(self) -> dict[str, str]:
         """Each column's name, and how the file spells it. This is settled once the rows have been read."""
         if not (table := self._table):
             return {}
         names = [name for name in table.columns if name not in table.nested_columns]
         if isinstance(table, tables.DelimitedTable) and table.columns is self._columns_of_header:
-            return dict(zip(names, table._first[1], strict=False))
+            return dict(zip(names, table.first_record[1], strict=False))
         return {name: name for name in names}
 
     def with_originals(self, rows: Iterable[Row]) -> Iterator[tuple[str, Row, Row]]:
@@ -81,8 +74,8 @@ class RecordingFile(tables.InputFile):
                     continue
                 number, original = self._taken.popleft()
                 if self.is_binary and isinstance(table, tables.DelimitedTable):
-                    typed = typed or stack.enter_context(contextlib.closing(_sheet_rows(self.path)))
-                    cells = next(cells for own, cells in typed if own == number)
+                    typed = typed or stack.enter_context(contextlib.closing(xlsx.cell_rows(self.path, log_sheet=False)))
+                    cells = next(pairs for sheet_row, pairs, _ in typed if sheet_row == number)
                     cells += [(None, None)] * (len(original) - len(cells))
                     pairs = zip(original.items(), cells, strict=False)
                     original = {name: _sheet_value(text, *cell) for (name, text), cell in pairs}
@@ -90,26 +83,6 @@ class RecordingFile(tables.InputFile):
                     typed = typed or stack.enter_context(contextlib.closing(_parquet_rows(self.path)))
                     original = next(typed)
                 yield table.where(number), row, original
-
-
-def _sheet_rows(path: str) -> Generator[tuple[int, list[Any]], None, None]:
-    """Each row's number, and for each of its cells a pair: the cell as it was typed, and with its saved result."""
-    with binary.opened(path, "an xlsx workbook", "openpyxl") as (openpyxl, local), contextlib.ExitStack() as stack:
-
-        def load(data_only: bool) -> Any:
-            stream = stack.enter_context(open(local, "rb"))
-            with warnings.catch_warnings(action="ignore"):
-                return openpyxl.load_workbook(stream, read_only=True, data_only=data_only, keep_links=False)
-
-        def saved_rows() -> Iterator[tuple[int, Any]]:  # a second pass, which starts only if there is a formula
-            yield from xlsx._rows(path, load(data_only=True)[sheet.title])
-
-        with quiet():  # the task's reader has said which sheet it is
-            sheet, saved = xlsx._only_sheet(path, load(data_only=False)), saved_rows()
-        for number, row in xlsx._rows(path, sheet):
-            has_formula = any(cell.data_type == "f" for cell in row)
-            results = next(cells for own, cells in saved if own == number) if has_formula else row
-            yield number, list(zip(row, results, strict=True))
 
 
 def _sheet_value(text: str, cell: Any, result: Any) -> Any:

@@ -12,7 +12,7 @@ from bert_tf import InputError, files, log
 from bert_tf.data.tables import delimited, folders, json_rows, nested, parquet, xlsx
 from bert_tf.data.tables.bad_rows import BadRows
 from bert_tf.data.tables.cells import Row, RowWithFaults, Unreadable
-from bert_tf.data.tables.columns import ID_NAMES, PAIR_NAMES, Chooser, Columns, is_header, is_known, key
+from bert_tf.data.tables.columns import ID_NAMES, NO_FLAGS, PAIR_NAMES, Chooser, Columns, is_header, is_known, key
 from bert_tf.data.tables.delimited import Record, filled
 from bert_tf.files import limits
 from bert_tf.files.read import PARQUET, ZIP
@@ -22,7 +22,6 @@ SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES, ".xlsx", ".xlsm", ".parquet")
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
 _JSON_START = re.compile(r'\s*(\{\s*("|$)|\[\s*(\{|\]?\s*$))')
 _STATEMENT = re.compile(r"\s.*[.!]$|\w{4}[。！]$")  # which no column's name is, though a survey's may be a question
-_NO_FLAGS = Columns()
 _SPELLED = {"\\t": "\t", "tab": "\t"}  # since a tab is hard to type
 Parsed = TypeVar("Parsed")
 _SAMPLE_ROWS = 100
@@ -37,7 +36,7 @@ class Table:
     def __init__(
         self, path: str, columns: list[str], rows: Iterable[tuple[int, Row]], unit: str, bad_rows: BadRows | None
     ) -> None:
-        self.path, self.columns, self._rows, self.unit = path, columns, rows, unit
+        self.path, self.columns, self.rows, self.unit = path, columns, rows, unit
         self.bad_rows = bad_rows or BadRows()
         self.may_have_more_columns = False
         self.nested_columns: list[str] = []  # those of `columns` that `reach_into` has added
@@ -52,7 +51,7 @@ class Table:
         if not head:
             table.bad_rows.report(path, good=0)
             raise InputError(f"{path} is empty. It should have a row for each example.")
-        table._rows = itertools.chain(head, table._without_late_fields(rows) if files.is_special(path) else rows)
+        table.rows = itertools.chain(head, table._without_late_fields(rows) if files.is_special(path) else rows)
         table.may_have_more_columns = len(head) == _SAMPLE_ROWS
         return table
 
@@ -76,8 +75,14 @@ class Table:
                 result = parse(self.where(number), row)
                 yield number, result
 
+    def report(self, good: int) -> None:
+        """Reports the bad rows, and stops if there is no good one."""
+        self.bad_rows.report(self.path, good)
+        if not good:
+            raise InputError(f"{self.path} has a header but no rows. Add a row for each example.")
+
     def __iter__(self) -> Iterator[tuple[int, Row]]:
-        return iter(self._rows)
+        return iter(self.rows)
 
     def where(self, number: int) -> str:
         return f"{self.path}, {self.unit} {number}"
@@ -86,14 +91,14 @@ class Table:
         """Adds a column for each dotted name, such as `labels.label`, that one of the first rows has a value for."""
         if not (paths := {name: path for name in names if (path := nested.path_of(name, self.columns))}):
             return self
-        rows = iter(self._rows)
+        rows = iter(self.rows)
         head = list(itertools.islice(rows, _SAMPLE_ROWS))
         paths = {
             name: path
             for name, path in paths.items()
             if any(nested.value_at(dict(row), path) is not None for _, row in head)
         }
-        self._rows = (
+        self.rows = (
             (number, type(row)(row | {name: nested.value_at(dict(row), path) for name, path in paths.items()}))
             for number, row in itertools.chain(head, rows)
         )
@@ -114,10 +119,12 @@ class DelimitedTable(Table):
     def __init__(
         self, path: str, records: Iterator[Record], unit: str = "line", bad_rows: BadRows | None = None, hint: str = ""
     ) -> None:
-        self._first, self._hint = next(records), hint
+        self.first_record, self._hint = next(records), hint
         self.records = self._without_empty_rows(records)
-        header = [cell.strip() for cell in self._first[1][: filled(self._first[1])]]
-        limits.check(len(header), limits.COLUMNS, f"{path}, {unit} {self._first[0]}: the row", "Check it.", "cells")
+        header = [cell.strip() for cell in self.first_record[1][: filled(self.first_record[1])]]
+        limits.check(
+            len(header), limits.COLUMNS, f"{path}, {unit} {self.first_record[0]}: the row", "Check it.", "cells"
+        )
         counts = Counter(header)
         names = [
             name if name and counts[name] == 1 else f"{name} (column {number})".strip()
@@ -127,14 +134,14 @@ class DelimitedTable(Table):
 
     def has_no_header(self, last_wanted: int = 0) -> None:
         """Makes the first row data, and names the columns by number. That row's last cells may be empty."""
-        self.records = itertools.chain([self._first], self.records)
-        width = max(len(self.columns), min(last_wanted, len(self._first[1])))
+        self.records = itertools.chain([self.first_record], self.records)
+        width = max(len(self.columns), min(last_wanted, len(self.first_record[1])))
         self.columns = [str(number) for number in range(1, width + 1)]
 
     def chooser(self, columns: Columns) -> Chooser:
         """Columns given by number mean that there is no header, unless the first row clearly is one."""
         if columns.all_numbers() and not is_header(self.columns, columns):
-            log.info("%s: no header, so %s %d is the first row.", self.path, self.unit, self._first[0])
+            log.info("%s: no header, so %s %d is the first row.", self.path, self.unit, self.first_record[0])
             self.has_no_header(max(columns.all_numbers()))
         self.reach_into(columns.names())
         return Chooser(self.path, self.columns, header_is_certain=False, hint=self._hint)
@@ -142,14 +149,14 @@ class DelimitedTable(Table):
     def columns_without_header(self) -> Columns | None:
         """The text and the label, if the file has just those two, and plainly begins with a row of them."""
         texts = [bool(_STATEMENT.search(name)) for name in self.columns]
-        if self._first[0] > 1 or sorted(texts) != [False, True] or any(map(is_known, self.columns)):
+        if self.first_record[0] > 1 or sorted(texts) != [False, True] or any(map(is_known, self.columns)):
             return None
         return Columns("1", "", "2") if texts[0] else Columns("2", "", "1")
 
     def _without_empty_rows(self, records: Iterator[Record]) -> Iterator[Record]:
         empty = pending = 0
         for number, cells in records:
-            if filled(cells) or (len(self._first[1]) == 1 and cells == [""]):  # "" is an empty text
+            if filled(cells) or (len(self.first_record[1]) == 1 and cells == [""]):  # "" is an empty text
                 empty, pending = empty + pending, 0  # those at the end of the file are not worth a word
                 yield number, cells
             elif self.keeps_empty_rows:
@@ -168,11 +175,11 @@ class DelimitedTable(Table):
                     fix = "Name the extra column, or clear it."
                 elif len(cells) > width:
                     fix = "Put quotes round a text that holds the separator, or name the extra column."
-                fault = f"this row has {len(cells)} cells, but {self.unit} {self._first[0]} has {width}"
+                fault = f"this row has {len(cells)} cells, but {self.unit} {self.first_record[0]} has {width}"
                 with self.bad_rows.noted(number):
                     raise InputError(f"{self.where(number)}: {fault}. {fix}")
                 continue
-            if cells == self._first[1] and width > 1 and any(map(is_known, self.columns)):  # files were joined
+            if cells == self.first_record[1] and width > 1 and any(map(is_known, self.columns)):  # files were joined
                 log.info("%s: skipped a repeat of the header.", self.where(number))
                 continue
             row = dict(zip(self.columns, cells, strict=False))
@@ -192,6 +199,10 @@ class InputFile:
         self.head = [] if self.is_binary else list(itertools.islice(self._lines, _HEAD_LINES))
         self.first = next(filter(str.strip, self.head), "")  # the first line that is not blank
 
+    @property
+    def is_parquet(self) -> bool:
+        return self.is_binary and not files.is_folder(self.path) and _start(self.path).startswith(PARQUET)
+
     @staticmethod
     def of(source: "Source", encoding: str | None = None, delimiter: str | None = None) -> "InputFile":
         return source if isinstance(source, InputFile) else InputFile(source, encoding, delimiter)
@@ -205,14 +216,14 @@ class InputFile:
     def lines(self) -> Iterator[str]:
         return itertools.chain(self.head, self._lines)
 
-    def table(self, columns: Columns = _NO_FLAGS) -> Table:
+    def table(self, columns: Columns = NO_FLAGS) -> Table:
         return self._read_table(columns).reach_into(columns.names())
 
     def _read_table(self, columns: Columns) -> Table:
         path, bad_rows = self.path, self.bad_rows
         if files.is_folder(path):
             return Table.of_objects(path, folders.read_rows(path, self.encoding, bad_rows), "file", bad_rows)
-        if self.is_binary and _start(path).startswith(PARQUET):
+        if self.is_parquet:
             return Table.of_objects(path, parquet.read_rows(path), "row", bad_rows)
         if self.is_binary:
             return DelimitedTable(path, delimited.from_header(path, xlsx.read_records(path), columns), "row", bad_rows)
@@ -230,21 +241,21 @@ class InMemory(InputFile):
         self.path, self.suffix, self.bad_rows = name, "", BadRows()
         self.is_binary = self.is_table = True
         self.head, self.first, self.delimiter, self._lines = [], "", None, iter(())
-        self._rows = [{str(field): _plain(value) for field, value in row.items()} for row in rows]
+        self.rows = [{str(field): _plain(value) for field, value in row.items()} for row in rows]
 
     def again(self) -> InputFile:
         return self
 
     def _read_table(self, columns: Columns) -> Table:
-        rows = list(enumerate(self._rows, 1))
+        rows = list(enumerate(self.rows, 1))
         return Table(self.path, _fields(rows), rows, "row", self.bad_rows)
 
 
 Source = files.PathLike | InputFile
 
 
-def read_table(source: Source, encoding: str | None = None, columns: Columns = _NO_FLAGS) -> Table:
-    return InputFile.of(source, encoding).table(columns)
+def read_table(source: Source, encoding: str | None = None) -> Table:
+    return InputFile.of(source, encoding).table()
 
 
 def _fields(rows: Iterable[tuple[int, Row]]) -> list[str]:
@@ -283,7 +294,7 @@ def parse_table(
     path: str,
     lines: Iterator[str],
     delimiter: str | None = None,
-    columns: Columns = _NO_FLAGS,
+    columns: Columns = NO_FLAGS,
     bad_rows: BadRows | None = None,
 ) -> Table:
     lines = (line.removeprefix("\ufeff") for line in lines)  # where two files were joined

@@ -6,7 +6,7 @@ import itertools
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 from bert_tf import InputError, files, log
@@ -23,7 +23,10 @@ _CONTROL_ESCAPE = re.compile(r"_x(00[01][0-9A-F])_")  # XML cannot hold these ch
 
 def read_records(path: str) -> Iterator[Record]:
     """A sheet does not store the empty cells at the end of a row. These rows have the width of the first ones."""
-    records = _ragged_records(path)
+    records = (
+        (number, [_text(path, cell, result, never_calculated) for cell, result in pairs])
+        for number, pairs, never_calculated in cell_rows(path)
+    )
     head = list(itertools.islice(records, _SAMPLE_ROWS))
     width = max((filled(cells) for _, cells in head), default=0)
     for number, cells in itertools.chain(head, records):
@@ -31,7 +34,8 @@ def read_records(path: str) -> Iterator[Record]:
         yield number, cells and cells + [""] * (width - len(cells))
 
 
-def _ragged_records(path: str) -> Iterator[Record]:
+def cell_rows(path: str, log_sheet: bool = True) -> Generator[tuple[int, list[Any], bool], None, None]:
+    """Yields each row's number, its (cell as typed, saved result) pairs, and whether results are placeholders."""
     with binary.opened(path, "an xlsx workbook", "openpyxl") as (openpyxl, local), contextlib.ExitStack() as stack:
         never_calculated = _inspect(path, local)
 
@@ -40,7 +44,7 @@ def _ragged_records(path: str) -> Iterator[Record]:
             with warnings.catch_warnings(action="ignore"):  # about styles and other parts that we do not read
                 return openpyxl.load_workbook(stream, read_only=True, data_only=data_only, keep_links=False)
 
-        sheet = _only_sheet(path, load(data_only=False))
+        sheet = _only_sheet(path, load(data_only=False), log_sheet)
 
         def saved_rows() -> Iterator[tuple[int, Any]]:  # a second pass, which starts only if there is a formula
             yield from _rows(path, load(data_only=True)[sheet.title])
@@ -49,8 +53,8 @@ def _ragged_records(path: str) -> Iterator[Record]:
         for number, row in _rows(path, sheet):
             results = row
             if any(cell.data_type == "f" for cell in row):
-                results = next(cells for own, cells in saved if own == number)
-            yield number, [_text(path, *pair, never_calculated) for pair in zip(row, results, strict=True)]
+                results = next(cells for saved_number, cells in saved if saved_number == number)
+            yield number, list(zip(row, results, strict=True)), never_calculated
 
 
 def _inspect(path: str, local: str) -> bool:
@@ -79,7 +83,7 @@ def _rows(path: str, sheet: Any) -> Iterator[tuple[int, Any]]:
         yield number, row
 
 
-def _only_sheet(path: str, book: Any) -> Any:
+def _only_sheet(path: str, book: Any, log_sheet: bool) -> Any:
     """Not counting those that are empty or hidden, nor notes beside a sheet with well-known column names."""
 
     def has_content(sheet: Any) -> bool:
@@ -100,7 +104,7 @@ def _only_sheet(path: str, book: Any) -> Any:
             f"{path} has several sheets: {', '.join(repr(sheet.title) for sheet in shown)}. "
             "Save the one to read as a file of its own, or hide the others."
         )
-    if others := [sheet.title for sheet in used if sheet not in shown]:
+    if log_sheet and (others := [sheet.title for sheet in used if sheet not in shown]):
         log.info(f"{path}: read the sheet {shown[0].title!r}, and not {', '.join(map(repr, others))}.")
     return shown[0]
 

@@ -25,7 +25,7 @@ _DIRECTION = re.compile(r"\s*\(e[12], ?e[12]\)$")
 
 class Relation(ClassTask):
     name = "relation"
-    reader_class = "bert_tf.data.datasets.relations:RelationReader"
+    reader_class = "bert_tf.data.datasets.classifier_data:RelationReader"
     network_class = "bert_tf.tasks.relation.network:RelationNetwork"
     head_settings = ("labels", "marker_ids")
     main_metric = "eval_macro_f1"

@@ -9,7 +9,6 @@ import pytest
 from bert_tf.data.datasets import tfds
 from bert_tf.data.datasets.classifier_data import KINDS, ClassifierData
 from bert_tf.data.datasets.glue import find_task, task_of_tfds, write_submission
-from bert_tf.data.datasets.labelled import read_labelled_tfds
 from bert_tf.data.tables.columns import Columns
 from bert_tf.errors import InputError
 from tests import local_tfds
@@ -198,8 +197,9 @@ def test_any_text_data_set_comes_as_plain_values(tmp_path, features):
     example = {"text": "é", "score": 3.8, "tags": ["y", "x"], "answers": {"text": ["a"], "start": [4]}}
     local_tfds.build(tmp_path, "notes", layout, {"train": [example]})
     assert list(tfds.read_split("notes", "train", str(tmp_path))) == [example]
-    found = read_labelled_tfds("notes", "train", str(tmp_path), Columns(label="tags"), None)
-    assert (found.problem, found.rows) == ("multi_label", [{"text": "é", "label": ["y", "x"]}])
+    data = ClassifierData(tfds_name="notes", tfds_data_dir=str(tmp_path), columns=Columns(label="tags"))
+    rows = data.read("train")[""]
+    assert (data.problem, rows) == ("multi_label", [{"text": "é", "label": ["y", "x"]}])
 
 
 @pytest.mark.parametrize(

@@ -6,17 +6,22 @@ import openpyxl
 import pytest
 
 from bert_tf import InputError
-from bert_tf.data.datasets import prediction_rows
-from bert_tf.data.datasets.readers import reader_for
+from bert_tf.data.datasets.classifier_data import ClassifierData
+from bert_tf.data.datasets.readers import TableReader, reader_for
 from bert_tf.data.tables.options import TableOptions
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Row
+from bert_tf.tasks.registry import TASKS
 
 LISTS = [["rail"], ["air", "rail"], [], ["sea"]]
 
 
+def classifier_data(problem, options, labels=()):
+    return ClassifierData(columns=options.columns, problem=problem or None, options=options, labels=tuple(labels))
+
+
 def read(path, problem="", **options) -> tuple[str, list[Row]]:
-    reader = reader_for(problem, TableOptions(**options))
+    reader = classifier_data(problem, TableOptions(**options))
     rows = reader.read_file(path, True)
     return reader.problem, rows
 
@@ -49,7 +54,7 @@ def test_lists_of_0_and_1_are_a_class_for_each_place(saved):
 
 
 def test_a_dev_file_lists_ids_if_the_training_file_did(saved):
-    reader = reader_for("", TableOptions())
+    reader = classifier_data("", TableOptions())
     reader.read_file(saved("train.tsv", table([[0, 1], [1], [2]])), True)
     assert [row["label"] for row in reader.read_file(saved("dev.tsv", table([[0, 1]] * 2)), True)] == [["0", "1"]] * 2
 
@@ -91,7 +96,7 @@ def test_names_with_marks_in_them_are_plain_classes(saved):
 
 def classes_in(saved, train, dev, problem="", labels=()):
     """The task's labels, and the class of each dev row."""
-    reader = reader_for(problem, TableOptions(), labels)
+    reader = classifier_data(problem, TableOptions(), labels)
     task = Classification.from_rows(reader.read_file(saved("train.tsv", table(train)), True), labels=labels)
     dev_rows = reader.read_file(saved("dev.tsv", table(dev)), True)
     return task.labels, [task.labels[index] for index in task.targets(dev_rows)]
@@ -144,8 +149,8 @@ def test_a_rare_class_with_an_ordinary_name_is_a_class(saved, labels):
 
 def test_an_ignored_label_takes_its_other_spellings_along_unless_they_are_classes(saved):
     path, options = saved("a.tsv", table(["skip", "Skip", "SKIP\u200b", "a"])), TableOptions(ignore_labels=("skip",))
-    assert [row["label"] for row in reader_for("", options).read_file(path, True)] == ["a"]
-    assert [row["label"] for row in reader_for("", options, ["Skip", "a"]).read_file(path, True)] == ["Skip", "a"]
+    assert [row["label"] for row in classifier_data("", options).read_file(path, True)] == ["a"]
+    assert [row["label"] for row in classifier_data("", options, ["Skip", "a"]).read_file(path, True)] == ["Skip", "a"]
 
 
 def test_an_unused_column_and_the_conflicts_that_it_leaves_are_named(saved, said):
@@ -158,7 +163,7 @@ def test_an_unused_column_and_the_conflicts_that_it_leaves_are_named(saved, said
 def test_a_field_that_first_appears_late_is_read(saved, said):
     rows = [{"text": f"trip {n}"} for n in range(150)] + [{"id": "last", "text": "a", "text_pair": "b"}]
     wanted = Classification(labels=("a", "b")).row_format
-    assert list(prediction_rows.read(saved("a.jsonl", rows), wanted, TableOptions())) == rows
+    assert list(TableReader(wanted).read_inputs(saved("a.jsonl", rows))) == rows
     assert "WARNING" not in said()
 
 
@@ -224,6 +229,7 @@ def test_onestop_has_189_articles_a_level(shared):
     ],
 )
 def test_a_shape_that_has_no_reader_is_shown_the_one_expected_and_no_flag(saved, task, content, shape):
+    reader = reader_for(TASKS[task]) if task else ClassifierData()
     with pytest.raises(InputError) as caught:
-        reader_for(task, TableOptions()).read_file(saved("a.txt" if not task else "a.jsonl", content), True)
+        reader.read_file(saved("a.txt" if not task else "a.jsonl", content), True)
     assert shape in str(caught.value) and " --" not in str(caught.value)

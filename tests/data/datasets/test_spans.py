@@ -6,8 +6,8 @@ import pytest
 
 from bert_tf import InputError
 from bert_tf.data.datasets.readers import reader_for
-from bert_tf.data.tables.options import TableOptions
 from bert_tf.tasks.question_answering.gold import locate
+from bert_tf.tasks.registry import TASKS
 from bert_tf.tasks.relation.task import Relation
 from bert_tf.tasks.tagging import tag_schemes
 from bert_tf.tasks.tagging.task import Tagging
@@ -25,7 +25,7 @@ TOKENIZER = WordPieceTokenizer([*toys.VOCABULARY[:-4], *(f"[unused{n}]" for n in
 
 
 def read(task, path):
-    return reader_for(task, TableOptions()).read_file(path, True)
+    return reader_for(TASKS[task]).read_file(path, True)
 
 
 @pytest.mark.parametrize(

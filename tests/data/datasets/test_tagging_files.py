@@ -6,10 +6,9 @@ import random
 
 import pytest
 
-from bert_tf.data.datasets import tagged
-from bert_tf.data.tables.columns import Columns
 from bert_tf.errors import InputError
 from bert_tf.tasks.tagging import tag_schemes
+from tests.data.reading import tag_reader
 
 ROWS = [
     {"words": ["Ann", "Lee", "left", "#1"], "tags": ["B-PER", "I-PER", "O", "O"]},
@@ -50,23 +49,23 @@ def file(tmp_path):
     ],
 )
 def test_every_way_of_saving_gives_the_same_rows(file, text, encoding):
-    assert tagged.read(file(text, encoding=encoding), Columns()) == ROWS
+    assert tag_reader().read_file(file(text, encoding=encoding)) == ROWS
 
 
 def test_conllu_gives_words_without_contractions_or_elided_ones(file):
     row = {"id": "a-1", "document": 1, "words": ["Do", "n't", "New York"]}
-    assert tagged.read(file(CONLLU), Columns()) == [row | {"tags": ["AUX", "PART", "PROPN"]}]
-    assert tagged.read(file(CONLLU), Columns(label="xpos")) == [row | {"tags": ["VB", "RB", "NNP"]}]
+    assert tag_reader().read_file(file(CONLLU)) == [row | {"tags": ["AUX", "PART", "PROPN"]}]
+    assert tag_reader(label_column="xpos").read_file(file(CONLLU)) == [row | {"tags": ["VB", "RB", "NNP"]}]
 
 
 def test_white_space_can_be_a_word(file):
-    (row,) = tagged.read(file("南 B-LOC\n\u3000 O\n  O\n\u200b O\n"), Columns())
+    (row,) = tag_reader().read_file(file("南 B-LOC\n\u3000 O\n  O\n\u200b O\n"))
     assert row["words"] == ["南", "\u3000", " ", "\u200b"]
 
 
 def test_iob1_with_docstart_gives_the_entities_of_iob2(file):
     start = "-DOCSTART- -X- O\n\n"
-    rows = tagged.read(file(f"{start}Ann N I-PER\nLee N I-PER\nBo N B-PER\n\n{start}in P O\nOslo N I-LOC\n"), Columns())
+    rows = tag_reader().read_file(file(f"{start}Ann N I-PER\nLee N I-PER\nBo N B-PER\n\n{start}in P O\nOslo N I-LOC\n"))
     iob1, iob2 = [row["tags"] for row in rows], [["B-PER", "I-PER", "B-PER"], ["O", "B-LOC"]]
     assert [row["document"] for row in rows] == [1, 2]
     for tags in (iob1, iob2):
@@ -83,13 +82,13 @@ def test_iob1_with_docstart_gives_the_entities_of_iob2(file):
     ],
 )
 def test_published_sets_have_their_sizes(shared, name, sentences, words):
-    rows = tagged.read(shared / "data" / name, Columns())
+    rows = tag_reader().read_file(shared / "data" / name)
     assert (len(rows), sum(len(row["words"]) for row in rows)) == (sentences, words)
 
 
 def test_position_digits_are_dropped_aloud_and_only_on_full_evidence(file, caplog):
     def words(*tokens):
-        return tagged.read(file("".join(f"{token}\tO\n" for token in tokens)), Columns())[0]["words"]
+        return tag_reader().read_file(file("".join(f"{token}\tO\n" for token in tokens)))[0]["words"]
 
     with caplog.at_level(logging.INFO, "bert_tf"):
         for tokens in (["A0", "B1", "C0"], ["南0", "京1", "市"], ["南2", "京7"], ["10", "21"]):
@@ -114,12 +113,12 @@ def test_position_digits_are_dropped_aloud_and_only_on_full_evidence(file, caplo
 )
 def test_a_fault_is_named(file, text, message):
     with pytest.raises(InputError, match=message):
-        tagged.read(file(text), Columns())
+        tag_reader().read_file(file(text))
 
 
 def test_predict_tells_columns_from_lines_tables_and_json(file):
     def read(text, name="data.txt", input_format=None):
-        return list(tagged.read_inputs(file(text, name), Columns(), None, input_format))
+        return list(tag_reader().read_inputs(file(text, name), input_format))
 
     assert read(CLEAN) == ROWS
     assert read("Ann\nleft\n", "a.conll") == [{"words": ["Ann", "left"]}]

@@ -6,11 +6,10 @@ import json
 import pytest
 
 from bert_tf import InputError
-from bert_tf.data.datasets import glue, prediction_rows
+from bert_tf.data.datasets import glue
 from bert_tf.data.datasets.classifier_data import KINDS, ClassifierData
-from bert_tf.data.datasets.readers import reader_for
+from bert_tf.data.datasets.readers import TableReader, reader_for
 from bert_tf.data.tables.columns import Columns
-from bert_tf.data.tables.options import TableOptions
 from bert_tf.data.tables.originals import RecordingFile
 from bert_tf.tasks.base import RowFormat
 from bert_tf.tasks.classification.regression import Regression
@@ -111,7 +110,7 @@ def test_a_dotted_name_reaches_into_an_object(saved):
 
 def test_predict_finds_a_models_nested_columns_and_adds_none_to_the_users_table(saved):
     source = RecordingFile(saved("a.jsonl", NESTED))
-    rows = prediction_rows.read(source, RowFormat(columns=("pair.sides.1",)), TableOptions())
+    rows = TableReader(RowFormat(columns=("pair.sides.1",))).read_inputs(source)
     assert [both[1:] for both in source.with_originals(rows)] == [({"text": f"b{n}"}, NESTED[n]) for n in (0, 1)]
     assert list(source.header()) == ["pair", "labels"]
 
@@ -122,7 +121,7 @@ MOODS = [{"valence": 4.5, "arousal": 3}, {"valence": 1.2, "arousal": 0.5}]
 def test_several_columns_of_amounts_are_a_regression_with_several_outputs(saved):
     path = saved("a.csv", "text,arousal,valence\nlovely,3,4.5\nawful,0.5,1.2\n")
     assert labels_in(path, label_column="valence,arousal") == ("regression", MOODS)
-    (reader := reader_for("regression", TableOptions())).follow(Regression(target_names=("valence", "arousal")))
+    reader = reader_for(Regression(target_names=("valence", "arousal")))
     assert [row["label"] for row in reader.read_file(path, True)] == MOODS
     assert labels_in(saved("b.jsonl", [{"text": "a", "label": own} for own in MOODS]), "regression")[1] == MOODS
     lists = saved("c.jsonl", [{"text": "a", "label": [*own.values()]} for own in MOODS])

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from bert_tf import files
-from bert_tf.data.datasets import choices, glue, inputs, labelled, relations, scored, squad, tagged
+from bert_tf.data.datasets import glue, inputs, relations, scored, squad
 from bert_tf.data.tables import tables
 from bert_tf.data.tables.cells import structured
 from bert_tf.data.tables.columns import Columns
@@ -26,6 +26,7 @@ from bert_tf.errors import InputError
 from bert_tf.files import limits
 from bert_tf.tasks.base import RowFormat
 from bert_tf.text.vocabulary import read_vocabulary
+from tests.data import reading
 
 
 @pytest.fixture(scope="module")
@@ -76,19 +77,19 @@ def as_parquet(table, features=None, **options):
 
 
 def read_labelled(path, encoding=None):
-    return labelled.read_labelled(path, Columns(), None, encoding).rows
+    return reading.read_labelled(path, Columns(), None, encoding).rows
 
 
 def read_tagged(path, encoding=None):
-    return tagged.read(path, Columns(), encoding)
+    return reading.tag_reader(encoding=encoding).read_file(path)
 
 
 def read_texts(path, encoding=None):
-    return list(inputs.read_inputs(path, RowFormat(), Columns(), encoding))
+    return list(inputs.read_inputs(tables.InputFile(path, encoding), RowFormat(), Columns()))
 
 
 def read_relations(path, encoding=None):
-    return relations.read_relations(path, Columns(), encoding)
+    return relations.read_relations(tables.InputFile(path, encoding), Columns())
 
 
 def same(row):
@@ -110,7 +111,7 @@ TABLE_READERS = {
     ),
     "tag": (read_tagged, lambda t, n: same({"words": ["a", t], "tags": ["O", "B-X"]})),
     "choose": (
-        lambda path, encoding: choices.ChoiceReader(Columns(), "from_0", encoding)(path),
+        lambda path, encoding: reading.choice_reader(label_format="from_0", encoding=encoding).read_file(path),
         lambda t, n: same({"context": t, "choices": ["x", t], "label": n % 2}),
     ),
     "relation": (read_relations, lambda t, n: same({"text": f"a b {t}", "e1": [0, 1], "e2": [2, 3], "label": "r"})),
@@ -353,8 +354,8 @@ def test_hugging_faces_class_numbers_become_names(save):
 
 
 def test_relations_are_recognised_in_a_workbook(save):
-    assert relations.holds_relations(save(as_xlsx([SHEET[0], ["<e1>a</e1> <e2>b</e2>", "r"]])), None)
-    assert not relations.holds_relations(save(as_xlsx(SHEET)), None)
+    assert relations.holds_relations(save(as_xlsx([SHEET[0], ["<e1>a</e1> <e2>b</e2>", "r"]])))
+    assert not relations.holds_relations(save(as_xlsx(SHEET)))
 
 
 @pytest.mark.parametrize(

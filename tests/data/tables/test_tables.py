@@ -11,13 +11,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bert_tf.data.datasets.choices import ChoiceReader
 from bert_tf.data.datasets.inputs import read_inputs
-from bert_tf.data.datasets.labelled import read_labelled
 from bert_tf.data.tables.columns import Columns
 from bert_tf.data.tables.tables import parse_table
 from bert_tf.errors import InputError
 from bert_tf.tasks.base import RowFormat
+from tests.data.reading import choice_reader, read_labelled
 
 TEXT, PAIR, QUESTION = ("text",), ("text", "text_pair"), ("question", "context")
 
@@ -260,13 +259,13 @@ def test_columns_named_by_digits_are_found_again_in_the_next_file(save, header):
 
 def test_choices_are_one_unbroken_series_of_columns(save):
     def read(header):
-        return ChoiceReader(Columns())(save(f"question,{header}\nwhy,w,x,y,z\n"), need_labels=False)[0]["choices"]
+        return choice_reader().read_file(save(f"question,{header}\nwhy,w,x,y,z\n"), need_labels=False)[0]["choices"]
 
     assert read("option2,i,option1,notes") == ["y", "w"]
     assert read("B,answer1,A,C") == ["y", "w", "z"]
     assert read("A,B,C,y") == ["w", "x", "y"]
     letters = ",".join("ABCDEFGHIJKL")
-    assert ChoiceReader(Columns())(save(f"question,{letters}\nwhy,{letters}\n"), False)[0]["choices"][-1] == "L"
+    assert choice_reader().read_file(save(f"question,{letters}\nwhy,{letters}\n"), False)[0]["choices"][-1] == "L"
     for header in ("A,B,answer1,answer2", "A,B,C,i", "ending0,ending1,ending3,notes"):
         with pytest.raises(InputError, match="not clear which column is the choices"):
             read(header)
