@@ -44,7 +44,7 @@ def labelled(name: str, data: Data | str, reader: Reader) -> list[Row]:
 def _as_dict(item: Any, number: int, reader: Reader) -> Row:
     if isinstance(item, str | Mapping):
         return {"text": item} if isinstance(item, str) else dict(item)
-    for fields in reader.tuple_fields():
+    for fields in reader.tuple_fields:
         if isinstance(item, tuple | list) and len(item) == len(fields):
             return dict(zip(fields, item, strict=True))
     raise InputError(f"Row {number} is {item!r}. A row must be a dictionary.")

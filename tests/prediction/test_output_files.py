@@ -20,7 +20,7 @@ from openpyxl.utils.escape import unescape
 from bert_tf import InputError
 from bert_tf.data.datasets.readers import TableReader
 from bert_tf.data.tables.originals import RecordingFile
-from bert_tf.data.tables.tables import read_table
+from bert_tf.data.tables.tables import InputFile
 from bert_tf.files import limits
 from bert_tf.prediction.output import parquet
 from bert_tf.prediction.output.destination import Destination
@@ -71,7 +71,7 @@ def test_a_table_has_the_inputs_cells_unchanged_and_then_the_answers(predict, cl
     assert list(found) == [*FRAME, *ADDED] and found[list(FRAME)].values.tolist() == FRAME.values.tolist()
     assert list(found.prediction) == [answer["label"] for answer in answers]
     assert list(map(float, found.confidence)) == [answer["scores"][answer["label"]] for answer in answers]
-    assert [[row[column] for column in FRAME] for _, row in read_table(path)] == FRAME.values.tolist()
+    assert [[row[column] for column in FRAME] for _, row in InputFile(path).table()] == FRAME.values.tolist()
     assert ("begin with =, +, - or @: 3." in predict.said) == ("sv" in name.lower())
     assert sorted(os.listdir(tmp_path)) == ["in.csv", name]
 

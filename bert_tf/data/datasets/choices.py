@@ -6,15 +6,14 @@ import string
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from bert_tf import InputError, log
 from bert_tf.data.datasets import labels
-from bert_tf.data.datasets.inputs import PAIR_SEPARATOR, filled_lines, must_be_table, with_any_labels
+from bert_tf.data.datasets.inputs import PAIR_SEPARATOR, filled_lines, must_be_table
 from bert_tf.data.datasets.readers import Reader
 from bert_tf.data.tables import tables
-from bert_tf.data.tables.cells import Row, structured, text_cell
+from bert_tf.data.tables.cells import Row, id_field, structured, text_cell
 from bert_tf.data.tables.columns import Columns, find_column, key
 
 # Names as `key` spells them, the likeliest first.
@@ -35,8 +34,7 @@ LABEL_FORMATS: dict[str, tuple[str, Callable[[int, str], str]]] = {
 }
 
 
-@dataclass(frozen=True)
-class _Question:
+class _Question(NamedTuple):
     number: int
     where: str
     row: Row
@@ -45,46 +43,33 @@ class _Question:
 
 
 class ChoiceReader(Reader):
+    labelled_fields = (("context", "choices", "label"),)
     _last_format: str | None = None  # a file whose labels fit two formats takes the previous file's
 
-    def read_file(self, source: tables.Source, need_labels: bool = True) -> list[Row]:
-        return with_any_labels(self._read, self.options.open(source, need_labels), need_labels)
-
-    def is_ready_to_train(self, rows: list[Row]) -> bool:
-        return any(row.keys() >= {"context", "choices", "label"} for row in rows)
-
-    def from_file(self, source: tables.InputFile, input_format: str | None) -> Iterator[Row]:
-        columns = self.options.columns
+    def from_file(self, source: tables.InputFile, columns: Columns, input_format: str | None) -> Iterator[Row]:
         is_plain = PAIR_SEPARATOR in source.first and not must_be_table(source, columns)
         if input_format == "lines" or (input_format is None and is_plain):
-            return self.from_lines(source.path, source.lines())
+            return (self.from_string(line, where) for where, line in filled_lines(source))
         return (question.row for question in _questions(source.table(columns), columns, need_labels=False))
 
-    def from_lines(self, path: str, lines: Iterator[str]) -> Iterator[Row]:
-        for where, line in filled_lines(path, lines):
-            context, *choices = line.split(PAIR_SEPARATOR)
-            if len(choices) < 2 or not all(map(str.strip, choices)):
-                fix = "Write `context ||| one ||| another`."
-                raise InputError(f"{where}: this model takes a context and choices. {fix}")
-            yield {"context": context, "choices": choices}
-
     def from_string(self, text: str, where: str) -> Row:
-        return next(self.from_lines(where, iter([text])), {})
+        context, *choices = text.removesuffix("\n").split(PAIR_SEPARATOR)
+        if len(choices) < 2 or not all(map(str.strip, choices)):
+            raise InputError(f"{where}: this model takes a context and choices. Write `context ||| one ||| another`.")
+        return {"context": context, "choices": choices}
 
     def from_tuple(self, items: Sequence[Any], where: str) -> Row:
         return {"context": items[0], "choices": items[1] if len(items) == 2 else list(items[1:])}
 
-    def _read(self, source: tables.InputFile, need_labels: bool) -> list[Row]:
+    def read_rows(self, source: tables.InputFile, need_labels: bool) -> list[Row]:
+        columns, ignored = self.options.columns, self.options.ignore_labels
         if need_labels:
-            columns, ignored = self.options.columns, self.options.ignore_labels
             questions = list(_questions(source.table(columns), columns, need_labels=True))
             questions = labels.without_ignored(source.path, questions, [one.label for one in questions], ignored)
             rows = self._labelled(source, questions) if questions else []
         else:
-            rows = list(self.from_file(source, None))
-        source.bad_rows.report(source.path, len(rows))
-        if not rows:
-            raise InputError(f"{source.path} has a header but no rows. Add a row for each question.")
+            rows = list(self.from_file(source, columns, None))
+        source.bad_rows.report(source.path, len(rows), "has a header but no rows. Add a row for each question.")
         return rows
 
     def _labelled(self, source: tables.InputFile, questions: list[_Question]) -> list[Row]:
@@ -97,7 +82,14 @@ class ChoiceReader(Reader):
         rows = []
         for question, index in zip(questions, readings[chosen], strict=True):
             with source.bad_rows.noted(question.number):
-                rows.append(question.row | {"label": _checked(question, index, chosen)})
+                if index < 0:
+                    labels.classes([(question.where, question.label)])  # raises if the label is missing
+                    raise InputError(
+                        f"{question.where}: the label {question.label!r:.40} names none of the {len(question.choices)} "
+                        f"choices, if labels are {LABEL_FORMATS[chosen][0]}. Mend it, or check --label_column and "
+                        "--label_format."
+                    )
+                rows.append(question.row | {"label": index})
         if chosen != self._last_format and any(readings[name] != readings[chosen] for name in fitting):
             raise InputError(
                 f"{path}: the labels could be {' or '.join(LABEL_FORMATS[name][0] for name in fitting)}. "
@@ -106,16 +98,6 @@ class ChoiceReader(Reader):
         log.info(f"{path}: the labels are {LABEL_FORMATS[chosen][0]}.")
         self._last_format = chosen
         return rows
-
-
-def _checked(question: _Question, index: int, label_format: str) -> int:
-    if index < 0:
-        labels.classes([(question.where, question.label)])  # which says so if it is missing
-        raise InputError(
-            f"{question.where}: the label {question.label!r:.40} names none of the {len(question.choices)} choices, "
-            f"if labels are {LABEL_FORMATS[label_format][0]}. Mend it, or check --label_column and --label_format."
-        )
-    return index
 
 
 def _index(question: _Question, label_format: str) -> int:
@@ -172,9 +154,7 @@ def _questions(table: tables.Table, columns: Columns, need_labels: bool) -> Iter
         own_columns = _lettered({*table.columns, *source} - {label, *texts}) if has_more else choice_columns
         choices = _choices(source, own_columns, where)
         row: Row = {"context": context, "choices": [" ".join([*stem, choice]) for choice in choices]}
-        if id_column in source:
-            row["id"] = source[id_column]
-        return where, row, choices, source.get(label or "")
+        return where, row | id_field(source, id_column), choices, source.get(label or "")
 
     yield from (_Question(number, *parsed) for number, parsed in table.parsed(parse))
 

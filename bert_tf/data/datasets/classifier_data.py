@@ -134,15 +134,16 @@ class ClassifierData:
     def follow(self, task: Task) -> None:
         """Has the tables read as this trained model needs them."""
         wanted, self.problem = task.row_format, task.name
-        self.labels = tuple(task.settings().get("labels", ()))
-        is_single = "text_pair" not in wanted.fields and not wanted.may_pair
-        pair = self.columns.text_pair or ("" if is_single else self.columns.text_pair)
+        self.labels = tuple(task.settings().get("labels") or task.settings().get("target_names", ()))
+        takes_pair = "text_pair" in wanted.fields or wanted.may_pair
+        pair = self.columns.text_pair if takes_pair else self.columns.text_pair or ""
         self.columns = dataclasses.replace(self.columns, text_pair=pair, trained=wanted.columns)
-        self.labels = self.labels or tuple(task.settings().get("target_names", ()))
 
 
 class ClassificationReader(Reader):
     problem = "classification"
+    labelled_fields = tuple(("text", label) for label in ("label", "labels", "value", "values"))
+    tuple_fields = (("text", "label"), ("text", "text_pair", "label"))
 
     @cached_property
     def data(self) -> ClassifierData:
@@ -152,12 +153,6 @@ class ClassificationReader(Reader):
 
     def read_file(self, source: Source, need_labels: bool = True) -> list[Row]:
         return self.data.read_file(source, need_labels)
-
-    def is_ready_to_train(self, rows: list[Row]) -> bool:
-        return any("text" in row and row.keys() & {"label", "labels", "value", "values"} for row in rows)
-
-    def tuple_fields(self) -> list[tuple[str, ...]]:
-        return [("text", "label"), ("text", "text_pair", "label")]
 
     def task_settings(self) -> dict[str, Any]:
         return self.data.task_settings()
@@ -186,11 +181,8 @@ class MultiLabelReader(ClassificationReader):
 class RelationReader(ClassificationReader):
     problem = "relation"
 
-    def from_file(self, source: InputFile, input_format: str | None) -> Iterator[Row]:
-        return relations.read_inputs(source, self.options.columns, input_format)
-
-    def from_lines(self, path: str, lines: Iterator[str]) -> Iterator[Row]:
-        return relations.line_rows(path, lines)
+    def from_file(self, source: InputFile, columns: Columns, input_format: str | None) -> Iterator[Row]:
+        return relations.read_inputs(source, columns, input_format)
 
 
 def _file_of(folder: str, kind: str) -> str | None:

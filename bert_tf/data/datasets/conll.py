@@ -162,18 +162,14 @@ def _of_one_width(path: str, sentences: Iterator[_Sentence], bad_rows: BadRows) 
     for sentence in sentences:
         first_line, width = first_line or sentence.lines[0][0], width or len(sentence.lines[0][1])
         with bad_rows.noted(sentence.lines[0][0]):
-            _check_width(path, sentence, width, first_line)
+            for number, cells in sentence.lines:
+                if len(cells) != width:
+                    raise InputError(
+                        f"{path}, line {number}: {len(cells)} columns in {' '.join(cells)!r:.60}, but line "
+                        f"{first_line} has {width}. Write a word and its tags a line, with tabs between them if words "
+                        "hold spaces. For plain text, use `bert-tf predict`."
+                    )
             yield sentence
-
-
-def _check_width(path: str, sentence: _Sentence, width: int, first_line: int) -> None:
-    for number, cells in sentence.lines:
-        if len(cells) != width:
-            raise InputError(
-                f"{path}, line {number}: {len(cells)} columns in {' '.join(cells)!r:.60}, but line {first_line} has "
-                f"{width}. Write a word and its tags a line, with tabs between them if words hold spaces. "
-                "For plain text, use `bert-tf predict`."
-            )
 
 
 def _choose(

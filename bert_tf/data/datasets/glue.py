@@ -11,7 +11,7 @@ from bert_tf.data.datasets import labels, tfds
 from bert_tf.data.tables.cells import Row, text_cell
 from bert_tf.data.tables.columns import find_column, key
 from bert_tf.data.tables.delimited import Record
-from bert_tf.data.tables.tables import COMPRESSIONS, DelimitedTable, Table, read_table
+from bert_tf.data.tables.tables import COMPRESSIONS, DelimitedTable, InputFile, Table
 from bert_tf.text.labels import find_label
 
 _BINARY = ("0", "1")
@@ -73,7 +73,7 @@ class Split:
         return self.read_file(path, encoding)
 
     def read_file(self, path: files.PathLike, encoding: str | None = None) -> list[Row]:
-        table = read_table(path, encoding)
+        table = InputFile(path, encoding).table()
         texts, label, index, language = self._columns(table)
         if self.task.name == "QQP" and isinstance(table, DelimitedTable):
             table.records = _rejoined(table.path, table.records, len(table.columns))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from bert_tf import InputError, files, log
 from bert_tf.data.tables import tables
-from bert_tf.data.tables.cells import Row, text_cell
+from bert_tf.data.tables.cells import Row, id_field, text_cell
 from bert_tf.data.tables.columns import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Chooser, Columns, key
 from bert_tf.progress import quiet
 from bert_tf.tasks.base import RowFormat
@@ -26,8 +26,9 @@ def read_inputs(path: tables.Source, wanted: RowFormat, columns: Columns, layout
     source = tables.InputFile.of(path)
     if layout == "table" or (layout is None and is_table(source, columns)):
         columns = dataclasses.replace(columns, trained=wanted.columns)
-        return table_rows(source.table(columns), wanted.fields, columns, wanted.may_pair)
-    return line_rows(source.path, source.lines(), wanted)
+        return _table_rows(source.table(columns), wanted.fields, columns, wanted.may_pair)
+    lines = enumerate(source.lines(), 1)
+    return (line_row(f"{source.path}, line {number}", line.removesuffix("\n"), wanted) for number, line in lines)
 
 
 def must_be_table(source: tables.InputFile, columns: Columns) -> bool:
@@ -65,10 +66,6 @@ def _is_json(line: str) -> bool:
         return line.lstrip().startswith('{"')  # a broken row is better reported than classified
 
 
-def line_rows(path: str, lines: Iterator[str], wanted: RowFormat) -> Iterator[Row]:
-    return (line_row(f"{path}, line {n}", line.removesuffix("\n"), wanted) for n, line in enumerate(lines, 1))
-
-
 def line_row(where: str, text: str, wanted: RowFormat) -> Row:
     fields = PAIR if wanted.may_pair and PAIR_SEPARATOR in text else wanted.fields
     parts = [text] * len(fields) if len(fields) == 1 or not text.strip() else text.split(PAIR_SEPARATOR)
@@ -86,19 +83,19 @@ def features_row(line: str, tokenizer: BaseTokenizer) -> Row:
     return {"text": first, "text_pair": second if tokenizer.ids(second) else None} if separator else {"text": second}
 
 
-def filled_lines(source: str, lines: Iterator[str]) -> Iterator[tuple[str, str]]:
+def filled_lines(source: tables.InputFile) -> Iterator[tuple[str, str]]:
     """Where each line is, and its text, for tasks that have no answer for a blank line. Only the last may be blank."""
     blank = None
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(source.lines(), 1):
         if not line.strip():
             blank = blank or number
         elif blank:
-            raise InputError(f"{source}, line {blank}: the line is blank, so it has no answer. Remove it.")
+            raise InputError(f"{source.path}, line {blank}: the line is blank, so it has no answer. Remove it.")
         else:
-            yield f"{source}, line {number}", line.removesuffix("\n")
+            yield f"{source.path}, line {number}", line.removesuffix("\n")
 
 
-def table_rows(table: tables.Table, fields: Sequence[str], columns: Columns, may_pair: bool) -> Iterator[Row]:
+def _table_rows(table: tables.Table, fields: Sequence[str], columns: Columns, may_pair: bool) -> Iterator[Row]:
     chooser = table.chooser(Columns(columns.text, columns.text_pair))
     if may_pair and Chooser(table.path, table.columns).texts(columns)[1]:
         fields = PAIR
@@ -108,30 +105,26 @@ def table_rows(table: tables.Table, fields: Sequence[str], columns: Columns, may
     for number, source in table:
         lacks_pair = may_pair and "text_pair" in sources and source.get(sources["text_pair"]) is None
         present = ["text"] if lacks_pair else fields
-        row: Row = {field: text_cell(source, sources[field], table.where(number)) for field in present}
-        if id_column in source:
-            row["id"] = source[id_column]
-        yield row
+        where = table.where(number)
+        yield {field: text_cell(source, sources[field], where) for field in present} | id_field(source, id_column)
 
 
 def named_columns(chooser: Chooser, fields: Sequence[str], columns: Columns) -> dict[str, str]:
     """Returns each field's column: the one that its flag names, or else the one with the field's name."""
-    if len(fields) == 1:
-        refuse_pair(columns)
+    refuse_pair(columns, fields)
     flags = [(columns.text, "--text_column"), (columns.text_pair, "--text_pair_column")] + [(None, "")] * len(fields)
     return {field: chooser.named(given or field, flag) for field, (given, flag) in zip(fields, flags, strict=False)}
 
 
-def refuse_pair(columns: Columns) -> None:
-    if columns.text_pair:
+def refuse_pair(columns: Columns, fields: Sequence[str]) -> None:
+    if columns.text_pair and len(fields) == 1:
         raise InputError("--text_pair_column is given, but this model takes one text. Leave the flag out.")
 
 
 def _text_columns(chooser: Chooser, fields: Sequence[str], columns: Columns) -> dict[str, str]:
     if not set(fields) <= set(PAIR):  # never by elimination: the column beside a question may be its answer
         return named_columns(chooser, fields, columns)
-    if len(fields) == 1:
-        refuse_pair(columns)
+    refuse_pair(columns, fields)
     text, pair = chooser.texts(dataclasses.replace(columns, text_pair=columns.text_pair if len(fields) == 2 else ""))
     chooser.known(LABEL_NAMES)  # so that the label is not taken for a text
     found = {"text": text or chooser.only("text", "--text_column")}

@@ -1,17 +1,17 @@
 """A user's own labelled table, or any TFDS text data set, as rows for a classifier."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from bert_tf import InputError, log
 from bert_tf.data.datasets import label_studio, labels, targets
-from bert_tf.data.tables.cells import Row, filled_text
-from bert_tf.data.tables.columns import LABEL_NAMES, Chooser, Columns, is_known
+from bert_tf.data.tables.cells import Row, id_field, text_fields
+from bert_tf.data.tables.columns import LABEL_NAMES, Columns, is_known
 from bert_tf.data.tables.tables import DelimitedTable, Table
 
 
-@dataclass(frozen=True)
-class Labelled:
+class Labelled(NamedTuple):
     rows: list[Row]
     problem: str
     columns: Columns  # as resolved, to read the dev and test files by
@@ -37,7 +37,9 @@ def from_table(
     if need_labels and not (columns.text or columns.text_pair or columns.label):
         columns = table.columns_without_header() or columns
     chooser = table.chooser(columns)
-    label_columns = _named_labels(chooser, columns.label, need_labels)
+    wanted = chooser.several(columns.label)
+    has_labels = need_labels or all(map(chooser.find, wanted))
+    label_columns = [chooser.named(name, "--label_column") for name in wanted] if has_labels else []
     text, pair = chooser.texts(columns)
     if not columns.label and (known := chooser.known(LABEL_NAMES)):
         label_columns = [known]
@@ -47,19 +49,15 @@ def from_table(
     id_column = chooser.id()
 
     def parse(where: str, source: Row) -> tuple[Row, Row]:
-        row: Row = {
-            field: filled_text(source, name, where) for field, name in (("text", text), ("text_pair", pair)) if name
-        }
-        row |= {"id": source[id_column]} if id_column in source else {}
+        row = text_fields(source, {"text": text, "text_pair": pair}, where) | id_field(source, id_column)
         return row, {name: source.get(name) for name in label_columns}
 
     parsed = [(number, row, cells) for number, (row, cells) in table.parsed(parse)]
     if need_labels:
         parsed = targets.without_totals(table, parsed)
     if need_labels and len(label_columns) == 1:
-        parsed = labels.without_ignored(
-            table.path, parsed, [cells[label_columns[0]] for *_, cells in parsed], ignored, names
-        )
+        label_cells = [cells[label_columns[0]] for *_, cells in parsed]
+        parsed = labels.without_ignored(table.path, parsed, label_cells, ignored, names)
     chosen, rows = problem or "classification", [row for _, row, _ in parsed]
     if label_columns and parsed:
         try:
@@ -67,7 +65,7 @@ def from_table(
         except InputError:
             if need_labels:  # a test file may hold placeholders
                 raise
-    table.report(len(rows))
+    table.bad_rows.report(table.path, len(rows))
     if need_labels and chosen == "classification":
         found = [row["label"] for row in rows]
         if not names:
@@ -87,13 +85,6 @@ def from_table(
     log.info(f"{table.path}: {len(rows):,} rows, {described}; {chosen}{hint}{chooser.unused()}.")
     label = ",".join(map(chooser.as_flag, label_columns)) or None
     return Labelled(rows, chosen, Columns(chooser.as_flag(text), chooser.as_flag(pair or ""), label))
-
-
-def _named_labels(chooser: Chooser, wanted: str | None, need_labels: bool) -> list[str]:
-    names = chooser.several(wanted)
-    if not need_labels and not all(map(chooser.find, names)):
-        return []
-    return [chooser.named(name, "--label_column") for name in names]
 
 
 def _with_labels(

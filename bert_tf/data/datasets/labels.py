@@ -59,12 +59,8 @@ def decide_problem(cells: Sequence[LabelCell], names: Sequence[str] = (), column
             "plain numbers, as in 1200.5. If the labels are classes, give --problem=classification."
         )
     wholes = [own for _, text in texts if re.fullmatch(r"-?\d+", whole_number(own := _ungrouped(text)))]
-    if (
-        not names
-        and 2 * len(wholes) > len(cells)
-        and len(wholes) == len(numbers)
-        and _are_amounts(wholes, cells, column)
-    ):
+    are_integers = 2 * len(wholes) > len(cells) and len(wholes) == len(numbers)
+    if not names and are_integers and _are_amounts(wholes, cells, column):
         return "regression"
     # A stray word among numbers is then reported, rather than making a class of every number.
     if 2 * len(numbers) <= len(cells) or all(map(float.is_integer, numbers)):
@@ -225,9 +221,7 @@ def _to_class_list(cells: Sequence[LabelCell], names: Sequence[str]) -> Convert:
     texts = {value.strip() for _, value in cells if isinstance(listed_in(value), str)}
     mark = next((mark for mark in _LIST_MARKS if _joined_by(mark, texts, names, all)), None)
     mark = mark or next((mark for mark in _SURE_MARKS if any(mark in text for text in texts)), None)
-    has_whole_names = any(
-        label_studio_choices(value) for _, value in cells
-    )  # Label Studio writes a single choice as it is
+    has_whole_names = any(label_studio_choices(value) for _, value in cells)  # Label Studio joins no names
     mark = mark or next((mark for mark in _OTHER_MARKS if _joined_by(mark, texts, names)), ",")
 
     def items(value: Any) -> list[Any]:

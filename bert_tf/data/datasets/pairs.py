@@ -7,26 +7,26 @@ from collections.abc import Sequence
 from bert_tf import InputError, log
 from bert_tf.data.datasets import labelled, labels
 from bert_tf.data.datasets.readers import Reader
-from bert_tf.data.tables.cells import Row, filled_text, structured, whole
+from bert_tf.data.tables.cells import Row, id_field, structured, text_fields, whole
 from bert_tf.data.tables.columns import LABEL_NAMES, Chooser, Columns, key
 from bert_tf.data.tables.options import TableOptions
-from bert_tf.data.tables.tables import InputFile, Source
+from bert_tf.data.tables.tables import InputFile
 from bert_tf.text.labels import label_key
 
 # Names as `key` spells them.
 _QUERY_NAMES = ("text", "anchor", "query", "question", "查询", "问题")
 _MATCH_NAMES = ("textpair", "positive", "pos", "passage", "context", "document", "answer", "正例", "段落", "答案")
 _NEGATIVE = re.compile(r"((hard)?neg(atives?)?|负例)\d*")
+_NO_PAIRS = "has no pairs. Add a row for each."
 
 
 class PairReader(Reader):
-    """Dictionaries are always read as a table, since negatives go by many names."""
+    """It has no `labelled_fields`: negatives go by many names, so dictionaries are always read as a table."""
 
-    def read_file(self, source: Source, need_labels: bool = True) -> list[Row]:
-        return _read(self.options.open(source, need_labels), self.options)
+    tuple_fields = (("text", "text_pair"), ("text", "text_pair", "negative"))
 
-    def tuple_fields(self) -> list[tuple[str, ...]]:
-        return [("text", "text_pair"), ("text", "text_pair", "negative")]
+    def read_rows(self, source: InputFile, need_labels: bool) -> list[Row]:
+        return _read(source, self.options)
 
 
 def _read(source: InputFile, options: TableOptions) -> list[Row]:
@@ -51,16 +51,16 @@ def _read(source: InputFile, options: TableOptions) -> list[Row]:
     label, id_column = chooser.first(LABEL_NAMES) if columns.label is None else label, chooser.id()
 
     def parse(where: str, cells: Row) -> Row:
-        row: Row = {"text": filled_text(cells, text, where), "text_pair": _match(cells, match, where)}
+        row = text_fields(cells, {"text": text}, where) | _match(cells, match, where)
         own = [one for name in negatives for one in _listed(cells.get(name)) if one.strip()]
         row |= {"label": cells.get(label)} if label else {}
-        return row | ({"negative": own} if own else {}) | ({"id": cells[id_column]} if id_column in cells else {})
+        return row | ({"negative": own} if own else {}) | id_field(cells, id_column)
 
     rows = [row for _, row in table.parsed(parse)]
-    table.bad_rows.report(table.path, len(rows))
+    table.bad_rows.report(table.path, len(rows), _NO_PAIRS)
     rows = _matches_alone(table.path, rows, label, options.ignore_labels)
     if not rows:
-        raise InputError(f"{table.path} has no pairs. Add a row for each.")
+        raise InputError(f"{table.path} {_NO_PAIRS}")
     hard = f", negatives from {', '.join(map(repr, negatives))}" if negatives else ""
     log.info(f"{table.path}: {len(rows):,} rows, text from {text!r}, its match from {match!r}{hard}{chooser.unused()}.")
     return rows
@@ -87,10 +87,10 @@ def _texts(chooser: Chooser, columns: Columns) -> tuple[str | None, str | None]:
     return text, match or (chooser.first(_MATCH_NAMES) if columns.text_pair is None else None)
 
 
-def _match(cells: Row, column: str, where: str) -> str:
+def _match(cells: Row, column: str, where: str) -> Row:
     if len(own := _listed(cells.get(column))) > 1:
         raise InputError(f"{where}: {column!r} is a list of {len(own)}. Give each match a row of its own.")
-    return filled_text({column: next(iter(own), None)}, column, where)
+    return text_fields({column: next(iter(own), None)}, {"text_pair": column}, where)
 
 
 def _listed(cell: object) -> list[str]:

@@ -1,41 +1,43 @@
 """The base class of readers, and the default one. A task names its reader, which commands and Python both use."""
 
-import abc
 import pkgutil
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from bert_tf import InputError, log
-from bert_tf.data.datasets import inputs, labels
-from bert_tf.data.tables.cells import Row, filled_text
+from bert_tf.data.datasets import inputs
+from bert_tf.data.datasets.labels import is_missing, without_ignored
+from bert_tf.data.tables.cells import Row, id_field, text_fields
+from bert_tf.data.tables.columns import NO_FLAGS, Columns
 from bert_tf.data.tables.options import TableOptions
-from bert_tf.data.tables.tables import InputFile, Source
+from bert_tf.data.tables.tables import InMemory, InputFile, Source
 from bert_tf.tasks.base import RowFormat, Task
 
 _DEFAULTS = TableOptions()
 
 
-class Reader(abc.ABC):
+class Reader:
     """Turns files and Python values into a task's rows. One reader reads all of a run's files, training file first."""
 
     can_ignore_labels = True
+    labelled_fields: Sequence[tuple[str, ...]] = ()  # a dictionary with one of these sets of keys needs no reading
+    tuple_fields: Sequence[tuple[str, ...]] = ()  # the fields of a labelled tuple, for each length that it may have
 
     def __init__(self, row_format: RowFormat, options: TableOptions = _DEFAULTS, labels: Sequence[str] = ()) -> None:
         self.row_format, self.options, self.labels = row_format, options, tuple(labels)
 
     # Labelled data.
 
-    @abc.abstractmethod
     def read_file(self, source: Source, need_labels: bool = True) -> list[Row]:
         """Returns a file's rows. Without `need_labels`, they have labels only if every row has one."""
+        return inputs.with_any_labels(self.read_rows, self.options.open(source, need_labels), need_labels)
+
+    def read_rows(self, source: InputFile, need_labels: bool) -> list[Row]:
+        raise NotImplementedError  # a subclass overrides this method, or `read_file`
 
     def is_ready_to_train(self, rows: list[Row]) -> bool:
         """Returns whether the task takes these dictionaries as they are. If not, they are read as a table."""
-        return False
-
-    def tuple_fields(self) -> list[tuple[str, ...]]:
-        """Returns the fields of a labelled tuple, for each length that it may have."""
-        return []
+        return any(row.keys() >= set(fields) for row in rows for fields in self.labelled_fields)
 
     def task_settings(self) -> dict[str, Any]:
         """Returns what the task should store about how its training file was read."""
@@ -50,14 +52,11 @@ class Reader(abc.ABC):
     def read_inputs(self, source: Source | list[str], input_format: str | None = None) -> Iterator[Row]:
         """Streams the rows of a file, or of a command's arguments, which count as lines."""
         if isinstance(source, list):
-            return self.from_lines("The arguments", iter(source))
-        return self.from_file(self.options.open(source), input_format)
+            return self.from_file(InMemory("The arguments", lines=source), NO_FLAGS, "lines")
+        return self.from_file(self.options.open(source), self.options.columns, input_format)
 
-    def from_file(self, source: InputFile, input_format: str | None) -> Iterator[Row]:
-        return inputs.read_inputs(source, self.row_format, self.options.columns, input_format)
-
-    def from_lines(self, path: str, lines: Iterator[str]) -> Iterator[Row]:
-        return inputs.line_rows(path, lines, self.row_format)
+    def from_file(self, source: InputFile, columns: Columns, input_format: str | None) -> Iterator[Row]:
+        return inputs.read_inputs(source, self.row_format, columns, input_format)
 
     def is_ready_to_predict(self, row: Mapping[str, Any]) -> bool:
         """Returns whether a dictionary uses the task's field names, and not the training table's column names."""
@@ -94,39 +93,37 @@ class Reader(abc.ABC):
 class TableReader(Reader):
     """The default reader. It finds the columns that `row_format` names, and passes on each label as it was written."""
 
-    def read_file(self, source: Source, need_labels: bool = True) -> list[Row]:
-        columns, label_fields = self.options.columns, self.row_format.label_fields
-        table = self.options.open(source, need_labels).table(columns)
+    def __init__(self, row_format: RowFormat, options: TableOptions = _DEFAULTS, labels: Sequence[str] = ()) -> None:
+        super().__init__(row_format, options, labels)
+        shapes = [row_format.fields, inputs.PAIR] if row_format.may_pair else [row_format.fields]
+        self.tuple_fields = [(*fields, row_format.label_fields[0]) for fields in shapes]
+
+    def read_rows(self, source: InputFile, need_labels: bool) -> list[Row]:
+        columns, wanted = self.options.columns, self.row_format
+        table = source.table(columns)
         chooser = table.chooser(columns)
         pair = chooser.find("text_pair") if columns.text_pair is None else columns.text_pair
-        fields = inputs.PAIR if pair and self.row_format.may_pair else self.row_format.fields
-        sources = inputs.named_columns(chooser, fields, columns)
-        label = columns.label or next(filter(chooser.find, label_fields), label_fields[0])
-        label = chooser.named(label, "--label_column") if need_labels or chooser.find(label) else ""
+        texts = inputs.named_columns(chooser, inputs.PAIR if pair and wanted.may_pair else wanted.fields, columns)
+        field = wanted.label_fields[0]
+        label = chooser.named(columns.label or field, "--label_column") if need_labels else None
         id_column = chooser.id()
 
-        def parse(where: str, cells: Row) -> tuple[Row, Any]:
-            row: Row = {field: filled_text(cells, name, where) for field, name in sources.items()}
-            if need_labels and labels.is_missing(cells.get(label)):
+        def parse(where: str, cells: Row) -> Row:
+            if label and is_missing(cells.get(label)):
                 raise InputError(f"{where}: {label!r} is missing. Label the row, or remove it.")
-            return row | ({"id": cells[id_column]} if id_column in cells else {}), cells.get(label)
+            row = text_fields(cells, texts, where) | id_field(cells, id_column)
+            return row | {field: cells[label]} if label else row
 
-        parsed = [result for _, result in table.parsed(parse)]
-        table.report(len(parsed))
-        if need_labels:
-            parsed = labels.without_ignored(table.path, parsed, [c for _, c in parsed], self.options.ignore_labels)
-        kept = {} if any(labels.is_missing(cell) for _, cell in parsed) else {label_fields[0]: label}
-        log.info(f"{table.path}: {len(parsed):,} rows, {chooser.describe(sources | kept)}.")
-        return [row | dict.fromkeys(kept, cell) for row, cell in parsed]
+        rows = [row for _, row in table.parsed(parse)]
+        table.bad_rows.report(table.path, len(rows))
+        if label:
+            rows = without_ignored(table.path, rows, [row[field] for row in rows], self.options.ignore_labels)
+        log.info(f"{table.path}: {len(rows):,} rows, {chooser.describe({**texts, field: label})}.")
+        return rows
 
     def is_ready_to_train(self, rows: list[Row]) -> bool:
-        fields, label_fields = set(self.row_format.fields), self.row_format.label_fields
-        unlabelled = (all(labels.is_missing(row.get(field)) for field in label_fields) for row in rows)
-        return all(row.keys() >= fields for row in rows) and not any(unlabelled)
-
-    def tuple_fields(self) -> list[tuple[str, ...]]:
-        shapes = [self.row_format.fields] + [inputs.PAIR] * self.row_format.may_pair
-        return [(*fields, self.row_format.label_fields[0]) for fields in shapes]
+        unlabelled = (all(is_missing(row.get(field)) for field in self.row_format.label_fields) for row in rows)
+        return all(row.keys() >= set(self.row_format.fields) for row in rows) and not any(unlabelled)
 
 
 def reader_for(task: Task | type[Task], options: TableOptions = _DEFAULTS, labels: Sequence[str] = ()) -> Reader:

@@ -66,18 +66,12 @@ def read_relations(
             with source.bad_rows.noted(number):
                 rows.append(row | {"label": convert(where, row.get("label"))})
     source.bad_rows.report(source.path, len(rows))
-    if not rows:
-        raise InputError(f"{source.path} has a header but no rows. Add a row for each example.")
     return rows
 
 
 def read_inputs(path: tables.Source, columns: Columns, input_format: str | None = None) -> Iterator[Row]:
     located = _located(tables.InputFile.of(path), columns, input_format, need_labels=False)
     return (row for *_, row in _checked(located, BadRows()))
-
-
-def line_rows(source: str, lines: Iterator[str]) -> Iterator[Row]:
-    return (row for *_, row in _checked(_lines(source, lines), BadRows()))
 
 
 def write_answers(path: str, rows: list[Row], answers: list[Row]) -> None:
@@ -89,12 +83,12 @@ def write_answers(path: str, rows: list[Row], answers: list[Row]) -> None:
 def _located(source: tables.InputFile, columns: Columns, input_format: str | None, need_labels: bool) -> Located:
     if columns.text_pair:
         raise InputError("--text_pair_column is given, but a relation lies within one text. Leave the flag out.")
-    path, first, lines = source.path, source.first, source.lines()
+    first = source.first
     if input_format is None and (_SEMEVAL.fullmatch(first) or re.fullmatch(r'\s*\d+\t"[^\t]*', first)):  # or faulty
-        return _semeval(path, lines)
+        return _semeval(source.path, source.lines())
     is_plain = TAGS[0] in first and "\t" not in first.strip() and not must_be_table(source, columns)
     if input_format == "lines" or (input_format is None and is_plain and not need_labels):
-        return _lines(path, lines)
+        return ((number, where, {"text": text}) for number, (where, text) in enumerate(filled_lines(source), 1))
     return _table(source.table(columns), columns, need_labels)
 
 
@@ -103,10 +97,6 @@ def _checked(located: Located, bad_rows: BadRows) -> Located:
         with bad_rows.noted(number):
             marked_text(row, where)  # the task does so again, but cannot name the line
             yield number, where, row
-
-
-def _lines(source: str, lines: Iterator[str]) -> Located:
-    return ((number, where, {"text": text}) for number, (where, text) in enumerate(filled_lines(source, lines), 1))
 
 
 def _semeval(path: str, lines: Iterator[str]) -> Located:

@@ -54,14 +54,11 @@ def _texts(path: tables.Source, encoding: str | None, names: Sequence[str]) -> I
     table = source.table()
     table.keeps_empty_rows = True
     chooser = table.chooser(Columns())
-    if not (column := chooser.first(names) or chooser.known(TEXT_NAMES) or _sole(source, table)):
+    # In a file, a lone column's name may be its first text.
+    lone = table.columns[0] if isinstance(source, tables.InMemory) and len(table.columns) == 1 else None
+    if not (column := chooser.first(names) or chooser.known(TEXT_NAMES) or lone):
         raise InputError(
             f"{source.path} has no column {names[0]!r} or 'text'. Its columns are {table.columns!r:.200}. Rename one "
             "or, if the file has a text a line and no header, give it a name that ends in .txt."
         )
     return ("" if row.get(column, "") is None else text_cell(row, column, table.where(n)) for n, row in table)
-
-
-def _sole(source: tables.InputFile, table: tables.Table) -> str | None:
-    """In a file, a lone column's name may be its first text."""
-    return table.columns[0] if isinstance(source, tables.InMemory) and len(table.columns) == 1 else None

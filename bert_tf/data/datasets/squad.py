@@ -29,12 +29,10 @@ _ANSWER_COLUMNS = {  # names as `key` spells them
 
 class QuestionReader(Reader):
     can_ignore_labels = False
+    labelled_fields = (("question", "context"),)
 
-    def read_file(self, source: tables.Source, need_labels: bool = True) -> list[Row]:
-        return read_file(self.options.open(source, need_labels))
-
-    def is_ready_to_train(self, rows: list[Row]) -> bool:
-        return any(row.keys() >= {"question", "context"} for row in rows)
+    def read_rows(self, source: tables.InputFile, need_labels: bool) -> list[Row]:
+        return read_file(source)
 
 
 def read_file(path: tables.Source, encoding: str | None = None) -> list[Row]:
@@ -147,9 +145,7 @@ def _rows(source: str, questions: Iterable[Found], bad_rows: BadRows) -> list[Ro
             labelled |= bool(answers) or (answers is not None and bool(question.get("is_impossible")))
             if answers is None:
                 unlabelled.append(where)
-    bad_rows.report(source, len(rows))
-    if not rows:
-        raise InputError(f"{source} holds no questions. Check that it is the right one.")
+    bad_rows.report(source, len(rows), "holds no questions. Check that it is the right one.")
     if not labelled:  # test sets often have "answers": [] throughout, which does not mean that none exists
         for row in rows.values():
             del row["answers"]

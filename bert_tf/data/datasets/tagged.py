@@ -15,41 +15,32 @@ from bert_tf.tasks.tagging import tag_words
 
 _WORD_FIELDS = ("words", "tokens")
 _TAG_FIELDS = ("tags", "ner_tags", "labels", "label", "upos", "pos_tags")
+_NO_WORDS = "has no words. It should have a word and its tag a line, or JSON Lines."
 
 
 class TaggingReader(Reader):
     """Labelled rows have `words` and `tags`. A row to predict for has `words` or `text`."""
 
     can_ignore_labels = False
+    labelled_fields = (("words", "tags"),)
 
-    def read_file(self, source: tables.Source, need_labels: bool = True) -> list[Row]:
-        return inputs.with_any_labels(self._read, self.options.open(source, need_labels), need_labels)
-
-    def _read(self, source: tables.InputFile, need_tags: bool) -> list[Row]:
+    def read_rows(self, source: tables.InputFile, need_labels: bool) -> list[Row]:
         if _holds_lists(source) or (source.suffix == ".csv" and not source.delimiter):
-            rows = list(_table_rows(source.table(), self.options.columns, need_tags))
+            rows = list(_table_rows(source.table(), self.options.columns, need_labels))
         else:
             lines = (line.replace(source.delimiter or "\t", "\t") for line in source.lines())
-            rows = list(conll.read(source.path, lines, self.options.columns, need_tags, source.bad_rows))
-        source.bad_rows.report(source.path, len(rows))
-        if not rows:
-            raise InputError(f"{source.path} has no words. It should have a word and its tag a line, or JSON Lines.")
+            rows = list(conll.read(source.path, lines, self.options.columns, need_labels, source.bad_rows))
+        source.bad_rows.report(source.path, len(rows), _NO_WORDS)
         return rows
 
-    def is_ready_to_train(self, rows: list[Row]) -> bool:
-        return any(row.keys() >= {"words", "tags"} for row in rows)
-
-    def from_file(self, source: tables.InputFile, input_format: str | None) -> Iterator[Row]:
-        inputs.refuse_pair(columns := self.options.columns)
+    def from_file(self, source: tables.InputFile, columns: Columns, input_format: str | None) -> Iterator[Row]:
+        inputs.refuse_pair(columns, ["text"])
         if input_format != "lines" and _holds_lists(source):
             return _table_rows(source.table(), columns, need_tags=False)
         if input_format is None and conll.looks_like_conll(source.path, source.head):
             log.info(f"{source.path} is read as a word a line. For a text a line, give --input_format=lines.")
             return conll.read(source.path, source.lines(), columns, False, source.bad_rows)
         return inputs.read_inputs(source, RowFormat(), columns, input_format)
-
-    def from_lines(self, path: str, lines: Iterator[str]) -> Iterator[Row]:
-        return inputs.line_rows(path, lines, RowFormat())
 
     def is_ready_to_predict(self, row: Mapping[str, Any]) -> bool:
         return "words" in row or "text" in row
@@ -132,8 +123,7 @@ def _table_rows(table: tables.Table, columns: Columns, need_tags: bool) -> Itera
     yield from (row for _, row in table.parsed(parse))
     spans.report()
     if need_tags:
-        read, unused = (
-            [repr(name) for name in table.columns if (name in used) == is_used] for is_used in (True, False)
-        )
-        hint = f"; unused: {', '.join(unused)}. --label_column chooses another field" * bool(unused)
-        log.info(f"{table.path}: words and tags from {', '.join(read)}{hint}.")
+        read = ", ".join(repr(name) for name in table.columns if name in used)
+        unused = ", ".join(repr(name) for name in table.columns if name not in used)
+        hint = f"; unused: {unused}. --label_column chooses another field" if unused else ""
+        log.info(f"{table.path}: words and tags from {read}{hint}.")

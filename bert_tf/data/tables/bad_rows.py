@@ -7,6 +7,7 @@ from typing import Literal
 from bert_tf import InputError, log
 
 _SHOWN = 5
+_NO_ROWS = "has a header but no rows. Add a row for each example."
 
 
 class BadRows:
@@ -26,13 +27,16 @@ class BadRows:
                 raise
             self._faults.append((number, str(error)))
 
-    def report(self, path: str, good: int) -> None:
+    def report(self, path: str, good: int, if_empty: str = _NO_ROWS) -> None:
+        """Raises for the bad rows, or logs those skipped. Also raises if there were no rows at all."""
         if not (bad := len(self._faults)):
+            if not good:
+                raise InputError(f"{path} {if_empty}")
             return
         listed = "".join(f"\n  {fault}" for _, fault in sorted(self._faults)[:_SHOWN])
         listed += f"\n  and {bad - _SHOWN:,} more." * (bad > _SHOWN)
-        if self._mode == "skip" and good:
-            log.info(f"{path}: left out {bad:,} bad row{'s' * (bad > 1)} of {bad + good:,}:{listed}")
-            return
-        advice = f"\nMend {'them' if bad > 1 else 'it'}, or give --skip_bad_rows to go on with the rest." * bool(good)
-        raise InputError(f"{path} has {bad:,} bad row{'s' * (bad > 1)} of {bad + good:,}:{listed}{advice}")
+        summary = f"{bad:,} bad row{'s' * (bad > 1)} of {bad + good:,}:{listed}"
+        if self._mode != "skip" or not good:
+            advice = f"\nMend {'them' if bad > 1 else 'it'}, or give --skip_bad_rows to go on with the rest."
+            raise InputError(f"{path} has {summary}{advice if good else ''}")
+        log.info(f"{path}: left out {summary}")

@@ -4,11 +4,13 @@ import ast
 import contextlib
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from bert_tf import InputError
 
 Row = dict[str, Any]  # cells by their columns' names
+Numbered = tuple[int, Row]  # a row, after its number in the file
 
 _STRING = re.compile(r"'(?:[^'\\]|\\.)*+'" + r'|"(?:[^"\\]|\\.)*+"')
 _NUMPY_STRINGS = re.compile(rf"\[(?:\s*+(?:{_STRING.pattern}))++\s*+]")
@@ -23,10 +25,16 @@ def text_cell(row: Row, column: str, where: str) -> str:
     raise InputError(f"{where}: {column!r} {fault}. Give the row a text, or remove it.")
 
 
-def filled_text(row: Row, column: str, where: str) -> str:
-    if not (text := text_cell(row, column, where)).strip():
-        raise InputError(f"{where}: {column!r} is empty. Give the row a text, or remove it.")
-    return text
+def text_fields(row: Row, columns: Mapping[str, str | None], where: str) -> Row:
+    """Returns the text of each field that has a column. A blank text is an error."""
+    for column in filter(None, columns.values()):
+        if not text_cell(row, column, where).strip():
+            raise InputError(f"{where}: {column!r} is empty. Give the row a text, or remove it.")
+    return {field: str(row[column]) for field, column in columns.items() if column}
+
+
+def id_field(row: Row, column: str | None) -> Row:
+    return {"id": row[column]} if column in row else {}
 
 
 def structured(cell: Any) -> Any:

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from bert_tf import InputError, files, log
 from bert_tf.data.tables.bad_rows import BadRows
-from bert_tf.data.tables.cells import Row
+from bert_tf.data.tables.cells import Numbered
 from bert_tf.files import limits
 
 _SPLITS = {"train", "dev", "val", "valid", "validation", "test"}
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx"}  # as are hidden files
 
 
-def read_rows(folder: str, encoding: str | None, bad_rows: BadRows) -> Iterator[tuple[int, Row]]:
+def read_rows(folder: str, encoding: str | None, bad_rows: BadRows) -> Iterator[Numbered]:
     """The id is the file's path in the folder. A folder with no folders in it gives texts without labels."""
     names = [name for name in files.names_in(folder) if _LITTER.isdisjoint(name.lower().split("/"))]
     classes = {name.partition("/")[0] for name in names if "/" in name}

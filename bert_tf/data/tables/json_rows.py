@@ -7,13 +7,13 @@ from typing import Any
 
 from bert_tf import InputError, files
 from bert_tf.data.tables.bad_rows import BadRows
-from bert_tf.data.tables.cells import Row
+from bert_tf.data.tables.cells import Numbered, Row
 from bert_tf.files import limits
 
 _FIX = "Write one whole object a line, or one array of objects."
 
 
-def from_lines(path: str, lines: Iterator[str], bad_rows: BadRows) -> Iterator[tuple[int, Row]]:
+def from_lines(path: str, lines: Iterator[str], bad_rows: BadRows) -> Iterator[Numbered]:
     for number, line in enumerate(lines, 1):
         if line.strip():
             limits.check(len(line), limits.LINE, f"{path}, line {number}: the row", "Split its text.")
@@ -23,7 +23,7 @@ def from_lines(path: str, lines: Iterator[str], bad_rows: BadRows) -> Iterator[t
                 yield number, _object(path, number, item)
 
 
-def from_array(path: str, lines: Iterator[str], bad_rows: BadRows) -> Iterator[tuple[int, Row]]:
+def from_array(path: str, lines: Iterator[str], bad_rows: BadRows) -> Iterator[Numbered]:
     text = limits.joined(lines, limits.DOCUMENT, path, "Save it as JSON Lines, which streams.")
     with files.json_errors(path, _FIX):
         count = len(json.loads(text))

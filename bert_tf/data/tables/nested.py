@@ -1,5 +1,6 @@
 """A dotted name, such as `labels.label`, reaches into a column of objects or lists."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,14 +17,12 @@ def path_of(name: str, columns: Sequence[str]) -> list[str] | None:
     return None
 
 
-def value_at(row: Row, path: Sequence[str]) -> Any:
-    """None if the row has nothing there. A list's items are numbered from 0."""
-    value = row.get(path[0])
-    for field in path[1:]:
-        if isinstance(value := structured(value), dict):
-            value = value.get(field)
-        elif isinstance(value, list) and field.isdecimal() and int(field) < len(value):
-            value = value[int(field)]
-        else:
-            return None
-    return value
+def values(row: Row, paths: dict[str, list[str]]) -> Row:
+    """Returns the value at each path, or None. List items are numbered from 0."""
+    return {name: functools.reduce(_child, fields, dict.get(row, column)) for name, (column, *fields) in paths.items()}
+
+
+def _child(value: Any, field: str) -> Any:
+    if isinstance(value := structured(value), dict):
+        return value.get(field)
+    return value[int(field)] if isinstance(value, list) and field.isdecimal() and int(field) < len(value) else None

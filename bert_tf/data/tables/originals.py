@@ -12,7 +12,7 @@ from typing import Any
 
 from bert_tf import files
 from bert_tf.data.tables import binary, tables, xlsx
-from bert_tf.data.tables.cells import Row, Unreadable
+from bert_tf.data.tables.cells import Numbered, Row, Unreadable
 from bert_tf.data.tables.columns import NO_FLAGS, Columns
 
 _BATCH_ROWS = 256
@@ -39,7 +39,7 @@ class RecordingFile(tables.InputFile):
         super().__init__(path, encoding, delimiter)
         self._table: tables.Table | None = None
         self._columns_of_header: list[str] = []  # a reader that finds no header replaces them with numbers
-        self._taken: deque[tuple[int, Row]] = deque()
+        self._taken: deque[Numbered] = deque()
 
     def table(self, columns: Columns = NO_FLAGS) -> tables.Table:
         self._table = table = super().table(columns)
@@ -47,7 +47,7 @@ class RecordingFile(tables.InputFile):
         table.rows = self._recorded(table.rows, table.nested_columns)
         return table
 
-    def _recorded(self, rows: Iterable[tuple[int, Row]], added: list[str]) -> Iterator[tuple[int, Row]]:
+    def _recorded(self, rows: Iterable[Numbered], added: list[str]) -> Iterator[Numbered]:
         for number, row in rows:
             self._taken.append((number, {name: v for name, v in row.items() if name not in added} if added else row))
             yield number, row
@@ -58,7 +58,7 @@ class RecordingFile(tables.InputFile):
             return {}
         names = [name for name in table.columns if name not in table.nested_columns]
         if isinstance(table, tables.DelimitedTable) and table.columns is self._columns_of_header:
-            return dict(zip(names, table.first_record[1], strict=False))
+            return dict(zip(names, table.first_cells, strict=False))
         return {name: name for name in names}
 
     def with_originals(self, rows: Iterable[Row]) -> Iterator[tuple[str, Row, Row]]:

@@ -7,13 +7,13 @@ from typing import Any
 
 from bert_tf import InputError, files
 from bert_tf.data.tables import binary
-from bert_tf.data.tables.cells import Row, whole
+from bert_tf.data.tables.cells import Numbered, whole
 from bert_tf.files import limits
 
 _BATCH_ROWS = 64
 
 
-def read_rows(path: str) -> Iterator[tuple[int, Row]]:
+def read_rows(path: str) -> Iterator[Numbered]:
     with (
         binary.opened(path, "a Parquet file", "pyarrow.parquet") as (parquet, local),
         parquet.ParquetFile(local, buffer_size=1 << 20, pre_buffer=False) as file,

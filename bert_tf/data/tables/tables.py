@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 from bert_tf import InputError, files, log
 from bert_tf.data.tables import delimited, folders, json_rows, nested, parquet, xlsx
 from bert_tf.data.tables.bad_rows import BadRows
-from bert_tf.data.tables.cells import Row, RowWithFaults, Unreadable
+from bert_tf.data.tables.cells import Numbered, Row, RowWithFaults, Unreadable
 from bert_tf.data.tables.columns import ID_NAMES, NO_FLAGS, PAIR_NAMES, Chooser, Columns, is_header, is_known, key
 from bert_tf.data.tables.delimited import Record, filled
 from bert_tf.files import limits
@@ -33,29 +33,23 @@ class Table:
 
     keeps_empty_rows = False  # for files whose rows must line up with another's
 
-    def __init__(
-        self, path: str, columns: list[str], rows: Iterable[tuple[int, Row]], unit: str, bad_rows: BadRows | None
-    ) -> None:
-        self.path, self.columns, self.rows, self.unit = path, columns, rows, unit
-        self.bad_rows = bad_rows or BadRows()
+    def __init__(self, path: str, columns: list[str], rows: Iterable[Numbered], unit: str, bad_rows: BadRows) -> None:
+        self.path, self.columns, self.rows, self.unit, self.bad_rows = path, columns, rows, unit, bad_rows
         self.may_have_more_columns = False
         self.nested_columns: list[str] = []  # those of `columns` that `reach_into` has added
 
     @staticmethod
-    def of_objects(
-        path: str, rows: Iterator[tuple[int, Row]], unit: str = "line", bad_rows: BadRows | None = None
-    ) -> "Table":
+    def of_objects(path: str, rows: Iterator[Numbered], unit: str, bad_rows: BadRows) -> "Table":
         """Its columns are the fields of the first rows."""
         head = list(itertools.islice(rows, _SAMPLE_ROWS))
         table = Table(path, _fields(head), (), unit, bad_rows)
         if not head:
-            table.bad_rows.report(path, good=0)
-            raise InputError(f"{path} is empty. It should have a row for each example.")
+            table.bad_rows.report(path, 0, "is empty. It should have a row for each example.")
         table.rows = itertools.chain(head, table._without_late_fields(rows) if files.is_special(path) else rows)
         table.may_have_more_columns = len(head) == _SAMPLE_ROWS
         return table
 
-    def _without_late_fields(self, rows: Iterator[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
+    def _without_late_fields(self, rows: Iterator[Numbered]) -> Iterator[Numbered]:
         """A pipe's columns are chosen from its first rows, so an id or a second text that comes later would be lost."""
         keys = set(map(key, self.columns))
         roles = [ID_NAMES, *(PAIR_NAMES.get(own, ()) for own in keys)]
@@ -72,16 +66,9 @@ class Table:
         """What `parse` makes of each row and of where it is. The caller reports `bad_rows` at the end."""
         for number, row in self:
             with self.bad_rows.noted(number):
-                result = parse(self.where(number), row)
-                yield number, result
+                yield number, parse(self.where(number), row)
 
-    def report(self, good: int) -> None:
-        """Reports the bad rows, and stops if there is no good one."""
-        self.bad_rows.report(self.path, good)
-        if not good:
-            raise InputError(f"{self.path} has a header but no rows. Add a row for each example.")
-
-    def __iter__(self) -> Iterator[tuple[int, Row]]:
+    def __iter__(self) -> Iterator[Numbered]:
         return iter(self.rows)
 
     def where(self, number: int) -> str:
@@ -93,15 +80,9 @@ class Table:
             return self
         rows = iter(self.rows)
         head = list(itertools.islice(rows, _SAMPLE_ROWS))
-        paths = {
-            name: path
-            for name, path in paths.items()
-            if any(nested.value_at(dict(row), path) is not None for _, row in head)
-        }
-        self.rows = (
-            (number, type(row)(row | {name: nested.value_at(dict(row), path) for name, path in paths.items()}))
-            for number, row in itertools.chain(head, rows)
-        )
+        present = {name for _, row in head for name, value in nested.values(row, paths).items() if value is not None}
+        paths = {name: path for name, path in paths.items() if name in present}
+        self.rows = ((n, type(row)(row | nested.values(row, paths))) for n, row in itertools.chain(head, rows))
         self.columns += paths
         self.nested_columns += paths
         return self
@@ -116,15 +97,11 @@ class Table:
 class DelimitedTable(Table):
     """A CSV or TSV file, or a worksheet. `records` has the cells of its rows, whatever their number."""
 
-    def __init__(
-        self, path: str, records: Iterator[Record], unit: str = "line", bad_rows: BadRows | None = None, hint: str = ""
-    ) -> None:
-        self.first_record, self._hint = next(records), hint
+    def __init__(self, path: str, records: Iterator[Record], unit: str, bad_rows: BadRows, hint: str = "") -> None:
+        (self.first_number, self.first_cells), self._hint = next(records), hint
         self.records = self._without_empty_rows(records)
-        header = [cell.strip() for cell in self.first_record[1][: filled(self.first_record[1])]]
-        limits.check(
-            len(header), limits.COLUMNS, f"{path}, {unit} {self.first_record[0]}: the row", "Check it.", "cells"
-        )
+        header = [cell.strip() for cell in self.first_cells[: filled(self.first_cells)]]
+        limits.check(len(header), limits.COLUMNS, f"{path}, {unit} {self.first_number}: the row", "Check it.", "cells")
         counts = Counter(header)
         names = [
             name if name and counts[name] == 1 else f"{name} (column {number})".strip()
@@ -134,14 +111,14 @@ class DelimitedTable(Table):
 
     def has_no_header(self, last_wanted: int = 0) -> None:
         """Makes the first row data, and names the columns by number. That row's last cells may be empty."""
-        self.records = itertools.chain([self.first_record], self.records)
-        width = max(len(self.columns), min(last_wanted, len(self.first_record[1])))
+        self.records = itertools.chain([(self.first_number, self.first_cells)], self.records)
+        width = max(len(self.columns), min(last_wanted, len(self.first_cells)))
         self.columns = [str(number) for number in range(1, width + 1)]
 
     def chooser(self, columns: Columns) -> Chooser:
         """Columns given by number mean that there is no header, unless the first row clearly is one."""
         if columns.all_numbers() and not is_header(self.columns, columns):
-            log.info("%s: no header, so %s %d is the first row.", self.path, self.unit, self.first_record[0])
+            log.info("%s: no header, so %s %d is the first row.", self.path, self.unit, self.first_number)
             self.has_no_header(max(columns.all_numbers()))
         self.reach_into(columns.names())
         return Chooser(self.path, self.columns, header_is_certain=False, hint=self._hint)
@@ -149,14 +126,14 @@ class DelimitedTable(Table):
     def columns_without_header(self) -> Columns | None:
         """The text and the label, if the file has just those two, and plainly begins with a row of them."""
         texts = [bool(_STATEMENT.search(name)) for name in self.columns]
-        if self.first_record[0] > 1 or sorted(texts) != [False, True] or any(map(is_known, self.columns)):
+        if self.first_number > 1 or sorted(texts) != [False, True] or any(map(is_known, self.columns)):
             return None
         return Columns("1", "", "2") if texts[0] else Columns("2", "", "1")
 
     def _without_empty_rows(self, records: Iterator[Record]) -> Iterator[Record]:
         empty = pending = 0
         for number, cells in records:
-            if filled(cells) or (len(self.first_record[1]) == 1 and cells == [""]):  # "" is an empty text
+            if filled(cells) or (len(self.first_cells) == 1 and cells == [""]):  # "" is an empty text
                 empty, pending = empty + pending, 0  # those at the end of the file are not worth a word
                 yield number, cells
             elif self.keeps_empty_rows:
@@ -166,7 +143,7 @@ class DelimitedTable(Table):
         if empty:
             log.info("%s: skipped %d empty rows.", self.path, empty)
 
-    def _checked_rows(self) -> Iterator[tuple[int, Row]]:
+    def _checked_rows(self) -> Iterator[Numbered]:
         width, is_sheet = len(self.columns), self.unit == "row"
         for number, cells in self.records:
             if not filled(cells) <= width <= len(cells):
@@ -175,11 +152,11 @@ class DelimitedTable(Table):
                     fix = "Name the extra column, or clear it."
                 elif len(cells) > width:
                     fix = "Put quotes round a text that holds the separator, or name the extra column."
-                fault = f"this row has {len(cells)} cells, but {self.unit} {self.first_record[0]} has {width}"
+                fault = f"this row has {len(cells)} cells, but {self.unit} {self.first_number} has {width}"
                 with self.bad_rows.noted(number):
                     raise InputError(f"{self.where(number)}: {fault}. {fix}")
                 continue
-            if cells == self.first_record[1] and width > 1 and any(map(is_known, self.columns)):  # files were joined
+            if cells == self.first_cells and width > 1 and any(map(is_known, self.columns)):  # files were joined
                 log.info("%s: skipped a repeat of the header.", self.where(number))
                 continue
             row = dict(zip(self.columns, cells, strict=False))
@@ -237,10 +214,10 @@ class InputFile:
 class InMemory(InputFile):
     """A program's rows, to be read as a file's are."""
 
-    def __init__(self, name: str, rows: Iterable[Mapping[Any, Any]]) -> None:
+    def __init__(self, name: str, rows: Iterable[Mapping[Any, Any]] = (), lines: Iterable[str] = ()) -> None:
         self.path, self.suffix, self.bad_rows = name, "", BadRows()
         self.is_binary = self.is_table = True
-        self.head, self.first, self.delimiter, self._lines = [], "", None, iter(())
+        self.head, self.first, self.delimiter, self._lines = [], "", None, iter(lines)
         self.rows = [{str(field): _plain(value) for field, value in row.items()} for row in rows]
 
     def again(self) -> InputFile:
@@ -254,11 +231,7 @@ class InMemory(InputFile):
 Source = files.PathLike | InputFile
 
 
-def read_table(source: Source, encoding: str | None = None) -> Table:
-    return InputFile.of(source, encoding).table()
-
-
-def _fields(rows: Iterable[tuple[int, Row]]) -> list[str]:
+def _fields(rows: Iterable[Numbered]) -> list[str]:
     return list(dict.fromkeys(name for _, row in rows for name in row))
 
 

@@ -322,7 +322,7 @@ FORMULA = [["text", "label", "unused"], ["a", "=1+1", "#DIV/0!"]]
 def test_a_sheets_values_become_text(save):
     cells = [datetime.datetime(2024, 1, 31), datetime.datetime(2024, 1, 31, 9, 30), 3.0, True, None, "a_x000D_\nb"]
     content = as_xlsx([list("abcdef"), cells], patch=(b'ref="A1:F2"', b'ref="A1"'))  # with a wrong size
-    ((number, row),) = tables.read_table(save(content))
+    ((number, row),) = tables.InputFile(save(content)).table()
     assert (number, list(row.values())) == (2, ["2024-01-31", "2024-01-31 09:30:00", "3", "TRUE", "", "a\nb"])
 
 
@@ -340,7 +340,7 @@ def test_notes_and_hidden_sheets_are_passed_over_aloud(save, said):
 def test_parquets_values_become_jsons(save):
     columns = {"day": [datetime.date(2024, 1, 31)], "ns": pa.array([1], pa.timestamp("ns")), "whole": [3.0]}
     columns |= {"single": pa.array([0.1], pa.float32()), "nan": [float("nan")], "bytes": ["é".encode()]}
-    ((_, row),) = tables.read_table(save(as_parquet(columns)))
+    ((_, row),) = tables.InputFile(save(as_parquet(columns))).table()
     assert json.dumps(list(row.values())) == '["2024-01-31", "1970-01-01 00:00:00.000000001", 3, 0.1, null, "\\u00e9"]'
 
 
