@@ -73,7 +73,7 @@ class ChoiceReader(Reader):
         return rows
 
     def _labelled(self, source: tables.InputFile, questions: list[_Question]) -> list[Row]:
-        """By the one format that fits the most labels, so that a label is never shifted on a guess."""
+        """Uses the one label format that fits the most rows, so that no label is shifted on a guess."""
         path, formats = source.path, [self.options.label_format] if self.options.label_format else LABEL_FORMATS
         readings = {name: [_index(question, name) for question in questions] for name in formats}
         fewest = min(indices.count(-1) for indices in readings.values())
@@ -101,10 +101,10 @@ class ChoiceReader(Reader):
 
 
 def _index(question: _Question, label_format: str) -> int:
-    """-1 if the label names no choice."""
+    """Returns the index of the choice that the label names, or -1."""
     names = [LABEL_FORMATS[label_format][1](i, text).strip() for i, text in enumerate(question.choices)]
     written = "" if question.label is None else str(question.label).strip()
-    if label_format == "text" and written in names:  # first, since "none" and "1.0" are sound as choices
+    if label_format == "text" and written in names:  # first, since "none" and "1.0" are valid choices
         return names.index(written)
     try:
         (label,) = labels.classes([(question.where, question.label)])
@@ -151,8 +151,8 @@ def _questions(table: tables.Table, columns: Columns, need_labels: bool) -> Iter
             raise InputError(f"{where}: {texts[0]!r} is empty. Give the row a context, or remove it.")
         # In a pipe, JSON's columns are those of its first rows, and a later row may have more choices.
         has_more = not named and not source.keys() <= set(table.columns)
-        own_columns = _lettered({*table.columns, *source} - {label, *texts}) if has_more else choice_columns
-        choices = _choices(source, own_columns, where)
+        row_columns = _lettered({*table.columns, *source} - {label, *texts}) if has_more else choice_columns
+        choices = _choices(source, row_columns, where)
         row: Row = {"context": context, "choices": [" ".join([*stem, choice]) for choice in choices]}
         return where, row | id_field(source, id_column), choices, source.get(label or "")
 
@@ -160,7 +160,7 @@ def _questions(table: tables.Table, columns: Columns, need_labels: bool) -> Iter
 
 
 def _lettered(names: Iterable[str]) -> list[str]:
-    """The one unbroken series of columns, such as ending0, ending1 or A, B, in order. Empty if that is not clear."""
+    """Returns the one unbroken series of columns, such as ending0, ending1 or A, B. Returns [] if unclear."""
     by_kind: dict[str, list[tuple[int, str]]] = defaultdict(list)  # each column's place in its series, and its name
     keys = set(map(key, names))
     for name in names:
@@ -168,16 +168,16 @@ def _lettered(names: Iterable[str]) -> list[str]:
             kind, mark = found["kind"], found["mark"]
             if mark.isdecimal():
                 by_kind[kind].append((int(mark), name))
-            elif mark <= "j" or f"{kind}j" in keys:  # q, y and `options` are no choices, unless there are that many
+            elif mark <= "j" or f"{kind}j" in keys:  # q, y and `options` are not choices, unless there are that many
                 by_kind[kind].append((ord(mark) - ord("a"), name))
-    series = [sorted(own) for own in by_kind.values() if len(own) > 1]
+    series = [sorted(group) for group in by_kind.values() if len(group) > 1]
     if len(series) != 1 or any(after[0] != before[0] + 1 for before, after in itertools.pairwise(series[0])):
         return []
     return [name for _, name in series[0]]
 
 
 def _choices(source: Row, columns: list[str], where: str) -> list[str]:
-    """Blank cells at the end mean fewer choices. One before the end would shift the rest."""
+    """Drops trailing blank choices. An earlier blank is an error, since it would shift the labels."""
     cells = structured(source.get(columns[0])) if len(columns) == 1 else list(map(source.get, columns))
     if not isinstance(cells, list):
         raise InputError(

@@ -1,4 +1,4 @@
-"""The data of a `classify` run, whether it comes from GLUE's folders, a user's tables or TFDS."""
+"""Reads a classifier's data from GLUE's folders, a user's tables or TFDS."""
 
 import dataclasses
 from collections import Counter
@@ -26,7 +26,7 @@ _TFDS_SPLITS = {"train": ("train",), "dev": ("validation", "dev"), "test": ("tes
 
 @dataclasses.dataclass
 class ClassifierData:
-    """The fields are the flags. Reading a user's table settles `columns`, `problem` and `labels` for the next."""
+    """The fields are `classify`'s flags. Reading a table sets `columns`, `problem` and `labels` for the next."""
 
     paths: dict[str, str | None] = dataclasses.field(default_factory=lambda: dict.fromkeys(KINDS))
     glue_task: glue.GlueTask | None = None
@@ -37,26 +37,26 @@ class ClassifierData:
     problem: str | None = None
     encoding: str | None = None
     options: TableOptions = dataclasses.field(default_factory=TableOptions)
-    labels: tuple[str, ...] = ()  # as the user or the model names them, or else as the training table has them
+    labels: tuple[str, ...] = ()  # from the user, the model or else the training table
 
     def __post_init__(self) -> None:
         if self.problem == "relation" and (self.glue_task or self.tfds_name):
             raise InputError("--problem=relation reads files of marked entities. Drop --task_name and --tfds_name.")
         if self.glue_task:
-            own = "classification" if self.glue_task.labels else "regression"
+            problem = "classification" if self.glue_task.labels else "regression"
             if (
-                self.problem not in (None, own)
+                self.problem not in (None, problem)
                 or self.columns != Columns()
                 or self.options != TableOptions(encoding=self.options.encoding)
             ):
                 raise InputError(
-                    f"{self.glue_task.name} is {own}, with columns of its own. Drop --problem and the flags for "
+                    f"{self.glue_task.name} is {problem}, with fixed columns. Drop --problem and the flags for "
                     "tables, or give its files as tables of your own, without --task_name or --tfds_name."
                 )
-            self.problem = own
+            self.problem = problem
         if self.data_dir and not files.is_folder(self.data_dir):
             raise InputError(f"--data_dir: {self.data_dir} is not a folder. Check the path.")
-        if self.data_dir and not self.glue_task and not self.tfds_name:  # a user's own train.tsv, dev.csv...
+        if self.data_dir and not self.glue_task and not self.tfds_name:  # a user's train.tsv, dev.csv...
             self.paths = {kind: self.paths[kind] or _file_of(self.data_dir, kind) for kind in KINDS}
             if not any(self.paths.values()) and any("/" in name for name in files.names_in(self.data_dir)):
                 self.paths["train"] = self.data_dir  # a folder for each class
@@ -70,7 +70,7 @@ class ClassifierData:
         return bool(self._readers(kind))
 
     def read(self, kind: str) -> dict[str, list[Row]]:
-        """The rows of each set of this kind, by the suffix of its results. Only MNLI has more than one."""
+        """Returns the rows of each "train", "dev" or "test" set, by its results' suffix. Only MNLI has two."""
         if not (readers := self._readers(kind)):
             raise InputError(
                 f"There is no {kind} data. Give --{kind}_file, --task_name and --data_dir, or --tfds_name."
@@ -123,16 +123,18 @@ class ClassifierData:
     def _note_classes(self, rows: list[Row], need_labels: bool) -> None:
         if need_labels and not self.labels and self.problem != "regression":
             lists = (row["label"] if self.problem == "multi_label" else [row["label"]] for row in rows)
-            self.labels = tuple(sort_labels(set(class_names(Counter(one for own in lists for one in own)).values())))
+            self.labels = tuple(
+                sort_labels(set(class_names(Counter(name for names in lists for name in names)).values()))
+            )
 
     def task_settings(self) -> dict[str, Any]:
-        """The names of the training table's text columns, for `predict`. A relation's reader finds its own."""
+        """Returns the training table's text columns, for `predict`. Relations store none."""
         named = () if self.glue_task or self.problem == "relation" else (self.columns.text, self.columns.text_pair)
         columns = tuple(name for name in named if name and not name.isdecimal())
         return {"columns": columns} if columns else {}
 
     def follow(self, task: Task) -> None:
-        """Has the tables read as this trained model needs them."""
+        """Reads later tables as this trained task needs them."""
         wanted, self.problem = task.row_format, task.name
         self.labels = tuple(task.settings().get("labels") or task.settings().get("target_names", ()))
         takes_pair = "text_pair" in wanted.fields or wanted.may_pair

@@ -31,7 +31,7 @@ class _Sentence:
 
 
 def looks_like_conll(path: str, head: Sequence[str]) -> bool:
-    """From its name or its first lines. Only on good evidence, since it could be a text a line."""
+    """Judges by the name or the first lines. It needs good evidence, since the file may be plain text."""
     if tables.suffix(path) in _SUFFIXES or _is_conllu(head):
         return True
     rows = [_cells(line) for line in head if line.strip() and not _COMMENT.match(line) and not line.startswith("# ")]
@@ -88,7 +88,7 @@ def _unquoted(path: str, lines: Iterator[str]) -> Iterator[str]:
 
 
 def _take_header(path: str, head: list[str]) -> tuple[str, ...]:
-    """The columns' names, if a line gives them. That line and any title above it become blank."""
+    """Returns the header's names, if any. Blanks that line and any title above it in `head`."""
     for index, line in enumerate(head[:_MAX_TITLE_LINES]):
         names = tuple(map(key, _cells(line))) if line.strip() and not line.startswith("#") else ()
         is_first = not "".join(head[:index]).strip()
@@ -106,7 +106,7 @@ def _is_conllu(head: Sequence[str]) -> bool:
 
 
 def _cells(line: str) -> list[str]:
-    """Split at tabs if it has any, and else at plain spaces: other white space, such as U+3000, can be a word."""
+    """Splits at tabs if there are any, or else at plain spaces: other white space, such as U+3000, can be a word."""
     line = line.rstrip(" \t\n")
     cells = [cell.strip(" ") for cell in line.split("\t" if "\t" in line else " ") if cell.strip(" ")]
     # Sets with a character a line tag the spaces too.
@@ -138,7 +138,7 @@ def _sentences(path: str, lines: Iterator[str], conllu: bool) -> Iterator[_Sente
 
 
 def _without_comments(path: str, sentences: Iterator[_Sentence]) -> Iterator[_Sentence]:
-    """Free text after a # at a sentence's start. The other lines tell it from a word, as in `# O` or `#tbt B-event`."""
+    """Drops # comments before a sentence. The other lines show whether `# O` or `#tbt B-event` is a word."""
     sample = list(itertools.islice(sentences, _SAMPLE_SENTENCES))
     plain = [cells for sentence in sample for _, cells in sentence.lines if not cells[0].startswith("#")]
     widths, tags, skipped = set(map(len, plain)), {cells[-1] for cells in plain} | {"#"}, []
@@ -175,7 +175,7 @@ def _of_one_width(path: str, sentences: Iterator[_Sentence], bad_rows: BadRows) 
 def _choose(
     path: str, sample: list[_Sentence], columns: Columns, names: tuple[str, ...], need_tags: bool
 ) -> tuple[int, int | None]:
-    """The indices of the words' column and, if there is one, of the tags'."""
+    """Returns the indices of the word column and of the tag column, if any."""
     first_line, width = sample[0].lines[0][0], len(sample[0].lines[0][1])
     names = names if len(names) == width else ()
     word_name = next((name for name in (*_WORD_HEADS, "form") if name in names), None)
@@ -209,7 +209,7 @@ def _choose(
 
 
 def _has_position_digits(tokens: list[str]) -> bool:
-    """Whether each is a character, mostly Chinese, and a number that is 0 or one more than the number before."""
+    """Whether each token is a character, mostly Chinese, and a position that is 0 or the last plus 1."""
     matches = [match for token in tokens if (match := _WEIBO_WORD.fullmatch(token))]
     places = [int(match[2]) for match in matches]
     return (

@@ -1,4 +1,4 @@
-"""A text with its entities' character spans, as labelling tools write it, to words and tags."""
+"""Converts a text with character spans, as labelling tools write them, to words and tags."""
 
 import dataclasses
 import unicodedata
@@ -23,28 +23,28 @@ class _Entity(NamedTuple):
 
 
 def holds_spans(cell: Any) -> bool:
-    """Whether it is a list of anything but tags."""
+    """Whether the cell is a list of lists or objects, and not of tags."""
     return isinstance(items := structured(cell), list) and all(isinstance(item, list | dict) for item in items)
 
 
 @dataclasses.dataclass
 class SpanReader:
-    """Keeps what it had to change, for `report`."""
+    """Counts the spans that it drops or recounts, for `report`."""
 
     overlapping: list[str] = dataclasses.field(default_factory=list)
     recounted: int = 0
 
     def tagged(self, text: str, cell: Any, where: str) -> Row:
-        """Its words are BERT's, cut wherever a span begins or ends inside one."""
+        """Returns a row of BERT's words and their tags. A word is split where a span's edge is inside it."""
         words = BERT_WORDS.word_spans(text)
         parts = cuts.around_characters(text, words)  # without spaces, a span fits wherever it ends
         starts, ends = {start for start, _ in parts}, {end for _, end in parts}
         entities = self._located(text, _items(structured(cell), where), starts, ends, where)
         kept, taken = [], bytearray(len(text))
         for start, end, label in sorted(dict.fromkeys(entities), key=lambda entity: entity.start - entity.end):
-            if not (own := covered(words, start, end)):
+            if not (inside := covered(words, start, end)):
                 raise InputError(f"{where}: the span [{start}, {end}] holds no word. Mend it; the end is exclusive.")
-            start, end = max(start, words[own[0]][0]), min(end, words[own[-1]][1])  # without the spaces around it
+            start, end = max(start, words[inside[0]][0]), min(end, words[inside[-1]][1])  # without the spaces around it
             if _splits_a_letter(text, start) or _splits_a_letter(text, end):
                 raise InputError(
                     f"{where}: the span [{start}, {end}] parts a letter from its accent, so it was probably counted "
@@ -60,12 +60,12 @@ class SpanReader:
         return {"text": text, "words": [text[start:end] for start, end in words], "tags": tags, FROM_SPANS: True}
 
     def _located(self, text: str, items: list[Row], starts: set[int], ends: set[int], where: str) -> list[_Entity]:
-        """In code points. Spans that do not give their text are counted in the way that fits them all to words."""
+        """Returns spans in code points. If none quotes its text, uses the offset unit that fits all to word edges."""
         edges = [item[side] for item in items for side in ("start", "end")]
         if not any("text" in item for item in items):
-            fits = (own for own in spans.readings(text, edges) if {*own[::2]} <= starts and {*own[1::2]} <= ends)
-            own = next(fits, edges)
-            items = [item | {"start": own[2 * i], "end": own[2 * i + 1]} for i, item in enumerate(items)]
+            fits = (at for at in spans.readings(text, edges) if {*at[::2]} <= starts and {*at[1::2]} <= ends)
+            offsets = next(fits, edges)
+            items = [item | {"start": offsets[2 * i], "end": offsets[2 * i + 1]} for i, item in enumerate(items)]
         found = [_Entity(*spans.span(item, text, f"{where}: an entity"), item["label"]) for item in items]
         self.recounted += [edge for entity in found for edge in entity[:2]] != edges
         return found
@@ -83,7 +83,7 @@ def _splits_a_letter(text: str, edge: int) -> bool:
 
 
 def _items(cell: Any, where: str) -> list[Row]:
-    """Each with `start`, `end`, `label` and perhaps `text`."""
+    """Returns each span as `start`, `end`, `label` and perhaps `text`."""
     if not isinstance(cell, list):
         raise InputError(f'{where}: its spans are {cell!r:.40}. Give a list such as [[0, 4, "PER"]], or [] for none.')
     if any(isinstance(item, dict) and "result" in item for item in cell):  # Label Studio's, one for each annotator

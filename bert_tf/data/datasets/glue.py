@@ -30,11 +30,11 @@ class GlueTask:
     text_columns: tuple[str, ...]
     label_column: str = "label"
     tfds_texts: tuple[str, ...] = ()  # where TFDS's names differ from the files'
-    tfds_labels: tuple[str, ...] = ()  # likewise, in the order of `labels`
+    tfds_labels: tuple[str, ...] = ()  # TFDS's names for `labels`, in order
     language: str = ""
 
     def splits(self, kind: str) -> list["Split"]:
-        """The task's "train", "dev" or "test" sets."""
+        """Returns the task's "train", "dev" or "test" sets."""
         stored, submission = _TFDS_SPLITS[kind], f"{self.name}.tsv"
         if self.name == "AX":
             names = ("diagnostic.tsv", "AX.tsv", "test.tsv")
@@ -60,9 +60,9 @@ class Split:
     suffix: str = ""
 
     def path(self, data_dir: files.PathLike) -> str | None:
-        """The split's file, in the task's folder or in the folder that holds all the tasks."""
-        own = (key(self.task.name), "diagnostic" if self.task.name == "AX" else None)
-        folders = [files.join(data_dir, name) for name in files.list_folder(data_dir) if key(name) in own]
+        """Finds the split's file in the task's folder, or in the folder of all tasks."""
+        keys = (key(self.task.name), "diagnostic" if self.task.name == "AX" else None)
+        folders = [files.join(data_dir, name) for name in files.list_folder(data_dir) if key(name) in keys]
         names = [name + ending for ending in ("", *COMPRESSIONS) for name in self.file_names]
         paths = (files.join(folder, name) for folder in (*folders, data_dir) for name in names)
         return next(filter(files.exists, paths), None)
@@ -87,8 +87,8 @@ class Split:
                 undecided += 1
                 continue
             where = table.where(number)
-            own_id = _index(source.get(index), where) if index else len(rows)
-            rows.append(_row([text_cell(source, name, where) for name in texts], own_id))
+            row_id = _index(source.get(index), where) if index else len(rows)
+            rows.append(_row([text_cell(source, name, where) for name in texts], row_id))
             if label:
                 cells.append((where, source.get(label)))
         if undecided:
@@ -113,7 +113,7 @@ class Split:
         return self._labelled(source, rows, cells)
 
     def _columns(self, table: Table) -> tuple[Sequence[str], str | None, str | None, str | None]:
-        """Those of the texts, the label, the index for a submission, and the language."""
+        """Returns the columns of the texts, the label, the submission index and the language."""
         task, find = self.task, partial(find_column, table.columns)
         for names in filter(None, (task.text_columns, task.tfds_texts)):
             if len(texts := list(filter(None, map(find, names)))) == len(names):
@@ -142,7 +142,7 @@ class Split:
         if self.kind == "test" and all(value in (None, "", -1, "-1") for _, value in cells):  # withheld
             return rows
         values: Sequence[Any] = labels.classes(cells) if task.labels else labels.numbers(cells)
-        # As XNLI's training set spells one, and as TFDS and Hugging Face name the numbered ones.
+        # XNLI's training set says "contradictory". TFDS and Hugging Face name the numbered labels.
         renamed = {"contradictory": "contradiction"} | dict(zip(task.tfds_labels, task.labels, strict=False))
         for row, (where, _), value in zip(rows, cells, values, strict=True):
             row["label"] = find_label(renamed.get(value, value), task.labels) if task.labels else value
@@ -172,7 +172,7 @@ TASKS = (
 
 
 def find_task(name: str, language: str = "zh") -> GlueTask:
-    """`language` counts for XNLI alone."""
+    """Only XNLI uses `language`."""
     for task in TASKS:
         if key(task.name) == key(name):
             return replace(task, language=language) if task.name == "XNLI" else task
@@ -189,7 +189,7 @@ def task_of_tfds(name: str, language: str = "zh") -> GlueTask | None:
 
 
 def write_submission(path: files.PathLike, rows: Sequence[Row], predictions: Sequence[str | float]) -> None:
-    """A file for the GLUE site, from labels or, for STS-B, similarities."""
+    """Writes a file for the GLUE site, of labels or STS-B's similarities."""
     lines = ["index\tprediction\n"]
     for position, (row, value) in enumerate(zip(rows, predictions, strict=True)):
         shown = value if isinstance(value, str) else f"{min(max(value, 0), 5):.3f}"

@@ -1,4 +1,4 @@
-"""The rows that `predict` runs on, streamed from text lines, a table or JSON Lines."""
+"""Streams the rows to predict for, from lines of text or a table."""
 
 import contextlib
 import csv
@@ -22,7 +22,7 @@ PAIR = ("text", "text_pair")
 
 
 def read_inputs(path: tables.Source, wanted: RowFormat, columns: Columns, layout: str | None = None) -> Iterator[Row]:
-    """Rows with the one or two wanted fields, and `id` if the file has one. `columns.text` names the first field."""
+    """Streams rows with the wanted fields, and `id` if the file has one. `layout` is "table" or "lines"."""
     source = tables.InputFile.of(path)
     if layout == "table" or (layout is None and is_table(source, columns)):
         columns = dataclasses.replace(columns, trained=wanted.columns)
@@ -32,12 +32,12 @@ def read_inputs(path: tables.Source, wanted: RowFormat, columns: Columns, layout
 
 
 def must_be_table(source: tables.InputFile, columns: Columns) -> bool:
-    """By its name, a flag or its being JSON: whatever the task."""
+    """Whether its name, a flag or JSON content makes the file a table."""
     return source.is_table or bool(columns.text or columns.text_pair) or _is_json(source.first)
 
 
 def is_table(source: tables.InputFile, columns: Columns) -> bool:
-    """Only on good evidence, since a table's first line is lost as its header."""
+    """Needs good evidence, since a table's first line is lost as its header."""
     first_line = source.first
     if must_be_table(source, columns) or _is_header(first_line.split("\t")):
         return True
@@ -78,13 +78,13 @@ def line_row(where: str, text: str, wanted: RowFormat) -> Row:
 
 
 def features_row(line: str, tokenizer: BaseTokenizer) -> Row:
-    """As the original's extract_features.py: the last separator counts, and a second text with no tokens is none."""
+    """Splits as the original extract_features.py does: at the last separator, dropping a pair with no tokens."""
     first, separator, second = line.strip().rpartition(PAIR_SEPARATOR)
     return {"text": first, "text_pair": second if tokenizer.ids(second) else None} if separator else {"text": second}
 
 
 def filled_lines(source: tables.InputFile) -> Iterator[tuple[str, str]]:
-    """Where each line is, and its text, for tasks that have no answer for a blank line. Only the last may be blank."""
+    """Yields (location, line), for tasks that cannot answer a blank line. Only trailing lines may be blank."""
     blank = None
     for number, line in enumerate(source.lines(), 1):
         if not line.strip():

@@ -1,4 +1,4 @@
-"""Label Studio's JSON export of whole texts, as a table of each task's data and of what was chosen for it."""
+"""Flattens Label Studio's JSON export of text labels to a table."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ def is_export(table: Table) -> bool:
 
 
 def flattened(table: Table, need_labels: bool) -> tuple[Table, list[str]]:
-    """The table, and those of its columns that hold answers. Each has the name of its control in Label Studio."""
+    """Returns the table and its answer columns, which are named after Label Studio's controls."""
 
     def parse(where: str, task: Row) -> tuple[Row, Row]:
         if not isinstance(task.get("data"), dict):
@@ -38,11 +38,11 @@ def flattened(table: Table, need_labels: bool) -> tuple[Table, list[str]]:
 
 
 def _answers(annotations: Any) -> dict[str, list[Any]] | None:
-    """Of the annotation that is marked as the ground truth, or else of the first that was not cancelled."""
-    done = [own for own in _objects(annotations) if not own.get("was_cancelled")]
+    """Returns the answers of the ground-truth annotation, or else of the first that was not cancelled."""
+    done = [entry for entry in _objects(annotations) if not entry.get("was_cancelled")]
     if not done:
         return None
-    results = _objects(max(done, key=lambda own: bool(own.get("ground_truth"))).get("result"))
+    results = _objects(max(done, key=lambda entry: bool(entry.get("ground_truth"))).get("result"))
     return {
         str(result.get("from_name")): value[kind] if isinstance(value[kind], list) else [value[kind]]
         for result in results

@@ -1,4 +1,4 @@
-"""A user's own labelled table, or any TFDS text data set, as rows for a classifier."""
+"""Converts a labelled table to a classifier's rows."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -25,7 +25,7 @@ def from_table(
     ignored: Collection[str] = (),
     names: Sequence[str] = (),
 ) -> Labelled:
-    """With no `problem`, the labels decide it. Unless labels are needed, rows have them only if all are sound.
+    """Infers a missing `problem` from the labels. Without `need_labels`, keeps labels only if all are valid.
 
     Rows with an `ignored` label are left out. `names` are the classes or a regression's outputs, if they are known.
     """
@@ -88,13 +88,13 @@ def from_table(
 
 
 def _with_labels(
-    table: Table, parsed: list[tuple[int, Row, Row]], problem: str | None, names: Sequence[str]
+    table: Table, parsed: list[targets.Parsed], problem: str | None, names: Sequence[str]
 ) -> tuple[str, list[Row]]:
-    """The problem, and the rows whose label is sound. Each comes after its number and before its label's cells."""
-    cells: list[labels.LabelCell] = [(table.where(number), own) for number, _, own in parsed]
+    """Returns the problem and the rows with a valid label."""
+    cells: list[labels.LabelCell] = [(table.where(number), values) for number, _, values in parsed]
     column, *other_columns = parsed[0][2]
     if not other_columns:
-        cells = [(where, own[column]) for where, own in cells]
+        cells = [(where, values[column]) for where, values in cells]
     if several := cells if other_columns else targets.spread_out(cells, problem, names):
         cells, problem = several, problem or targets.decide_problem(several)
         convert = targets.converter(problem, cells)

@@ -1,4 +1,4 @@
-"""Label cells to classes, numbers or lists of classes, and which of the three a column holds."""
+"""Converts label cells to classes, numbers or lists of classes, and infers which a column holds."""
 
 import ast
 import contextlib
@@ -19,7 +19,7 @@ from bert_tf.text.labels import find_label, grouped, label_key, number_key, whol
 LabelCell = tuple[str, Any]  # where it is, for messages, and its value
 
 Item = TypeVar("Item")
-Convert = Callable[[str, Any], Any]  # from those to the label
+Convert = Callable[[str, Any], Any]  # from a LabelCell to the label
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -29,8 +29,8 @@ _MISSING = {"", "nan", "#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", 
 _MISSING_AMONG_NUMBERS = {"na", "n/a", "null", "none", "?", "-", "inf", "infinity"}  # among words, these can be classes
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _NO_LABEL_MARKS = {"-", "--", "—", "?", "??", "-1", "n/a", "null", "unlabeled", "unlabelled"}
-_SURE_MARKS, _OTHER_MARKS = "|;,；，、", "/+&# "  # between labels. The others also stand within names.
-_LIST_MARKS = "|;；#"  # those that no phrase or number has. Doccano writes the last.
+_SURE_MARKS, _OTHER_MARKS = "|;,；，、", "/+&# "  # label separators; the others also occur in names
+_LIST_MARKS = "|;；#"  # never within a phrase or number; Doccano writes #
 _FEW_CLASSES = 11  # as in a rating from 0 to 10
 _CLASS_COLUMN = re.compile(r"class|category|intent|topic|code|类别|分类|(\b|_)id$", re.IGNORECASE)
 _AMOUNT_COLUMN = re.compile(
@@ -39,7 +39,7 @@ _AMOUNT_COLUMN = re.compile(
 
 
 def decide_problem(cells: Sequence[LabelCell], names: Sequence[str] = (), column: str = "") -> str:
-    """`names` are the classes, if they are known."""
+    """Infers the problem from a label column. `names` are the classes, if known."""
     for where, value in cells:
         if isinstance(fields := structured(listed_in(value)), dict):
             raise InputError(
@@ -58,7 +58,7 @@ def decide_problem(cells: Sequence[LabelCell], names: Sequence[str] = (), column
             f"{where}: the label {text!r} looks like an amount with a unit or a thousands separator. Write amounts as "
             "plain numbers, as in 1200.5. If the labels are classes, give --problem=classification."
         )
-    wholes = [own for _, text in texts if re.fullmatch(r"-?\d+", whole_number(own := _ungrouped(text)))]
+    wholes = [bare for _, text in texts if re.fullmatch(r"-?\d+", whole_number(bare := _ungrouped(text)))]
     are_integers = 2 * len(wholes) > len(cells) and len(wholes) == len(numbers)
     if not names and are_integers and _are_amounts(wholes, cells, column):
         return "regression"
@@ -73,7 +73,9 @@ def decide_problem(cells: Sequence[LabelCell], names: Sequence[str] = (), column
             "decimal comma. Give --problem=multi_label for the first, or --problem=regression for the second."
         )
     decimals = sorted({text for _, text in texts if re.fullmatch(r"\d+\.\d+", text)})
-    if twins := next((own for own in grouped(decimals, lambda text: text.rstrip("0")).values() if len(own) > 1), None):
+    if twins := next(
+        (same for same in grouped(decimals, lambda text: text.rstrip("0")).values() if len(same) > 1), None
+    ):
         where = next(where for where, text in texts if text == twins[1])
         raise InputError(
             f"{where}: the labels {twins[1]!r} and {twins[0]!r} could be one number, or different codes. "
@@ -83,7 +85,7 @@ def decide_problem(cells: Sequence[LabelCell], names: Sequence[str] = (), column
 
 
 def _are_amounts(wholes: list[str], cells: Sequence[LabelCell], column: str) -> bool:
-    """Whether whole numbers are amounts, and not the numbers or codes of classes. If unsure, it asks the user."""
+    """Whether integers are amounts and not class ids. Raises if that is unclear."""
     values = sorted({int(whole_number(text)) for text in wholes})
     if len(values) <= _FEW_CLASSES or _CLASS_COLUMN.search(column) or any(re.match(r"0\d", text) for text in wholes):
         return False
@@ -102,7 +104,7 @@ def _are_amounts(wholes: list[str], cells: Sequence[LabelCell], column: str) -> 
 
 
 def _one_class_or_several(texts: list[tuple[str, str]], names: Sequence[str]) -> str:
-    """`a|b` is two labels if `a` and `b` are labels too. With less evidence than that, the user must say."""
+    """`a|b` is two labels if `a` and `b` are labels too. Raises if the evidence is weaker."""
     found = {text for _, text in texts}
     if any(_joined_by(mark, found, names, all) for mark in _LIST_MARKS):
         return "multi_label"
@@ -116,7 +118,7 @@ def _one_class_or_several(texts: list[tuple[str, str]], names: Sequence[str]) ->
 
 
 def _may_be_ids(texts: list[str]) -> bool:
-    """Lists of ids repeat none, and either most have just one or all are sorted."""
+    """Whether cells such as `1,2` could list ids: none repeats, and most are single or all sorted."""
     if not all(re.fullmatch(r"((0|[1-9]\d*)(,|$))*", text, re.ASCII) for text in texts):
         return False
     several = [[int(part) for part in text.split(",") if part] for text in texts if "," in text]
@@ -126,14 +128,14 @@ def _may_be_ids(texts: list[str]) -> bool:
 
 
 def converter(problem: str, cells: Sequence[LabelCell], names: Sequence[str] = ()) -> Convert:
-    """How a column is to be read depends on all its cells. `names` are the classes, if they are known."""
+    """Returns a cell converter, chosen from the whole column. `names` are the classes, if known."""
     if problem == "multi_label":
         return _to_class_list(cells, names)
     return _to_number(cells) if problem == "regression" else _to_class(cells, names)
 
 
 def classes(cells: Sequence[LabelCell]) -> list[str]:
-    """For classes that are known to be no codes, such as GLUE's."""
+    """Converts class cells, reading 1.0 as 1, as suits GLUE."""
     return list(map(whole_number, itertools.starmap(_to_class(cells), cells)))
 
 
@@ -144,15 +146,15 @@ def numbers(cells: Sequence[LabelCell]) -> list[float]:
 def without_ignored(
     path: str, rows: list[Item], cells: Sequence[Any], ignored: Collection[str], names: Sequence[str] = ()
 ) -> list[Item]:
-    """The rows whose label cell is none of these, and lists none."""
+    """Drops the rows whose label cell is, or lists, an `ignored` label."""
     if not ignored:
         return rows
     lists = [listed if isinstance(listed := listed_in(cell), list) else [cell] for cell in cells]
     if places := _places(lists, names):
-        lists = [from_indicators(path, dict(zip(places, own, strict=False))) for own in lists]
-    found = {cell_text(label) for own in lists for label in own}
+        lists = [from_indicators(path, dict(zip(places, items, strict=False))) for items in lists]
+    found = {cell_text(label) for items in lists for label in items}
     unwanted = {spelling for label in ignored for spelling in spellings_of(cell_text(label), found, names)}
-    kept = [row for row, own in zip(rows, lists, strict=True) if unwanted.isdisjoint(map(cell_text, own))]
+    kept = [row for row, items in zip(rows, lists, strict=True) if unwanted.isdisjoint(map(cell_text, items))]
     if rows and not kept:
         raise InputError(f"--ignore_labels leaves out every row of {path}. Name fewer.")
     log.info(f"{path}: left out {len(rows) - len(kept):,} of {len(rows):,} rows, labelled {' or '.join(ignored)}.")
@@ -160,20 +162,20 @@ def without_ignored(
 
 
 def spellings_of(label: str, found: Collection[str], names: Sequence[str] = ()) -> list[str]:
-    """Those of a file's labels that stand for this one. Another of the known classes, `names`, never does."""
+    """Returns the labels in `found` that spell `label`, but never another known class of `names`."""
     meant = label if label in found else find_label(label, names)
-    others = [own for own in found if own == meant or own not in names]
-    alike = [own for own in others if label_key(own) == label_key(label)]
-    return alike or [own for own in others if find_label(own, [label])]
+    others = [name for name in found if name == meant or name not in names]
+    alike = [name for name in others if label_key(name) == label_key(label)]
+    return alike or [name for name in others if find_label(name, [label])]
 
 
 def _numbering(labels: Iterable[Any], names: Sequence[str]) -> Callable[[str], str]:
-    """Drops the `.0` that pandas adds, if all labels are whole numbers and each has one spelling. Others may be codes.
+    """Returns a function that drops pandas's `.0`, if all labels are integers with one spelling each.
 
-    If the classes are known, the task finds the one that a label means.
+    Other labels may be codes. If the classes are known, the task matches labels to them.
     """
     groups = grouped({key for label in labels if (key := label_key(cell_text(label))) not in _MISSING}, number_key)
-    are_numbers = all(re.fullmatch(r"-?\d+", number) and len(own) == 1 for number, own in groups.items())
+    are_numbers = all(re.fullmatch(r"-?\d+", number) and len(forms) == 1 for number, forms in groups.items())
     return number_key if are_numbers and not names else str
 
 
@@ -217,7 +219,7 @@ def _to_number(cells: Sequence[LabelCell]) -> Convert:
 
 
 def _to_class_list(cells: Sequence[LabelCell], names: Sequence[str]) -> Convert:
-    """From lists, or from cells such as `a|b`. An empty one means that no class applies."""
+    """Returns a converter for lists and for cells such as `a|b`. An empty cell means no class."""
     texts = {value.strip() for _, value in cells if isinstance(listed_in(value), str)}
     mark = next((mark for mark in _LIST_MARKS if _joined_by(mark, texts, names, all)), None)
     mark = mark or next((mark for mark in _SURE_MARKS if any(mark in text for text in texts)), None)
@@ -242,15 +244,17 @@ def _to_class_list(cells: Sequence[LabelCell], names: Sequence[str]) -> Convert:
     )
 
     def convert(where: str, value: Any) -> list[str]:
-        if len(own := items(value)) != size:
-            raise InputError(f"{where}: the labels have {len(own)} places, but the other rows' have {size}. Mend them.")
-        return from_indicators(where, dict(zip(places, own, strict=True)))
+        if len(flags := items(value)) != size:
+            raise InputError(
+                f"{where}: the labels have {len(flags)} places, but the other rows' have {size}. Mend them."
+            )
+        return from_indicators(where, dict(zip(places, flags, strict=True)))
 
     return convert
 
 
 def _places(lists: Sequence[Sequence[Any]], names: Sequence[str]) -> Sequence[str]:
-    """The class of each place, if these are lists of 0 and 1. Where 0 and 1 are known classes, [0, 1] lists both."""
+    """Returns each position's class, if the lists are multi-hot. If 0 and 1 are known classes, [0, 1] lists both."""
     if not is_multi_hot(lists):
         return ()
     size = Counter(map(len, filter(None, lists))).most_common(1)[0][0]
@@ -260,8 +264,8 @@ def _places(lists: Sequence[Sequence[Any]], names: Sequence[str]) -> Sequence[st
 
 
 def is_multi_hot(lists: Sequence[Sequence[Any]]) -> bool:
-    """Whether they are 0s and 1s, and either all of one length or longer than a list of two classes could be."""
-    lengths, marks = set(map(len, lists)), (whole_number(cell_text(item)).lower() for own in lists for item in own)
+    """Whether the lists hold only 0s and 1s, and are all of one length or too long to list two classes."""
+    lengths, marks = set(map(len, lists)), (whole_number(cell_text(item)).lower() for items in lists for item in items)
     fits = max(lengths, default=0) > (1 if len(lengths) == 1 else 2)
     return fits and all(mark in ("0", "1", "true", "false") for mark in marks)
 
@@ -273,7 +277,7 @@ def label_studio_choices(value: Any) -> list[Any] | None:
 
 
 def listed_in(value: Any) -> Any:
-    """The list that a cell spells, with or without quotes and commas; or else the cell. `[URGENT]` is a name."""
+    """Parses a list, with or without quotes and commas. Returns other cells, such as `[URGENT]`, unchanged."""
     if (chosen := label_studio_choices(value)) is not None:
         return chosen
     bare = value.strip() if isinstance(value, str) else ""
@@ -293,13 +297,13 @@ def listed_in(value: Any) -> Any:
 def _joined_by(
     mark: str, labels: Collection[str], known: Collection[str] = (), enough: Callable[[list[bool]], bool] = any
 ) -> str | None:
-    """A label whose parts are labels too. Around a mark that may be part of a name, all must be, or be numbers."""
+    """Finds a label whose parts are labels too. If `mark` can occur in names, all must be labels or numbers."""
     classes = set(map(label_key, known))
     alone = classes | set(map(label_key, labels))
     for label in sorted(label for label in labels if mark in label and label_key(label) not in classes):
         parts = [label_key(part) for part in label.split(mark)]
         found = [part in alone or (mark in " ," and all(map(str.isdecimal, parts))) for part in parts]
-        is_sure = mark in _SURE_MARKS or (mark == "#" and all(parts))  # as it is not in C#
+        is_sure = mark in _SURE_MARKS or (mark == "#" and all(parts))  # unlike in C#
         if whole_number(label) == label and (enough if is_sure else all)(found):
             return label
     return None
@@ -310,7 +314,7 @@ def _first_joined(labels: Collection[str], known: Collection[str] = ()) -> str |
 
 
 def from_indicators(where: str, cells: dict[str, Any]) -> list[str]:
-    """The names of the 0/1 columns that hold a 1."""
+    """Returns the names of the 0/1 columns that hold a 1."""
     found = []
     for name, value in cells.items():
         if (truth := _TRUTH.get(whole_number(cell_text(value)).lower())) is None:
@@ -323,7 +327,7 @@ def from_indicators(where: str, cells: dict[str, Any]) -> list[str]:
 
 
 def check_classes(source: str, labels: Sequence[str]) -> None:
-    """Stops at classes that are probably not meant. It is for when the user has named neither them nor the problem."""
+    """Raises for implausible classes. Used when the user gave neither classes nor problem."""
     counts = Counter(map(label_key, labels))
     if len(labels) >= 20 and len(counts) > 0.8 * len(labels):
         raise InputError(
@@ -339,13 +343,13 @@ def check_classes(source: str, labels: Sequence[str]) -> None:
 
 
 def log_unusual_classes(source: str, labels: Sequence[str]) -> None:
-    """In place of that, when the user has said that the labels are classes."""
+    """Logs odd classes, when the user has said that the problem is classification."""
     for label in filter(None, (_first_joined(set(labels)), _mark_for_no_label(Counter(map(label_key, labels))))):
         log.info(f"{source}: {label!r:.60} is one class, as it is written, since the problem is classification.")
 
 
 def _mark_for_no_label(counts: Counter[str]) -> str | None:
-    """A class such as `n/a` that has at most half the rows of the median class."""
+    """Finds a class such as `n/a` that has at most half the rows of the median class."""
     if len(counts) < 3 or counts.keys() == {"-1", "0", "1"}:  # which are negative, neutral and positive
         return None
     for mark in sorted(counts.keys() & _NO_LABEL_MARKS):
@@ -356,7 +360,7 @@ def _mark_for_no_label(counts: Counter[str]) -> str | None:
 
 def cell_text(value: Any) -> str:
     if not isinstance(value, str):
-        return "" if value is None else json.dumps(whole(value), default=str)  # a number is no code
+        return "" if value is None else json.dumps(whole(value), default=str)  # a number cannot be a code
     narrow = unicodedata.normalize("NFKC", text := value.strip())
     is_wide_number = re.search("[０-９]", text) and _NUMBER.fullmatch(narrow)
     return narrow if is_wide_number else unicodedata.normalize("NFC", text)  # macOS may store an accent apart

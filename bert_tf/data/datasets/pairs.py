@@ -1,4 +1,4 @@
-"""A table to train vectors on: texts with their matches and perhaps negatives, or texts with labels."""
+"""Reads a table to train embeddings on: texts with positives and perhaps hard negatives, or with labels."""
 
 import dataclasses
 import re
@@ -21,7 +21,7 @@ _NO_PAIRS = "has no pairs. Add a row for each."
 
 
 class PairReader(Reader):
-    """It has no `labelled_fields`: negatives go by many names, so dictionaries are always read as a table."""
+    """Dictionaries are always read as a table, since negatives go by many names."""
 
     tuple_fields = (("text", "text_pair"), ("text", "text_pair", "negative"))
 
@@ -52,9 +52,9 @@ def _read(source: InputFile, options: TableOptions) -> list[Row]:
 
     def parse(where: str, cells: Row) -> Row:
         row = text_fields(cells, {"text": text}, where) | _match(cells, match, where)
-        own = [one for name in negatives for one in _listed(cells.get(name)) if one.strip()]
+        texts = [one for name in negatives for one in _listed(cells.get(name)) if one.strip()]
         row |= {"label": cells.get(label)} if label else {}
-        return row | ({"negative": own} if own else {}) | id_field(cells, id_column)
+        return row | ({"negative": texts} if texts else {}) | id_field(cells, id_column)
 
     rows = [row for _, row in table.parsed(parse)]
     table.bad_rows.report(table.path, len(rows), _NO_PAIRS)
@@ -67,34 +67,34 @@ def _read(source: InputFile, options: TableOptions) -> list[Row]:
 
 
 def _matches_alone(path: str, rows: list[Row], label: str | None, ignored: Sequence[str]) -> list[Row]:
-    """Pairs with labels, as GLUE has them, are not all matches."""
+    """Drops pairs with an ignored label. Raises if several labels remain, since not all would be positives."""
     if ignored and not label:
         raise InputError(f"{path} has no labels for --ignore_labels to go by. Drop it, or give --label_column.")
     found = [str(whole(row.pop("label", ""))).strip() for row in rows]
-    unwanted = {spelling for own in ignored for spelling in labels.spellings_of(own, set(found))}
+    unwanted = {spelling for name in ignored for spelling in labels.spellings_of(name, set(found))}
     if len(set(map(label_key, left := sorted(set(found) - unwanted)))) > 1:
         raise InputError(
             f"{path} has pairs with the labels {left!r:.100} in {label!r}, but every pair would count as a match. "
             "Leave the others out with --ignore_labels or, if all do match, give an empty --label_column=."
         )
-    return [row for row, own in zip(rows, found, strict=True) if own not in unwanted]
+    return [row for row, name in zip(rows, found, strict=True) if name not in unwanted]
 
 
 def _texts(chooser: Chooser, columns: Columns) -> tuple[str | None, str | None]:
-    """The query's and the match's columns, as far as flags and names tell."""
+    """Returns the query's and the match's columns, if flags or names identify them."""
     text, match = chooser.texts(columns)
     text = text or chooser.first(_QUERY_NAMES)
     return text, match or (chooser.first(_MATCH_NAMES) if columns.text_pair is None else None)
 
 
 def _match(cells: Row, column: str, where: str) -> Row:
-    if len(own := _listed(cells.get(column))) > 1:
-        raise InputError(f"{where}: {column!r} is a list of {len(own)}. Give each match a row of its own.")
-    return text_fields({column: next(iter(own), None)}, {"text_pair": column}, where)
+    if len(texts := _listed(cells.get(column))) > 1:
+        raise InputError(f"{where}: {column!r} is a list of {len(texts)}. Give each match a row of its own.")
+    return text_fields({column: next(iter(texts), None)}, {"text_pair": column}, where)
 
 
 def _listed(cell: object) -> list[str]:
-    """A cell holds no text, one, or a list of them."""
-    if isinstance(own := structured(cell), list) and all(isinstance(one, str) for one in own):
-        return own
+    """Returns a cell's texts: none, one or a list."""
+    if isinstance(items := structured(cell), list) and all(isinstance(one, str) for one in items):
+        return items
     return [] if cell is None else list(map(str, cell)) if isinstance(cell, list) else [str(cell)]

@@ -16,7 +16,7 @@ from bert_tf.data.tables.columns import LABEL_NAMES, TEXT_NAMES, Columns, key
 from bert_tf.tasks.relation.marked_text import TAGS, marked_text
 from bert_tf.tasks.spans import span
 
-Located = Iterator[tuple[int, str, Row]]  # each row, after its number and where it is
+Located = Iterator[tuple[int, str, Row]]  # number, location, row
 
 _SEMEVAL = re.compile(r'\s*(\d+)\s+"([^\t]*</?e[12]>[^\t]*)"\s*')
 _SPAN_FIELDS = (  # as JSON spells ours, OpenNRE's and TACRED's
@@ -30,7 +30,7 @@ _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 20_000
 
 
 def holds_relations(path: tables.Source) -> bool:
-    """Only if that is sure from the start of the file."""
+    """Whether the start of the file clearly has two marked entities in each text."""
     source = tables.InputFile.of(path)
     head = list(filter(str.strip, source.head))
     if source.is_binary and not files.is_folder(source.path):  # judged as its JSON Lines would be
@@ -75,7 +75,7 @@ def read_inputs(path: tables.Source, columns: Columns, input_format: str | None 
 
 
 def write_answers(path: str, rows: list[Row], answers: list[Row]) -> None:
-    """As SemEval's scorer takes them. Rows without an id are numbered from 1."""
+    """Writes a file for SemEval's scorer. Rows without an id are numbered from 1."""
     ids = (row.get("id", number) for number, row in enumerate(rows, 1))
     files.write_text(path, "".join(f"{id_}\t{answer['label']}\n" for id_, answer in zip(ids, answers, strict=True)))
 
@@ -100,7 +100,7 @@ def _checked(located: Located, bad_rows: BadRows) -> Located:
 
 
 def _semeval(path: str, lines: Iterator[str]) -> Located:
-    """A numbered sentence in quotes; then, except in the bare test file, its label and a comment."""
+    """Parses a numbered sentence in quotes and then, except in the test file, its label and a comment."""
     start = 0
     row: Row = {}
     for number, line in enumerate(lines, 1):
@@ -139,7 +139,7 @@ def _table(table: tables.Table, columns: Columns, need_labels: bool) -> Located:
 
 
 def _with_spans(source: Row, spans: dict[str, Any], column: str, where: str) -> Row:
-    """Spans count a text's characters, or the words of a list. Either way, those of the result count characters."""
+    """Returns the text with character spans. `spans` count words if the cell is a list of words."""
     words = source.get(column)
     if key(column) in _WORD_NAMES:
         words = structured(words)
@@ -167,7 +167,7 @@ def _spans(source: Row) -> dict[str, Any]:
 
 
 def _opennre_span(entity: Row) -> Any:
-    """With its name, if it has one, to check the span against."""
+    """Returns the span, with any name to check it against."""
     if not isinstance(edges := entity.get("pos"), list) or len(edges) != 2 or "name" not in entity:
         return edges
     return {"start": _edge(edges[0]), "end": _edge(edges[1]), "text": entity["name"]}

@@ -15,7 +15,7 @@ _REFERENCE_NAMES = ("reference", "references", "target", "参考译文")
 
 
 def read_cases(paths: Sequence[str], encoding: str | None) -> Iterator[tuple[str, list[str]]]:
-    """A text of the first file, with that text of each other. Those at the end that are blank in all do not count."""
+    """Yields (candidate, references), from the first file and the others. Drops trailing blank lines."""
     columns = (_texts(path, encoding, _REFERENCE_NAMES if i else _CANDIDATE_NAMES) for i, path in enumerate(paths))
     last = 0
     for number, lines in enumerate(itertools.zip_longest(*columns), 1):
@@ -36,14 +36,14 @@ def read_cases(paths: Sequence[str], encoding: str | None) -> Iterator[tuple[str
 
 
 def of_frames(candidates: Any, references: Any) -> tuple[Any, Any]:
-    """Either may be a DataFrame. Columns are chosen as in a file; without such a name, each is one more reference."""
+    """Converts DataFrames, choosing columns as in a file. If none is named as a reference, all are references."""
     if hasattr(candidates, "columns"):
         candidates = list(_texts(tables.InMemory("candidates", candidates.to_dict("records")), None, _CANDIDATE_NAMES))
     if hasattr(references, "columns"):
         table = tables.InMemory("references", references.to_dict("records")).table()
-        own = [name for name in table.columns if key(name).rstrip("0123456789") in _REFERENCE_NAMES]
-        own = own or [name for name in table.columns if key(name) not in (*ID_NAMES, *_CANDIDATE_NAMES)]
-        references = [[row[name] for name in own if row[name] is not None] for _, row in table]
+        names = [name for name in table.columns if key(name).rstrip("0123456789") in _REFERENCE_NAMES]
+        names = names or [name for name in table.columns if key(name) not in (*ID_NAMES, *_CANDIDATE_NAMES)]
+        references = [[row[name] for name in names if row[name] is not None] for _, row in table]
     return candidates, references
 
 

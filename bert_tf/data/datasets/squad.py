@@ -53,7 +53,6 @@ def has_answers(rows: list[Row]) -> bool:
 
 
 def _table_questions(table: tables.Table) -> Iterator[Found]:
-    """A row for each question."""
     chooser = table.chooser(Columns())
     texts = {"question": chooser.first(("question", "问题")), "context": chooser.first(("context", "passage", "文章"))}
     if absent := [field for field, name in texts.items() if not name]:
@@ -77,7 +76,7 @@ def _table_questions(table: tables.Table) -> Iterator[Found]:
 
 
 def _json_values(source: tables.InputFile) -> Iterator[Found]:
-    """The file's one JSON value, or its values one after another."""
+    """Yields the file's JSON values, whether it has one or several."""
     path, decoder = source.path, json.JSONDecoder()
     text = limits.joined(source.lines(), limits.DOCUMENT, path, "Save it as Parquet or CSV.")
     line, start, end = 1, 0, 0
@@ -108,9 +107,9 @@ def _questions(where: str, value: Any) -> Iterator[Found]:
 
 
 def _from_cmrc(context: Any, question: dict[str, Any]) -> dict[str, Any]:
-    """CMRC 2018's original layout has other names, and bare answers.
+    """Converts CMRC 2018's original layout, which has other field names and no answer offsets.
 
-    Each is placed at its first occurrence, as in the authors' own SQuAD-style files.
+    An answer is placed at its first occurrence, as in the authors' own SQuAD-style files.
     """
     names = {"query_id": "id", "query_text": "question"}
     row = {"context": context} | {names.get(name, name): value for name, value in question.items()}

@@ -1,4 +1,4 @@
-"""Rows for a tagger, from CoNLL's columns, CoNLL-U, or a table of lists or spans; for `predict` from text too."""
+"""Reads a tagger's rows from CoNLL, CoNLL-U, or a table of lists or spans."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -53,7 +53,7 @@ class TaggingReader(Reader):
 
 
 def _holds_lists(source: tables.InputFile) -> bool:
-    """Whether it is a table that may. A lone bracket may be a word, so it takes a key or a header as well."""
+    """Whether the file is a table with lists. A bracket may be a word, so a key or a header is needed too."""
     head = [line[:2000] for line in source.head[:12]]
     start = "".join("".join(head).split())
     if source.is_binary or source.suffix in tables.JSON_SUFFIXES or start.startswith(('{"', '[{"')):
@@ -66,7 +66,7 @@ def _holds_lists(source: tables.InputFile) -> bool:
 
 
 def _table_rows(table: tables.Table, columns: Columns, need_tags: bool) -> Iterator[Row]:
-    """A sentence a row."""
+    """Streams a table that has a sentence in each row."""
     chooser = table.chooser(columns)
     id_field = chooser.id()
     named = columns.text and chooser.named(columns.text, "--text_column")
@@ -75,7 +75,7 @@ def _table_rows(table: tables.Table, columns: Columns, need_tags: bool) -> Itera
     nested = None if word_field or text_field else chooser.first(["data"])  # as Label Studio keeps the text
     tag_fields = list(filter(None, map(chooser.find, _TAG_FIELDS)))
     if isinstance(table, tables.DelimitedTable) and not (word_field or text_field or need_tags):
-        chooser.known(LABEL_NAMES)  # so that it is not taken for a text
+        chooser.known(LABEL_NAMES)  # so that the label is not taken for a text
         text_field = chooser.only("text", "--text_column")
     if columns.label:
         tag_fields = [chooser.named(columns.label, "--label_column") if need_tags else columns.label]

@@ -1,4 +1,4 @@
-"""Several numbers for each row: the outputs of a regression, or a multi-label row's 0s, 1s and shares."""
+"""Reads several numbers a row: a regression's outputs, or hard or soft multi-label targets."""
 
 import math
 import re
@@ -13,13 +13,14 @@ from bert_tf.data.tables.cells import Row, structured
 from bert_tf.data.tables.columns import key
 from bert_tf.data.tables.tables import Table
 
+Parsed = tuple[int, Row, Row]  # number, row, label cells
 _TOTAL = re.compile(r"(grand|sub)?totals?|sum|summe|gesamt|average|mean|[合总小]计|平均值?")  # as `key` spells them
 
 
 def spread_out(cells: Sequence[LabelCell], problem: str | None, names: Sequence[str]) -> list[LabelCell]:
-    """If one column holds a list or an object of numbers in each row, its cells as if they were several columns.
+    """Expands a column of numeric lists or objects to several columns. Returns [] for any other column.
 
-    Otherwise nothing. Lists of whole numbers are classes, unless the problem is regression.
+    Lists of whole numbers are classes, unless the problem is regression.
     """
     if problem not in (None, "regression", "multi_label"):
         return []
@@ -27,7 +28,7 @@ def spread_out(cells: Sequence[LabelCell], problem: str | None, names: Sequence[
     if problem and 2 * sum(isinstance(value, dict) for value in values) > len(values):
         fields = dict.fromkeys(name for value in values if isinstance(value, dict) for name in value)
         lacking = 0 if problem == "multi_label" else None  # a label that an object leaves out does not apply
-        rows = [dict.fromkeys(fields, lacking) | own if isinstance(own, dict) else fields for own in values]
+        rows = [dict.fromkeys(fields, lacking) | value if isinstance(value, dict) else fields for value in values]
         return [(where, row) for (where, _), row in zip(cells, rows, strict=True)]
     size, count = Counter(len(value) if isinstance(value, list) else 0 for value in values).most_common(1)[0]
     items = [item for value in values if isinstance(value, list) for item in value]
@@ -38,11 +39,11 @@ def spread_out(cells: Sequence[LabelCell], problem: str | None, names: Sequence[
         return []
     places = names if len(names) == size else [str(place) for place in range(size)]
     lists = (value if isinstance(value, list) and len(value) == size else [None] * size for value in values)
-    return [(where, dict(zip(places, own, strict=True))) for (where, _), own in zip(cells, lists, strict=True)]
+    return [(where, dict(zip(places, row, strict=True))) for (where, _), row in zip(cells, lists, strict=True)]
 
 
 def decide_problem(cells: Sequence[LabelCell]) -> str:
-    """Each cell is a row's values, by column. A stray 2 or word among 0s and 1s is left to be reported."""
+    """Infers the problem from several label columns. A stray 2 or word among 0s and 1s is reported later."""
     found = [
         (where, number) for where, row in cells for value in row.values() if (number := _number(value)) is not None
     ]
@@ -80,16 +81,13 @@ def converter(problem: str, cells: Sequence[LabelCell]) -> Convert:
     return convert
 
 
-def without_totals(table: Table, parsed: list[tuple[int, Row, Row]]) -> list[tuple[int, Row, Row]]:
-    """Leaves out a spreadsheet's row such as `Total`, if its label is the sum or the mean of the labels above it.
-
-    Each row comes after its number and before its label's cells.
-    """
-    kept: list[tuple[int, Row, Row]] = []
+def without_totals(table: Table, parsed: list[Parsed]) -> list[Parsed]:
+    """Drops a row such as `Total` whose label is the sum or mean of those above."""
+    kept: list[Parsed] = []
     section = 0  # where the rows since the last subtotal start
     for number, row, cells in parsed:
         is_named_so = len(row["text"]) < 20 and _TOTAL.fullmatch(key(row["text"]))
-        if is_named_so and any(_sums_up(cells, [own for *_, own in rows]) for rows in (kept, kept[section:])):
+        if is_named_so and any(_sums_up(cells, [above for *_, above in rows]) for rows in (kept, kept[section:])):
             log.info(f"{table.where(number)}: skipped {row['text']!r}, which sums up the rows above it.")
             section = len(kept)
         else:
@@ -102,7 +100,7 @@ def _sums_up(cells: Row, above: list[Row]) -> bool:
         numbers = [number for row in above if (number := _number(row[name])) is not None]
         if (total := _number(value)) is None or len(numbers) < 2 or total in numbers:  # which may be a class
             continue
-        if any(math.isclose(total, own, rel_tol=0.005) for own in (sum(numbers), sum(numbers) / len(numbers))):
+        if any(math.isclose(total, found, rel_tol=0.005) for found in (sum(numbers), sum(numbers) / len(numbers))):
             return True
     return False
 

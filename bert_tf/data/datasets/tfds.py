@@ -20,7 +20,7 @@ def split_names(name: str, data_dir: str | None) -> list[str]:
 
 
 def read_split(name: str, split: str, data_dir: str | None) -> Iterator[dict[str, Any]]:
-    """Examples in TFDS's stored order. A class label comes as its name, or None where it is withheld."""
+    """Streams examples in stored order. A class label comes as its name, or None if withheld."""
     builder = _builder(name, data_dir)
     try:
         dataset = builder.as_dataset(split=split, shuffle_files=False)

@@ -30,7 +30,7 @@ Scorer = Callable[[Sequence[Triple]], Sequence[float]]  # the higher, the likeli
 
 
 def read_triples(path: str, encoding: str | None) -> list[Triple]:
-    """A fourth cell is a label, as in WN11 and FB13. Triples that it marks as false are left out."""
+    """Reads true triples. A fourth cell, as in WN11 and FB13, may mark one as false."""
     triples, false = [], 0
     for where, cells in in_triple_order(_rows(path, encoding)):
         if len(cells) not in (3, 4) or not all(cells):
@@ -49,7 +49,7 @@ def read_triples(path: str, encoding: str | None) -> list[Triple]:
 
 
 def read_names(path: str, encoding: str | None) -> Texts:
-    """The file is optional, and so is a name's text."""
+    """Maps names to their texts. The file and each text are optional."""
     texts: Texts = {}
     for where, cells in _rows(path, encoding) if files.exists(path) else ():
         name, text = cells[0], "".join(cells[1:])
@@ -61,7 +61,7 @@ def read_names(path: str, encoding: str | None) -> Texts:
 
 
 def _rows(path: str, encoding: str | None) -> Iterator[Line]:
-    """A blank file has none. There may be no header, so what looks like a title is a faulty row."""
+    """Yields (location, cells). There may be no header, so titles are not skipped."""
     source = tables.InputFile(path, encoding)
     lines = (line.removeprefix("\ufeff") for line in source.lines())  # where two files were joined
     for number, cells in delimited.read_records(path, lines, titles=False) if source.first or source.is_binary else ():
@@ -81,17 +81,17 @@ class Graph:
         self._tail_counts = Counter((triple.relation, triple.tail) for triple in train)
 
     def statement(self, triple: Triple) -> Row:
-        """For telling whether it is true."""
+        """Returns the row for triple classification."""
         head, tail = self._entity_texts[triple.head], self._entity_texts[triple.tail]
         return {"text": f"{head} {self._relation_texts[triple.relation]}", "text_pair": tail}
 
     def ends(self, triple: Triple) -> Row:
-        """For predicting the relation."""
+        """Returns the row for relation prediction."""
         head, tail = self._entity_texts[triple.head], self._entity_texts[triple.tail]
         return {"text": head, "text_pair": tail, "label": triple.relation}
 
     def with_negatives(self, triples: Iterable[Triple], count: int, seed: int, training: bool) -> list[Row]:
-        """Each triple, and `count` made from it with another head or tail. Training knows only its own triples."""
+        """Adds `count` negatives a triple, with another head or tail. Training filters only by training triples."""
         rng, true, rows = random.Random(seed), self._train if training else self._known, []
         for triple in triples:
             tries = (self._corrupted(triple, rng) for _ in range(_TRIES * count))
@@ -104,7 +104,7 @@ class Graph:
         return triple._replace(**{rng.choice(("head", "tail")): rng.choice(self._entities)})
 
     def rank(self, triples: Sequence[Triple], score: Scorer, slots: Sequence[str]) -> dict[str, float]:
-        """Filtered: a candidate that makes another true triple does not compete. A tie counts as half a loss."""
+        """Returns filtered ranking metrics: other true triples do not compete. A tie counts as half a loss."""
         ranks, step = [], max(1, _CANDIDATES_AT_ONCE // len(self._entities))
         progress = Progress("ranking the test triples", len(triples))
         for first in range(0, len(triples), step):
@@ -112,15 +112,15 @@ class Graph:
             distinct = list(dict.fromkeys(triple for ranking in rankings for triple in ranking))
             scores = dict(zip(distinct, score(distinct), strict=True))
             for ranking in rankings:
-                own, *others = (scores[triple] for triple in ranking)
-                ranks.append(1 + sum((other > own) + (other == own) / 2 for other in others))
+                true, *others = (scores[triple] for triple in ranking)
+                ranks.append(1 + sum((other > true) + (other == true) / 2 for other in others))
             progress.update(first + step)
         found = np.array(ranks)
         hits = {f"hits_at_{n}": float((found <= n).mean()) for n in (1, 10)}
         return {"mean_rank": float(found.mean()), "mrr": float((1 / found).mean())} | hits
 
     def _candidates(self, triple: Triple, slot: str) -> list[Triple]:
-        """The triple, and then the false ones that it is ranked among."""
+        """Returns the triple, then the false ones that it is ranked among."""
         names = self.relations if slot == "relation" else self._entities
         candidates = (triple._replace(**{slot: name}) for name in names)
         return [triple, *(one for one in candidates if one not in self._known)]

@@ -1,4 +1,4 @@
-"""Rows that cannot be read: one error for them all, or a count of those left out."""
+"""Collects the rows that cannot be read, for one error or one log line."""
 
 import contextlib
 from collections.abc import Iterator
@@ -11,15 +11,15 @@ _NO_ROWS = "has a header but no rows. Add a row for each example."
 
 
 class BadRows:
-    """Where each row must get an answer, the first stops the reading. In the other modes, `report` tells of all."""
+    """Mode "stop" raises at the first bad row. At `report`, "count" raises for all, and "skip" logs them."""
 
     def __init__(self, mode: Literal["stop", "count", "skip"] = "stop") -> None:
         self._mode = mode
-        self._faults: list[tuple[int, str]] = []  # each after its row's number
+        self._faults: list[tuple[int, str]] = []  # row number, message
 
     @contextlib.contextmanager
     def noted(self, number: int) -> Iterator[None]:
-        """Around the reading of one row."""
+        """Catches the InputError of one row."""
         try:
             yield
         except InputError as error:

@@ -1,4 +1,4 @@
-"""What the binary formats of tables, xlsx and Parquet, have in common."""
+"""Opens xlsx and Parquet files."""
 
 import contextlib
 import importlib
@@ -10,8 +10,8 @@ from bert_tf import InputError, files
 
 @contextlib.contextmanager
 def opened(path: str, kind: str, module: str) -> Iterator[tuple[Any, str]]:
-    """The format's library, and a local name, since both formats have their index at the end."""
-    library = importlib.import_module(module)  # only now, since each takes a while to load
+    """Yields the format's library and a local path, since both formats need to seek to their index."""
+    library = importlib.import_module(module)  # late, since it is slow to load
     with files.local_copy(path) as local:
         try:
             yield library, local

@@ -1,4 +1,4 @@
-"""One cell of a table as a text, a list or an object, whichever kind of file it came from."""
+"""Reads a table's cell as a text, a list or an object."""
 
 import ast
 import contextlib
@@ -17,7 +17,7 @@ _NUMPY_STRINGS = re.compile(rf"\[(?:\s*+(?:{_STRING.pattern}))++\s*+]")
 
 
 def text_cell(row: Row, column: str, where: str) -> str:
-    """JSON can hold a number where a text is all digits."""
+    """Returns a cell's text. JSON may hold a text of digits as a number."""
     value = row.get(column)
     if isinstance(value, str) or (type(value) in (int, float) and value == value):  # NaN is pandas's empty cell
         return str(value)
@@ -38,7 +38,7 @@ def id_field(row: Row, column: str | None) -> Row:
 
 
 def structured(cell: Any) -> Any:
-    """The list or object that a cell spells as JSON, Python or NumPy does; or else the cell as it is."""
+    """Parses a list or dict written in JSON, Python or NumPy syntax. Returns other cells unchanged."""
     if not isinstance(cell, str) or not (text := cell.strip()).startswith(("[", "{")):
         return cell
     with contextlib.suppress(ValueError, RecursionError):
@@ -54,7 +54,7 @@ def structured(cell: Any) -> Any:
 
 
 def whole(value: Any) -> Any:
-    """Spreadsheets have no integers, and pandas makes floats of a column with a gap."""
+    """Turns 3.0 into 3: spreadsheets have no integers, nor has a pandas column with a gap."""
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
@@ -63,7 +63,7 @@ class Unreadable(str):
 
 
 class RowWithFaults(Row):
-    """Reports an `Unreadable` cell when it is asked for, so that those in unused columns do no harm."""
+    """Raises only when an `Unreadable` cell is accessed, so unused columns may hold errors."""
 
     def __getitem__(self, column: str) -> Any:
         if isinstance(value := super().__getitem__(column), Unreadable):

@@ -1,4 +1,4 @@
-"""Which column of a user's table is the text, which the label: from flags, or from the obvious names."""
+"""Finds a table's text and label columns, from flags or from well-known names."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -43,15 +43,15 @@ class Columns:
     text: str | None = None
     text_pair: str | None = None
     label: str | None = None
-    trained: tuple[str, ...] = ()  # those of a model's training texts, which come before the obvious ones
+    trained: tuple[str, ...] = ()  # the training table's text columns, tried before well-known names
 
     def names(self) -> list[str]:
-        """Every name that a column may be looked for by."""
+        """Returns every name to look for."""
         given = (self.text, self.text_pair, *(self.label or "").split(","), *self.trained)
         return [name.strip() for name in given if name]
 
     def all_numbers(self) -> list[int]:
-        """The numbers given; none if any column is given by name."""
+        """Returns the column numbers, or [] if any column is given by name."""
         given = [part for name in (self.text, self.text_pair, self.label) if name for part in name.split(",")]
         return list(map(int, given)) if all(part.strip().isdecimal() for part in given) else []
 
@@ -60,7 +60,7 @@ NO_FLAGS = Columns()
 
 
 def key(name: str) -> str:
-    """A name without its case, spaces and punctuation."""
+    """Returns a name without case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name.casefold()) or name
 
 
@@ -69,7 +69,7 @@ def is_known(name: str) -> bool:
 
 
 def find_column(names: Sequence[str], wanted: str | None) -> str | None:
-    """The column of that name or number, if there is one."""
+    """Returns the column with this name or number, or None."""
     if wanted is None:
         return None
     wanted = wanted.strip()
@@ -80,7 +80,7 @@ def find_column(names: Sequence[str], wanted: str | None) -> str | None:
 
 
 def is_header(cells: list[str], numbers: Columns) -> bool:
-    """Whether a first row names the columns chosen by number. Each by its role, since a class may be "question"."""
+    """Whether the first row is a header. Names are checked by role, since a class may be "question"."""
     after_index = cells[1:] if _UNNAMED.fullmatch(key(cells[0])) else cells
     if len(after_index) > 1 and after_index == list(map(str, range(len(after_index)))):
         return True  # as pandas heads a table without names
@@ -92,7 +92,7 @@ class Chooser:
     """Hands out a table's columns, each at most once."""
 
     def __init__(self, source: str, names: Sequence[str], header_is_certain: bool = True, hint: str = "") -> None:
-        """`hint` ends its errors, in place of the usual advice."""
+        """`hint` replaces the usual advice in errors."""
         self._source, self._names, self._hint = source, list(names), hint
         self._free = list(names)
         self._header_is_certain = header_is_certain or any(map(is_known, names))
@@ -101,7 +101,7 @@ class Chooser:
         return find_column(self._names, wanted)
 
     def as_flag(self, name: str) -> str:
-        """What finds this column again. A name of digits would be taken for a number."""
+        """Returns a flag value that finds this column. A name of digits would be taken for a number."""
         return str(self._names.index(name) + 1) if name.isdecimal() else name
 
     def named(self, wanted: str, flag: str) -> str:
@@ -113,21 +113,21 @@ class Chooser:
         return self._take(name)
 
     def known(self, names: Sequence[str]) -> str | None:
-        """The free column with the first of these names, or else the only one with any of them."""
+        """Takes the column called `names[0]`, or else the only one with any of `names`."""
         found = [name for name in self._free if key(name) in names]
         found = [name for name in found if key(name) == names[0]] or found
         return self._take(found[0]) if len(found) == 1 else None
 
     def first(self, names: Iterable[str]) -> str | None:
-        """The free column with the earliest of these names."""
+        """Takes the column that comes first in `names`."""
         return next(filter(None, (self.known([name]) for name in names)), None)
 
     def several(self, wanted: str | None) -> list[str]:
-        """The names in a flag's value: "1,2" is two columns, while a name may hold a comma."""
+        """Splits a flag's value at commas, unless it is one column's name."""
         return [] if not wanted else [wanted] if self.find(wanted) == wanted else wanted.split(",")
 
     def only(self, role: str, flag: str) -> str:
-        """The one column left, not counting row numbers. Without a sure header, that could cost the first row."""
+        """Takes the last free column, ids aside. The header must be certain, or a data row could be lost."""
         left = [name for name in self._free if key(name) not in ID_NAMES and not _UNNAMED.fullmatch(key(name))]
         if not self._free and not self._hint:  # so no flag could name one
             shape = f"a header such as `{'text,text_pair' if 'pair' in flag else 'text,label'}`, and then the rows"
@@ -137,7 +137,7 @@ class Chooser:
         return self._take(left[0])
 
     def texts(self, columns: Columns) -> tuple[str | None, str | None]:
-        """The text and its pair, as far as flags and well-known names tell."""
+        """Takes the text and pair columns, if flags or well-known names identify them."""
         if columns.trained and not (columns.text or columns.text_pair) and all(map(self.find, columns.trained)):
             columns = Columns(columns.trained[0], (*columns.trained, columns.text_pair)[1])
         text = self.named(columns.text, "--text_column") if columns.text else None
@@ -154,7 +154,6 @@ class Chooser:
         return self.first(ID_NAMES)
 
     def unused(self) -> str:
-        """For the log, once all are chosen."""
         names = [f"{name!r:.30}" for name in self._free]
         return f"; unused: {', '.join(names[:12])}{f' and {len(names) - 12} more' * (len(names) > 12)}" if names else ""
 

@@ -28,7 +28,7 @@ csv.field_size_limit(limits.LINE)
 def read_records(
     path: str, lines: Iterator[str], titles: bool = True, delimiter: str | None = None, columns: Columns = NO_FLAGS
 ) -> Iterator[Record]:
-    """The header, or the first row if there is none, and all that follows it. With `titles`, some may come first."""
+    """Returns the records from the header on. With `titles`, title lines above it are skipped."""
     head = list(itertools.islice(lines, _SAMPLE_LINES))
     hint = re.fullmatch(r'"?sep=(.)"?[,;\t]*\n?', head[0], re.IGNORECASE) if head else None
     if hint:
@@ -45,7 +45,7 @@ def read_records(
 
 
 def advice_on(head: list[str]) -> str:
-    """For a file whose columns are not clear, if its first lines show why."""
+    """Returns a hint for errors, if the first lines show fastText's format or a rare separator."""
     lines = [line for line in head if line.strip()]
     if lines and all(line.startswith("__label__") for line in lines):
         return (
@@ -58,7 +58,7 @@ def advice_on(head: list[str]) -> str:
 
 
 def from_header(path: str, records: Iterator[Record], columns: Columns) -> Iterator[Record]:
-    """The same for a worksheet, whose cells are already apart."""
+    """Returns a worksheet's records without the titles above its header."""
     head = list(itertools.islice(records, _SAMPLE_LINES))
     start, _ = _skip_titles(path, [record for record in head if filled(record[1])], "row", columns)
     return itertools.chain(head[start - 1 :], records)
@@ -80,7 +80,7 @@ def _skip_titles(path: str, sample: list[Record], unit: str, columns: Columns) -
 
 
 def filled(cells: list[str]) -> int:
-    """The width without the blank cells that spreadsheets add at the end."""
+    """Returns a row's width without its trailing blank cells."""
     width = len(cells)
     while width and not cells[width - 1].strip():
         width -= 1
@@ -88,7 +88,7 @@ def filled(cells: list[str]) -> int:
 
 
 def _sample(head: list[str], separator: str) -> list[Record]:
-    """A rough reading of the first rows, which never fails."""
+    """Parses the first rows leniently, and never fails."""
     if separator not in (",", ";"):  # a line at a time, since a lone quote would swallow the rest
         cut = (line.rstrip("\n").split(separator) for line in head)
         rows = [(number, ["" if cell == '""' else cell for cell in cells]) for number, cells in enumerate(cut, 1)]
@@ -102,7 +102,7 @@ def _sample(head: list[str], separator: str) -> list[Record]:
 
 
 def _separator(head: list[str]) -> str:
-    """The one that cuts most rows to the same width. A single column counts as tab-separated, to keep its commas."""
+    """Returns the separator that gives most rows one width. A single column gets a tab, to keep its commas."""
     if key(next(filter(str.strip, head), "").strip()) in TEXT_NAMES and not set(head[0]) & set(SEPARATORS):
         return "\t"
 
@@ -117,9 +117,9 @@ def _separator(head: list[str]) -> str:
 
 
 def _header(sample: list[Record], has_no_header: bool) -> Record:
-    """The first row that is no title.
+    """Returns the first row that is not a title.
 
-    A title is a lone cell, a narrow row with an empty one below it, or a comment or names of groups above well-known
+    A title is a lone cell, a narrow row above an empty row, or a comment or group headings above well-known
     names. With no header, a lone cell in a row of full width is a text that lacks its label.
     """
     ((width, _),) = Counter(len(cells) for _, cells in sample).most_common(1)
@@ -152,8 +152,8 @@ def _quoted_records(path: str, lines: Iterable[str], start: int, separator: str,
 
 
 def _split_records(path: str, lines: Iterator[str], start: int, width: int, separator: str) -> Iterator[Record]:
-    """Spreadsheets quote TSV, while GLUE and most scripts do not. The first quote calls for a decision."""
-    decided = len(separator) > 1  # no spreadsheet writes such a one
+    """Spreadsheets quote TSV, but GLUE and most scripts do not. The first quote triggers a check for which."""
+    decided = len(separator) > 1  # spreadsheets use one character
     for number in itertools.count(start):
         if (line := next(lines, None)) is None:
             return

@@ -9,11 +9,11 @@ from bert_tf.data.tables.cells import Numbered
 from bert_tf.files import limits
 
 _SPLITS = {"train", "dev", "val", "valid", "validation", "test"}
-_LITTER = {"thumbs.db", "desktop.ini", "__macosx"}  # as are hidden files
+_LITTER = {"thumbs.db", "desktop.ini", "__macosx"}  # hidden files are skipped too
 
 
 def read_rows(folder: str, encoding: str | None, bad_rows: BadRows) -> Iterator[Numbered]:
-    """The id is the file's path in the folder. A folder with no folders in it gives texts without labels."""
+    """The id is the file's relative path. Without subfolders, the rows have no labels."""
     names = [name for name in files.names_in(folder) if _LITTER.isdisjoint(name.lower().split("/"))]
     classes = {name.partition("/")[0] for name in names if "/" in name}
     if classes and {name.lower() for name in classes} <= _SPLITS:

@@ -27,7 +27,7 @@ def from_array(path: str, lines: Iterator[str], bad_rows: BadRows) -> Iterator[N
     text = limits.joined(lines, limits.DOCUMENT, path, "Save it as JSON Lines, which streams.")
     with files.json_errors(path, _FIX):
         count = len(json.loads(text))
-    # The array is sound. A second walk through it finds the line of each item.
+    # The array is valid. A second pass finds the line of each item.
     decoder, gap = json.JSONDecoder(), re.compile(r"[^\s,]")
     number, counted, end = 1, 0, text.index("[") + 1
     for _ in range(count):

@@ -9,7 +9,7 @@ from bert_tf.data.tables.columns import find_column
 
 
 def path_of(name: str, columns: Sequence[str]) -> list[str] | None:
-    """The column that the name begins with, and the fields below it. None if it is a column's own name, or none's."""
+    """Splits a dotted name into its column and the fields below. Returns None for any other name."""
     parts = name.split(".")
     for size in range(len(parts) - 1, 0, -1) if name not in columns else ():
         if not (start := ".".join(parts[:size])).isdecimal() and (column := find_column(columns, start)):

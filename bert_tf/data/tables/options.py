@@ -1,4 +1,4 @@
-"""How to read a user's labelled data. A command's flags and `fine_tune`'s keywords both come from here."""
+"""Options for reading data. The commands' flags and `fine_tune`'s keywords come from here."""
 
 from bert_tf.data.tables.bad_rows import BadRows
 from bert_tf.data.tables.columns import Columns
@@ -7,22 +7,22 @@ from bert_tf.options import Options, option
 
 
 class TableOptions(Options):
-    text_column: str | None = option(None, "A table's text: a name, or a number from 1, if not obvious.")
-    text_pair_column: str | None = option(None, "A table's second text. Empty for none.")
-    label_column: str | None = option(None, "A table's label, or several columns of numbers with commas between.")
+    text_column: str | None = option(None, "The text column's name, or its number from 1, if not obvious.")
+    text_pair_column: str | None = option(None, "The second text's column. Empty for none.")
+    label_column: str | None = option(None, "The label column, or several numeric columns, comma-separated.")
     label_format: str | None = option(
         None,
         "How a label names its choice. By default, the one that fits.",
         choices=("from_0", "from_1", "letter", "text"),
     )
-    encoding: str | None = option(None, "Of input that is not UTF-8 and has no BOM, as in gb18030.")
-    delimiter: str | None = option(None, "What stands between a table's columns, if not a comma, semicolon or tab.")
+    encoding: str | None = option(None, "The input's encoding, as in gb18030, if not UTF-8 or set by a BOM.")
+    delimiter: str | None = option(None, "The column separator, if not a comma, semicolon or tab.")
     ignore_labels: tuple[str, ...] = option((), "Leave out the training and dev rows that have these labels.")
     skip_bad_rows: bool = option(False, "Leave out the training and dev rows that cannot be read, and count them.")
 
     @property
     def columns(self) -> Columns:
-        given = (self.text_column, self.text_pair_column, self.label_column)  # of which Python may give a number
+        given = (self.text_column, self.text_pair_column, self.label_column)  # Python may pass numbers
         text, pair, label = (None if name is None else str(name) for name in given)
         return Columns(text, pair, label)
 

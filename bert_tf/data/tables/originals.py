@@ -1,4 +1,4 @@
-"""A table's rows as its file has them, with every column and with their types, to be written out again.
+"""Recovers a table's original rows, with all columns and types, so that `predict` can write them out.
 
 The readers give a task only what it needs: a worksheet's cells as text, and Parquet's values as JSON has them.
 """
@@ -28,12 +28,12 @@ class SheetCell:
 
     @property
     def has_leading_zeros(self) -> bool:
-        """As a postal code has, if it is stored as a number with the format 00000."""
+        """True of a postal code stored as a number with the format 00000."""
         return bool(re.fullmatch(r"0\d+", self.text))
 
 
 class RecordingFile(tables.InputFile):
-    """Keeps each row of the table that a task's reader takes from it, until `with_originals` hands it on."""
+    """Queues each row that a reader takes from the table, for `with_originals`."""
 
     def __init__(self, path: files.PathLike, encoding: str | None = None, delimiter: str | None = None) -> None:
         super().__init__(path, encoding, delimiter)
@@ -53,7 +53,7 @@ class RecordingFile(tables.InputFile):
             yield number, row
 
     def header(self) -> dict[str, str]:
-        """Each column's name, and how the file spells it. This is settled once the rows have been read."""
+        """Maps each column's name to the file's spelling of it. Call it after reading the rows."""
         if not (table := self._table):
             return {}
         names = [name for name in table.columns if name not in table.nested_columns]
@@ -62,9 +62,9 @@ class RecordingFile(tables.InputFile):
         return {name: name for name in names}
 
     def with_originals(self, rows: Iterable[Row]) -> Iterator[tuple[str, Row, Row]]:
-        """For each row that a reader makes of this file: where it is, the row, and the original that it came from.
+        """Yields (location, row, original) for each row that a reader made from this file.
 
-        In a file that is no table, such as lines of text or CoNLL, a row is its own original.
+        If the file is not a table, as with plain text or CoNLL, the original is the row itself.
         """
         with contextlib.ExitStack() as stack:
             typed: Any = None
@@ -86,7 +86,7 @@ class RecordingFile(tables.InputFile):
 
 
 def _sheet_value(text: str, cell: Any, result: Any) -> Any:
-    """`text` is what the task's reader made of the cell. A formula with no saved result stands for itself, as text."""
+    """Returns a cell's typed value. `text` is the reader's. A formula with no saved result becomes text."""
     if isinstance(text, Unreadable):
         return result.value if result.data_type == "e" else getattr(cell.value, "text", cell.value)
     if result is None or result.value is None or isinstance(result.value, str):
@@ -97,7 +97,7 @@ def _sheet_value(text: str, cell: Any, result: Any) -> Any:
 
 
 def parquet_batches(local: str) -> Iterator[Any]:
-    import pyarrow.parquet as pq  # here, since it takes a while to load
+    import pyarrow.parquet as pq  # late, since it is slow to load
 
     with pq.ParquetFile(local, buffer_size=1 << 20, pre_buffer=False) as file:
         yield from file.iter_batches(_BATCH_ROWS, use_threads=False)
@@ -113,13 +113,13 @@ def _parquet_rows(path: str) -> Generator[Row, None, None]:
 def _python_values(column: Any) -> list[Any]:
     import pyarrow as pa
 
-    own = column.type
-    if pa.types.is_float32(own):  # or 0.1 would be 0.10000000149
+    dtype = column.type
+    if pa.types.is_float32(dtype):  # or 0.1 would be 0.10000000149
         column = column.cast(pa.string()).cast(pa.float64())
-    elif getattr(own, "unit", None) == "ns":  # Python has no nanoseconds, so a column that uses them is text
-        coarser = pa.timestamp("us", own.tz) if pa.types.is_timestamp(own) else None
+    elif getattr(dtype, "unit", None) == "ns":  # Python has no nanoseconds, so a column that uses them is text
+        coarser = pa.timestamp("us", dtype.tz) if pa.types.is_timestamp(dtype) else None
         try:
-            column = column.cast(coarser or (pa.time64 if pa.types.is_time(own) else pa.duration)("us"))
+            column = column.cast(coarser or (pa.time64 if pa.types.is_time(dtype) else pa.duration)("us"))
         except pa.ArrowInvalid:
             column = column.cast(pa.string())
     return list(column.to_pylist())

@@ -1,4 +1,4 @@
-"""A Parquet file's rows, with the values that JSON has, so that they are read as JSON Lines are."""
+"""Reads a Parquet file's rows as JSON-like values."""
 
 import contextlib
 import json
@@ -26,7 +26,7 @@ def read_rows(path: str) -> Iterator[Numbered]:
         limits.check_expansion(path, sum(group.total_byte_size for group in groups), size)
         classes, unpacked = _class_names(file.schema_arrow.metadata or {}), 0
         for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
-            # Repeats take no room even in the sizes that the file states.
+            # The sizes that the file states do not count repeated values.
             limits.check_expansion(path, unpacked := unpacked + batch.nbytes + len(batch), size)
             for values in zip(*map(_values, batch.columns), strict=True):
                 number += 1

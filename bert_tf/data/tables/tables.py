@@ -1,4 +1,4 @@
-"""The one way to open a user's data: as lines, or as a table (CSV, TSV, JSON, xlsx, Parquet or a folder of texts)."""
+"""Opens a user's data as lines, or as a table (CSV, TSV, JSON, xlsx, Parquet or a folder of texts)."""
 
 import contextlib
 import itertools
@@ -21,7 +21,7 @@ JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES, ".xlsx", ".xlsm", ".parquet")
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
 _JSON_START = re.compile(r'\s*(\{\s*("|$)|\[\s*(\{|\]?\s*$))')
-_STATEMENT = re.compile(r"\s.*[.!]$|\w{4}[。！]$")  # which no column's name is, though a survey's may be a question
+_STATEMENT = re.compile(r"\s.*[.!]$|\w{4}[。！]$")  # not a header, though a survey's question may be
 _SPELLED = {"\\t": "\t", "tab": "\t"}  # since a tab is hard to type
 Parsed = TypeVar("Parsed")
 _SAMPLE_ROWS = 100
@@ -36,11 +36,11 @@ class Table:
     def __init__(self, path: str, columns: list[str], rows: Iterable[Numbered], unit: str, bad_rows: BadRows) -> None:
         self.path, self.columns, self.rows, self.unit, self.bad_rows = path, columns, rows, unit, bad_rows
         self.may_have_more_columns = False
-        self.nested_columns: list[str] = []  # those of `columns` that `reach_into` has added
+        self.nested_columns: list[str] = []  # added by `reach_into`
 
     @staticmethod
     def of_objects(path: str, rows: Iterator[Numbered], unit: str, bad_rows: BadRows) -> "Table":
-        """Its columns are the fields of the first rows."""
+        """Builds a table whose columns are the fields of the first rows."""
         head = list(itertools.islice(rows, _SAMPLE_ROWS))
         table = Table(path, _fields(head), (), unit, bad_rows)
         if not head:
@@ -50,9 +50,9 @@ class Table:
         return table
 
     def _without_late_fields(self, rows: Iterator[Numbered]) -> Iterator[Numbered]:
-        """A pipe's columns are chosen from its first rows, so an id or a second text that comes later would be lost."""
+        """Raises if an id or second text first appears after a pipe's columns were chosen."""
         keys = set(map(key, self.columns))
-        roles = [ID_NAMES, *(PAIR_NAMES.get(own, ()) for own in keys)]
+        roles = [ID_NAMES, *(PAIR_NAMES.get(name, ()) for name in keys)]
         lacking = {name for names in roles if keys.isdisjoint(names) for name in names}
         for number, row in rows:
             if late := [name for name, value in row.items() if value is not None and key(name) in lacking]:
@@ -63,7 +63,7 @@ class Table:
             yield number, row
 
     def parsed(self, parse: Callable[[str, Row], Parsed]) -> Iterator[tuple[int, Parsed]]:
-        """What `parse` makes of each row and of where it is. The caller reports `bad_rows` at the end."""
+        """Yields (number, parse(location, row)). The caller reports `bad_rows` at the end."""
         for number, row in self:
             with self.bad_rows.noted(number):
                 yield number, parse(self.where(number), row)
@@ -95,7 +95,7 @@ class Table:
 
 
 class DelimitedTable(Table):
-    """A CSV or TSV file, or a worksheet. `records` has the cells of its rows, whatever their number."""
+    """A CSV or TSV file, or a worksheet. `records` has each row's cells, before their number is checked."""
 
     def __init__(self, path: str, records: Iterator[Record], unit: str, bad_rows: BadRows, hint: str = "") -> None:
         (self.first_number, self.first_cells), self._hint = next(records), hint
@@ -110,7 +110,7 @@ class DelimitedTable(Table):
         super().__init__(path, names, self._checked_rows(), unit, bad_rows)
 
     def has_no_header(self, last_wanted: int = 0) -> None:
-        """Makes the first row data, and names the columns by number. That row's last cells may be empty."""
+        """Treats the first row as data, and numbers the columns. That row's last cells may be empty."""
         self.records = itertools.chain([(self.first_number, self.first_cells)], self.records)
         width = max(len(self.columns), min(last_wanted, len(self.first_cells)))
         self.columns = [str(number) for number in range(1, width + 1)]
@@ -124,7 +124,7 @@ class DelimitedTable(Table):
         return Chooser(self.path, self.columns, header_is_certain=False, hint=self._hint)
 
     def columns_without_header(self) -> Columns | None:
-        """The text and the label, if the file has just those two, and plainly begins with a row of them."""
+        """Returns the columns by number, if there are two and the first row is clearly a text and a label."""
         texts = [bool(_STATEMENT.search(name)) for name in self.columns]
         if self.first_number > 1 or sorted(texts) != [False, True] or any(map(is_known, self.columns)):
             return None
@@ -134,7 +134,7 @@ class DelimitedTable(Table):
         empty = pending = 0
         for number, cells in records:
             if filled(cells) or (len(self.first_cells) == 1 and cells == [""]):  # "" is an empty text
-                empty, pending = empty + pending, 0  # those at the end of the file are not worth a word
+                empty, pending = empty + pending, 0  # trailing empty rows are not logged
                 yield number, cells
             elif self.keeps_empty_rows:
                 yield number, [""] * len(self.columns)
@@ -185,7 +185,7 @@ class InputFile:
         return source if isinstance(source, InputFile) else InputFile(source, encoding, delimiter)
 
     def again(self) -> "InputFile":
-        """For a look ahead, which leaves the faults to the real reading. Not for a pipe."""
+        """Opens the file again, skipping bad rows, which the main read reports. Not for a pipe."""
         other = InputFile(self.path, self.encoding, self.delimiter)
         other.bad_rows = BadRows("skip")
         return other
@@ -212,7 +212,7 @@ class InputFile:
 
 
 class InMemory(InputFile):
-    """A program's rows, to be read as a file's are."""
+    """Python rows, or lines, that are read like a file."""
 
     def __init__(self, name: str, rows: Iterable[Mapping[Any, Any]] = (), lines: Iterable[str] = ()) -> None:
         self.path, self.suffix, self.bad_rows = name, "", BadRows()
@@ -236,17 +236,17 @@ def _fields(rows: Iterable[Numbered]) -> list[str]:
 
 
 def _plain(value: Any) -> Any:
-    """With the values that JSON has, in place of NumPy's and pandas's."""
+    """Converts NumPy and pandas values to JSON-like ones."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
     if isinstance(value, Mapping):
-        return {name: _plain(own) for name, own in value.items()}
+        return {name: _plain(item) for name, item in value.items()}
     return None if isinstance(value, float) and value != value else value
 
 
 def is_binary(path: files.PathLike) -> bool:
-    """Whether it starts as xlsx or Parquet does, whatever its name."""
+    """Whether the file starts as xlsx or Parquet does."""
     return _start(path).startswith((ZIP, PARQUET))
 
 
@@ -258,7 +258,7 @@ def _start(path: files.PathLike) -> bytes:
 
 
 def suffix(path: str) -> str:
-    """The file name's ending, before that of any compression."""
+    """Returns the file's extension, ignoring any compression's."""
     stem, ending = os.path.splitext(path.lower())
     return os.path.splitext(stem)[1] if ending in COMPRESSIONS else ending
 

@@ -1,4 +1,4 @@
-"""An xlsx workbook's one sheet, as the cells that its CSV export would have."""
+"""Reads a workbook's one sheet as the cells of its CSV export."""
 
 import contextlib
 import datetime
@@ -22,7 +22,7 @@ _CONTROL_ESCAPE = re.compile(r"_x(00[01][0-9A-F])_")  # XML cannot hold these ch
 
 
 def read_records(path: str) -> Iterator[Record]:
-    """A sheet does not store the empty cells at the end of a row. These rows have the width of the first ones."""
+    """Yields rows padded to one width, since a sheet does not store trailing empty cells."""
     records = (
         (number, [_text(path, cell, result, never_calculated) for cell, result in pairs])
         for number, pairs, never_calculated in cell_rows(path)
@@ -58,7 +58,7 @@ def cell_rows(path: str, log_sheet: bool = True) -> Generator[tuple[int, list[An
 
 
 def _inspect(path: str, local: str) -> bool:
-    """Checks the sizes, which zipfile holds each part to. Tells whether the formulas' results are placeholders."""
+    """Checks the declared sizes, which zipfile enforces. Returns whether formula results are placeholders."""
     with zipfile.ZipFile(local) as archive:
         if "xl/workbook.xml" not in archive.namelist():
             raise InputError(f"{path} is a zip archive, but no xlsx workbook. Unpack it, or save it as xlsx or CSV.")
@@ -84,7 +84,7 @@ def _rows(path: str, sheet: Any) -> Iterator[tuple[int, Any]]:
 
 
 def _only_sheet(path: str, book: Any, log_sheet: bool) -> Any:
-    """Not counting those that are empty or hidden, nor notes beside a sheet with well-known column names."""
+    """Returns the data sheet, ignoring empty and hidden sheets, and notes beside one with well-known columns."""
 
     def has_content(sheet: Any) -> bool:
         return any(str(cell.value).strip() for _, row in _rows(path, sheet) for cell in row if cell.value is not None)
