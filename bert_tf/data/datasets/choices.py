@@ -12,9 +12,9 @@ from bert_tf import InputError, log
 from bert_tf.data.datasets import labels
 from bert_tf.data.datasets.inputs import PAIR_SEPARATOR, filled_lines, must_be_table
 from bert_tf.data.datasets.readers import Reader
-from bert_tf.data.tables import tables
 from bert_tf.data.tables.cells import Row, id_field, structured, text_cell
 from bert_tf.data.tables.columns import Columns, find_column, key
+from bert_tf.data.tables.tables import InputFile, Table
 
 # Names as `key` spells them, the likeliest first.
 _CONTEXT_NAMES = ("context", "sent1", "ctx", "passage", "article", "premise", "text", "sentence", "文章", "文本")
@@ -46,7 +46,7 @@ class ChoiceReader(Reader):
     labelled_fields = (("context", "choices", "label"),)
     _last_format: str | None = None  # a file whose labels fit two formats takes the previous file's
 
-    def from_file(self, source: tables.InputFile, columns: Columns, input_format: str | None) -> Iterator[Row]:
+    def from_file(self, source: InputFile, columns: Columns, input_format: str | None) -> Iterator[Row]:
         is_plain = PAIR_SEPARATOR in source.first and not must_be_table(source, columns)
         if input_format == "lines" or (input_format is None and is_plain):
             return (self.from_string(line, where) for where, line in filled_lines(source))
@@ -61,7 +61,7 @@ class ChoiceReader(Reader):
     def from_tuple(self, items: Sequence[Any], where: str) -> Row:
         return {"context": items[0], "choices": items[1] if len(items) == 2 else list(items[1:])}
 
-    def read_rows(self, source: tables.InputFile, need_labels: bool) -> list[Row]:
+    def read_rows(self, source: InputFile, need_labels: bool) -> list[Row]:
         columns, ignored = self.options.columns, self.options.ignore_labels
         if need_labels:
             questions = list(_questions(source.table(columns), columns, need_labels=True))
@@ -72,7 +72,7 @@ class ChoiceReader(Reader):
         source.bad_rows.report(source.path, len(rows), "has a header but no rows. Add a row for each question.")
         return rows
 
-    def _labelled(self, source: tables.InputFile, questions: list[_Question]) -> list[Row]:
+    def _labelled(self, source: InputFile, questions: list[_Question]) -> list[Row]:
         """Uses the one label format that fits the most rows, so that no label is shifted on a guess."""
         path, formats = source.path, [self.options.label_format] if self.options.label_format else LABEL_FORMATS
         readings = {name: [_index(question, name) for question in questions] for name in formats}
@@ -114,7 +114,7 @@ def _index(question: _Question, label_format: str) -> int:
     return names.index(label) if label in names else -1
 
 
-def _questions(table: tables.Table, columns: Columns, need_labels: bool) -> Iterator[_Question]:
+def _questions(table: Table, columns: Columns, need_labels: bool) -> Iterator[_Question]:
     if "questions" in map(key, table.columns) and not columns.text:  # as RACE is released
         raise InputError(f"{table.path} has several questions in a row. Give each a row of its own, as in {_SHAPE}")
     top = find_column(table.columns, columns.text and columns.text.split(",")[0])

@@ -44,11 +44,8 @@ class ClassifierData:
             raise InputError("--problem=relation reads files of marked entities. Drop --task_name and --tfds_name.")
         if self.glue_task:
             problem = "classification" if self.glue_task.labels else "regression"
-            if (
-                self.problem not in (None, problem)
-                or self.columns != Columns()
-                or self.options != TableOptions(encoding=self.options.encoding)
-            ):
+            has_flags = self.columns != NO_FLAGS or self.options != TableOptions(encoding=self.options.encoding)
+            if has_flags or self.problem not in (None, problem):
                 raise InputError(
                     f"{self.glue_task.name} is {problem}, with fixed columns. Drop --problem and the flags for "
                     "tables, or give its files as tables of your own, without --task_name or --tfds_name."
@@ -123,9 +120,8 @@ class ClassifierData:
     def _note_classes(self, rows: list[Row], need_labels: bool) -> None:
         if need_labels and not self.labels and self.problem != "regression":
             lists = (row["label"] if self.problem == "multi_label" else [row["label"]] for row in rows)
-            self.labels = tuple(
-                sort_labels(set(class_names(Counter(name for names in lists for name in names)).values()))
-            )
+            counts = Counter(name for names in lists for name in names)
+            self.labels = tuple(sort_labels(set(class_names(counts).values())))
 
     def task_settings(self) -> dict[str, Any]:
         """Returns the training table's text columns, for `predict`. Relations store none."""
@@ -134,7 +130,6 @@ class ClassifierData:
         return {"columns": columns} if columns else {}
 
     def follow(self, task: Task) -> None:
-        """Reads later tables as this trained task needs them."""
         wanted, self.problem = task.row_format, task.name
         self.labels = tuple(task.settings().get("labels") or task.settings().get("target_names", ()))
         takes_pair = "text_pair" in wanted.fields or wanted.may_pair
@@ -149,9 +144,8 @@ class ClassificationReader(Reader):
 
     @cached_property
     def data(self) -> ClassifierData:
-        return ClassifierData(
-            columns=self.options.columns, problem=self.problem, options=self.options, labels=self.labels
-        )
+        options = self.options
+        return ClassifierData(columns=options.columns, problem=self.problem, options=options, labels=self.labels)
 
     def read_file(self, source: Source, need_labels: bool = True) -> list[Row]:
         return self.data.read_file(source, need_labels)
@@ -161,7 +155,7 @@ class ClassificationReader(Reader):
 
     def follow(self, task: Task) -> None:
         self.data.follow(task)
-        self.row_format, self.data.problem = task.row_format, self.problem  # a subclass may have another name
+        self.data.problem = self.problem  # a subclass of the task may have another name
 
 
 class RegressionReader(ClassificationReader):
@@ -174,9 +168,8 @@ class MultiLabelReader(ClassificationReader):
     def is_ready_to_train(self, rows: list[Row]) -> bool:
         """The task takes only lists of names, so joined strings and multi-hot vectors are read as a table's are."""
         cells = [row.get("label", row.get("labels")) for row in InMemory("", rows).rows]
-        is_encoded = any(isinstance(cell, str) for cell in cells) or is_multi_hot(
-            [c for c in cells if isinstance(c, list)]
-        )
+        lists = [cell for cell in cells if isinstance(cell, list)]
+        is_encoded = is_multi_hot(lists) or any(isinstance(cell, str) for cell in cells)
         return super().is_ready_to_train(rows) and not is_encoded
 
 

@@ -56,9 +56,8 @@ def read(path: str, lines: Iterator[str], columns: Columns, need_tags: bool, bad
     word, tag = _choose(path, sample, columns, names, need_tags)
     if need_tags and tag is not None:
         others = ", ".join(str(index + 1) for index in range(len(sample[0].lines[0][1])) if index not in (word, tag))
-        log.info(
-            f"{path}: words from column {word + 1}, tags from column {tag + 1}{f'; unused: {others}' * bool(others)}."
-        )
+        unused = f"; unused: {others}" if others else ""
+        log.info(f"{path}: words from column {word + 1}, tags from column {tag + 1}{unused}.")
     weibo = _has_position_digits([cells[word] for sentence in sample for _, cells in sentence.lines])
     if weibo:
         log.info(f"{path}: each token is a character and its place in a word, as in Weibo NER. Dropped the digits.")

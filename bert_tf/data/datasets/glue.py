@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 from bert_tf import InputError, files, log
@@ -98,9 +99,7 @@ class Split:
     def read_tfds(self, tfds_name: str, data_dir: str | None) -> list[Row]:
         task, source = self.task, f"{tfds_name} ({self.tfds_split})"
         if task.name == "XNLI" and self.kind == "train":
-            raise InputError(
-                "TFDS's xnli has no training set. Give XNLI's folder as --data_dir, with --task_name=XNLI."
-            )
+            raise InputError("TFDS's xnli has no training set. Give --task_name=XNLI, and its folder as --data_dir.")
         examples = list(tfds.read_split(tfds_name, self.tfds_split, data_dir))
         if task.name == "XNLI":
             examples = list(_in_language(examples, task.language))
@@ -141,7 +140,7 @@ class Split:
             raise InputError(f"{source} has no rows{task.language and f' in the language {task.language!r}'}.")
         if self.kind == "test" and all(value in (None, "", -1, "-1") for _, value in cells):  # withheld
             return rows
-        values: Sequence[Any] = labels.classes(cells) if task.labels else labels.numbers(cells)
+        values = labels.classes(cells) if task.labels else starmap(labels.converter("regression", cells), cells)
         # XNLI's training set says "contradictory". TFDS and Hugging Face name the numbered labels.
         renamed = {"contradictory": "contradiction"} | dict(zip(task.tfds_labels, task.labels, strict=False))
         for row, (where, _), value in zip(rows, cells, values, strict=True):

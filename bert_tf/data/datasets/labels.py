@@ -73,9 +73,8 @@ def decide_problem(cells: Sequence[LabelCell], names: Sequence[str] = (), column
             "decimal comma. Give --problem=multi_label for the first, or --problem=regression for the second."
         )
     decimals = sorted({text for _, text in texts if re.fullmatch(r"\d+\.\d+", text)})
-    if twins := next(
-        (same for same in grouped(decimals, lambda text: text.rstrip("0")).values() if len(same) > 1), None
-    ):
+    groups = grouped(decimals, lambda text: text.rstrip("0")).values()
+    if twins := next((group for group in groups if len(group) > 1), None):
         where = next(where for where, text in texts if text == twins[1])
         raise InputError(
             f"{where}: the labels {twins[1]!r} and {twins[0]!r} could be one number, or different codes. "
@@ -137,10 +136,6 @@ def converter(problem: str, cells: Sequence[LabelCell], names: Sequence[str] = (
 def classes(cells: Sequence[LabelCell]) -> list[str]:
     """Converts class cells, reading 1.0 as 1, as suits GLUE."""
     return list(map(whole_number, itertools.starmap(_to_class(cells), cells)))
-
-
-def numbers(cells: Sequence[LabelCell]) -> list[float]:
-    return list(itertools.starmap(_to_number(cells), cells))
 
 
 def without_ignored(
@@ -244,11 +239,9 @@ def _to_class_list(cells: Sequence[LabelCell], names: Sequence[str]) -> Convert:
     )
 
     def convert(where: str, value: Any) -> list[str]:
-        if len(flags := items(value)) != size:
-            raise InputError(
-                f"{where}: the labels have {len(flags)} places, but the other rows' have {size}. Mend them."
-            )
-        return from_indicators(where, dict(zip(places, flags, strict=True)))
+        if len(hot := items(value)) != size:
+            raise InputError(f"{where}: the labels have {len(hot)} places, but the other rows' have {size}. Mend them.")
+        return from_indicators(where, dict(zip(places, hot, strict=True)))
 
     return convert
 

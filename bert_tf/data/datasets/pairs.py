@@ -9,7 +9,6 @@ from bert_tf.data.datasets import labelled, labels
 from bert_tf.data.datasets.readers import Reader
 from bert_tf.data.tables.cells import Row, id_field, structured, text_fields, whole
 from bert_tf.data.tables.columns import LABEL_NAMES, Chooser, Columns, key
-from bert_tf.data.tables.options import TableOptions
 from bert_tf.data.tables.tables import InputFile
 from bert_tf.text.labels import label_key
 
@@ -26,44 +25,41 @@ class PairReader(Reader):
     tuple_fields = (("text", "text_pair"), ("text", "text_pair", "negative"))
 
     def read_rows(self, source: InputFile, need_labels: bool) -> list[Row]:
-        return _read(source, self.options)
+        columns, ignored = self.options.columns, self.options.ignore_labels
+        table = source.table(columns)
+        is_decided = columns.all_numbers() or (columns.label and not columns.text_pair)
+        text, match = (None, None) if is_decided else _texts(Chooser(table.path, table.columns), columns)
+        if not (match or columns.text_pair):
+            columns = dataclasses.replace(columns, text_pair="")
+            if not (columns.label or any(key(name) in LABEL_NAMES for name in table.columns)):
+                raise InputError(
+                    f"{table.path} has neither an obvious match for each text nor a label. Its columns are "
+                    f"{table.columns!r:.200}. Name them with --text_column, and --text_pair_column or --label_column."
+                )
+            return labelled.from_table(table, columns, "classification", True, ignored).rows
 
+        chooser = table.chooser(columns)
+        match = chooser.named(columns.text_pair or chooser.as_flag(str(match)), "--text_pair_column")
+        negatives = [chooser.named(n, "") for n in table.columns if n != match and _NEGATIVE.fullmatch(key(n))]
+        text = columns.text or (text and chooser.as_flag(text))
+        text = chooser.named(text, "--text_column") if text else chooser.only("text", "--text_column")
+        label = chooser.named(columns.label, "--label_column") if columns.label else None
+        label, id_column = chooser.first(LABEL_NAMES) if columns.label is None else label, chooser.id()
 
-def _read(source: InputFile, options: TableOptions) -> list[Row]:
-    columns, table = options.columns, source.table(options.columns)
-    is_decided = columns.all_numbers() or (columns.label and not columns.text_pair)
-    text, match = (None, None) if is_decided else _texts(Chooser(table.path, table.columns), columns)
-    if not (match or columns.text_pair):
-        columns = dataclasses.replace(columns, text_pair="")
-        if not (columns.label or any(key(name) in LABEL_NAMES for name in table.columns)):
-            raise InputError(
-                f"{table.path} has neither an obvious match for each text nor a label. Its columns are "
-                f"{table.columns!r:.200}. Name them with --text_column, and --text_pair_column or --label_column."
-            )
-        return labelled.from_table(table, columns, "classification", True, options.ignore_labels).rows
+        def parse(where: str, cells: Row) -> Row:
+            row = text_fields(cells, {"text": text}, where) | _match(cells, match, where)
+            texts = [one for name in negatives for one in _listed(cells.get(name)) if one.strip()]
+            row |= {"label": cells.get(label)} if label else {}
+            return row | ({"negative": texts} if texts else {}) | id_field(cells, id_column)
 
-    chooser = table.chooser(columns)
-    match = chooser.named(columns.text_pair or chooser.as_flag(str(match)), "--text_pair_column")
-    negatives = [chooser.named(name, "") for name in table.columns if name != match and _NEGATIVE.fullmatch(key(name))]
-    text = columns.text or (text and chooser.as_flag(text))
-    text = chooser.named(text, "--text_column") if text else chooser.only("text", "--text_column")
-    label = chooser.named(columns.label, "--label_column") if columns.label else None
-    label, id_column = chooser.first(LABEL_NAMES) if columns.label is None else label, chooser.id()
-
-    def parse(where: str, cells: Row) -> Row:
-        row = text_fields(cells, {"text": text}, where) | _match(cells, match, where)
-        texts = [one for name in negatives for one in _listed(cells.get(name)) if one.strip()]
-        row |= {"label": cells.get(label)} if label else {}
-        return row | ({"negative": texts} if texts else {}) | id_field(cells, id_column)
-
-    rows = [row for _, row in table.parsed(parse)]
-    table.bad_rows.report(table.path, len(rows), _NO_PAIRS)
-    rows = _matches_alone(table.path, rows, label, options.ignore_labels)
-    if not rows:
-        raise InputError(f"{table.path} {_NO_PAIRS}")
-    hard = f", negatives from {', '.join(map(repr, negatives))}" if negatives else ""
-    log.info(f"{table.path}: {len(rows):,} rows, text from {text!r}, its match from {match!r}{hard}{chooser.unused()}.")
-    return rows
+        rows = [row for _, row in table.parsed(parse)]
+        table.bad_rows.report(table.path, len(rows), _NO_PAIRS)
+        rows = _matches_alone(table.path, rows, label, ignored)
+        if not rows:
+            raise InputError(f"{table.path} {_NO_PAIRS}")
+        hard = f", negatives from {', '.join(map(repr, negatives))}" if negatives else ""
+        log.info(f"{table.path}: {len(rows):,} rows, {chooser.describe({'text': text, 'its match': match}, hard)}.")
+        return rows
 
 
 def _matches_alone(path: str, rows: list[Row], label: str | None, ignored: Sequence[str]) -> list[Row]:
@@ -94,7 +90,6 @@ def _match(cells: Row, column: str, where: str) -> Row:
 
 
 def _listed(cell: object) -> list[str]:
-    """Returns a cell's texts: none, one or a list."""
     if isinstance(items := structured(cell), list) and all(isinstance(one, str) for one in items):
         return items
     return [] if cell is None else list(map(str, cell)) if isinstance(cell, list) else [str(cell)]

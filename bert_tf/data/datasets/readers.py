@@ -1,4 +1,4 @@
-"""The base class of readers, and the default one. A task names its reader, which commands and Python both use."""
+"""The base class of readers, the default reader, and `reader_for`."""
 
 import pkgutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 from bert_tf import InputError, log
 from bert_tf.data.datasets import inputs
 from bert_tf.data.datasets.labels import is_missing, without_ignored
+from bert_tf.data.datasets.targets import without_totals
 from bert_tf.data.tables.cells import Row, id_field, text_fields
 from bert_tf.data.tables.columns import NO_FLAGS, Columns
 from bert_tf.data.tables.options import TableOptions
@@ -20,8 +21,8 @@ class Reader:
     """Turns files and Python values into a task's rows. One reader reads all of a run's files, training file first."""
 
     can_ignore_labels = True
-    labelled_fields: Sequence[tuple[str, ...]] = ()  # a dictionary with one of these sets of keys needs no reading
-    tuple_fields: Sequence[tuple[str, ...]] = ()  # the fields of a labelled tuple, for each length that it may have
+    labelled_fields: Sequence[tuple[str, ...]] = ()  # a dictionary with such keys needs no reading
+    tuple_fields: Sequence[tuple[str, ...]] = ()  # a labelled tuple's fields, for each length
 
     def __init__(self, row_format: RowFormat, options: TableOptions = _DEFAULTS, labels: Sequence[str] = ()) -> None:
         self.row_format, self.options, self.labels = row_format, options, tuple(labels)
@@ -36,7 +37,7 @@ class Reader:
         raise NotImplementedError  # a subclass overrides this method, or `read_file`
 
     def is_ready_to_train(self, rows: list[Row]) -> bool:
-        """Returns whether the task takes these dictionaries as they are. If not, they are read as a table."""
+        """Whether the task takes these dictionaries as they are. If not, they are read as a table."""
         return any(row.keys() >= set(fields) for row in rows for fields in self.labelled_fields)
 
     def task_settings(self) -> dict[str, Any]:
@@ -45,7 +46,6 @@ class Reader:
 
     def follow(self, task: Task) -> None:
         """Reads later files as this trained task needs them."""
-        self.row_format = task.row_format
 
     # Data to predict for.
 
@@ -59,24 +59,22 @@ class Reader:
         return inputs.read_inputs(source, self.row_format, columns, input_format)
 
     def is_ready_to_predict(self, row: Mapping[str, Any]) -> bool:
-        """Returns whether a dictionary uses the task's field names, and not the training table's column names."""
+        """Whether a dictionary uses the task's field names, and not the training table's column names."""
         fields, columns = self.row_format.fields, self.row_format.columns
         return row.keys() >= set(fields) and not (columns and columns != fields and row.keys() >= set(columns))
 
     def as_row(self, item: Any, number: int) -> Row:
         """Converts a dictionary, a string or a tuple. Errors call it row `number`."""
+        where, fields, columns = f"Row {number}", self.row_format.fields, self.row_format.columns
         if isinstance(item, Mapping):
-            fields, columns = self.row_format.fields, self.row_format.columns
             if self.is_ready_to_predict(item) or not item.keys() >= set(columns):
                 return dict(item)
             return dict(item) | {field: item[name] for field, name in zip(fields, columns, strict=False)}
         if isinstance(item, str):
-            return self.from_string(item, f"Row {number}")
+            return self.from_string(item, where)
         if not isinstance(item, tuple | list) or not item:
-            raise InputError(
-                f"Row {number} is {item!r}. A row must be a string or a dictionary, or a tuple for a pair."
-            )
-        return self.from_tuple(item, f"Row {number}")
+            raise InputError(f"{where} is {item!r}. A row must be a string or a dictionary, or a tuple for a pair.")
+        return self.from_tuple(item, where)
 
     def from_string(self, text: str, where: str) -> Row:
         if len(fields := self.row_format.fields) == 2 and text.strip() and inputs.PAIR_SEPARATOR not in text:
@@ -108,13 +106,13 @@ class TableReader(Reader):
         label = chooser.named(columns.label or field, "--label_column") if need_labels else None
         id_column = chooser.id()
 
-        def parse(where: str, cells: Row) -> Row:
+        def parse(where: str, cells: Row) -> tuple[Row, Row]:
             if label and is_missing(cells.get(label)):
                 raise InputError(f"{where}: {label!r} is missing. Label the row, or remove it.")
-            row = text_fields(cells, texts, where) | id_field(cells, id_column)
-            return row | {field: cells[label]} if label else row
+            return text_fields(cells, texts, where) | id_field(cells, id_column), {field: cells[label]} if label else {}
 
-        rows = [row for _, row in table.parsed(parse)]
+        parsed = without_totals(table, [(number, *parts) for number, parts in table.parsed(parse)])
+        rows = [row | labelled for _, row, labelled in parsed]
         table.bad_rows.report(table.path, len(rows))
         if label:
             rows = without_ignored(table.path, rows, [row[field] for row in rows], self.options.ignore_labels)

@@ -9,10 +9,10 @@ from typing import Any
 from bert_tf import InputError, files, log
 from bert_tf.data.datasets import labels
 from bert_tf.data.datasets.inputs import filled_lines, must_be_table
-from bert_tf.data.tables import tables
 from bert_tf.data.tables.bad_rows import BadRows
 from bert_tf.data.tables.cells import Row, structured, text_cell, whole
 from bert_tf.data.tables.columns import LABEL_NAMES, TEXT_NAMES, Columns, key
+from bert_tf.data.tables.tables import InputFile, Source, Table
 from bert_tf.tasks.relation.marked_text import TAGS, marked_text
 from bert_tf.tasks.spans import span
 
@@ -29,9 +29,9 @@ _WORD_NAMES = ("words", "tokens", "token")
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 20_000
 
 
-def holds_relations(path: tables.Source) -> bool:
+def holds_relations(path: Source) -> bool:
     """Whether the start of the file clearly has two marked entities in each text."""
-    source = tables.InputFile.of(path)
+    source = InputFile.of(path)
     head = list(filter(str.strip, source.head))
     if source.is_binary and not files.is_folder(source.path):  # judged as its JSON Lines would be
         rows = itertools.islice(source.again().table(), _SAMPLE_ROWS)
@@ -48,14 +48,10 @@ def holds_relations(path: tables.Source) -> bool:
 
 
 def read_relations(
-    path: tables.Source,
-    columns: Columns,
-    need_labels: bool = True,
-    ignored: Collection[str] = (),
-    names: Sequence[str] = (),
+    path: Source, columns: Columns, need_labels: bool = True, ignored: Collection[str] = (), names: Sequence[str] = ()
 ) -> list[Row]:
-    """`names` are the classes, if they are known."""
-    source = tables.InputFile.of(path)
+    """Returns rows with `text` and two entities. `names` are the classes, if known."""
+    source = InputFile.of(path)
     located = list(_checked(_located(source, columns, None, need_labels), source.bad_rows))
     rows = [row for *_, row in located]
     if need_labels:
@@ -69,8 +65,8 @@ def read_relations(
     return rows
 
 
-def read_inputs(path: tables.Source, columns: Columns, input_format: str | None = None) -> Iterator[Row]:
-    located = _located(tables.InputFile.of(path), columns, input_format, need_labels=False)
+def read_inputs(path: Source, columns: Columns, input_format: str | None = None) -> Iterator[Row]:
+    located = _located(InputFile.of(path), columns, input_format, need_labels=False)
     return (row for *_, row in _checked(located, BadRows()))
 
 
@@ -80,7 +76,7 @@ def write_answers(path: str, rows: list[Row], answers: list[Row]) -> None:
     files.write_text(path, "".join(f"{id_}\t{answer['label']}\n" for id_, answer in zip(ids, answers, strict=True)))
 
 
-def _located(source: tables.InputFile, columns: Columns, input_format: str | None, need_labels: bool) -> Located:
+def _located(source: InputFile, columns: Columns, input_format: str | None, need_labels: bool) -> Located:
     if columns.text_pair:
         raise InputError("--text_pair_column is given, but a relation lies within one text. Leave the flag out.")
     first = source.first
@@ -118,7 +114,7 @@ def _semeval(path: str, lines: Iterator[str]) -> Located:
     yield start, f"{path}, line {start}", row
 
 
-def _table(table: tables.Table, columns: Columns, need_labels: bool) -> Located:
+def _table(table: Table, columns: Columns, need_labels: bool) -> Located:
     chooser = table.chooser(columns)
     text = chooser.named(columns.text, "--text_column") if columns.text else None
     label = chooser.named(columns.label, "--label_column") if columns.label and need_labels else None

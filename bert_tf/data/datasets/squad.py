@@ -55,10 +55,8 @@ def has_answers(rows: list[Row]) -> bool:
 def _table_questions(table: tables.Table) -> Iterator[Found]:
     chooser = table.chooser(Columns())
     texts = {"question": chooser.first(("question", "问题")), "context": chooser.first(("context", "passage", "文章"))}
-    if absent := [field for field, name in texts.items() if not name]:
-        raise InputError(
-            f"{table.path} has no column {absent[0]!r}. Its columns are {table.columns!r:.200}. Rename one."
-        )
+    if absent := next((field for field, name in texts.items() if not name), None):
+        raise InputError(f"{table.path} has no column {absent!r}. Its columns are {table.columns!r:.200}. Rename one.")
     others = {"id": chooser.id()} | {field: chooser.first(names) for field, names in _ANSWER_COLUMNS.items()}
     log.info(f"{table.path}: {chooser.describe(texts | others)}.")
 
@@ -76,7 +74,6 @@ def _table_questions(table: tables.Table) -> Iterator[Found]:
 
 
 def _json_values(source: tables.InputFile) -> Iterator[Found]:
-    """Yields the file's JSON values, whether it has one or several."""
     path, decoder = source.path, json.JSONDecoder()
     text = limits.joined(source.lines(), limits.DOCUMENT, path, "Save it as Parquet or CSV.")
     line, start, end = 1, 0, 0
@@ -107,10 +104,7 @@ def _questions(where: str, value: Any) -> Iterator[Found]:
 
 
 def _from_cmrc(context: Any, question: dict[str, Any]) -> dict[str, Any]:
-    """Converts CMRC 2018's original layout, which has other field names and no answer offsets.
-
-    An answer is placed at its first occurrence, as in the authors' own SQuAD-style files.
-    """
+    """Converts CMRC 2018's original layout. Like its authors, places each answer at its first occurrence."""
     names = {"query_id": "id", "query_text": "question"}
     row = {"context": context} | {names.get(name, name): value for name, value in question.items()}
     if isinstance(row.get("answers"), list):
@@ -127,9 +121,7 @@ def _rows(source: str, questions: Iterable[Found], bad_rows: BadRows) -> list[Ro
     for number, (place, question) in enumerate(questions, 1):
         with bad_rows.noted(number):
             if not isinstance(question, dict):
-                raise InputError(
-                    f"{place}: question {number} is {question!r:.60}. It must be a JSON object, as in {_SHAPE}"
-                )
+                raise InputError(f"{place}: question {number} is {question!r:.60}. It must be a JSON object: {_SHAPE}")
             name = str(number if question.get("id") is None else whole(question["id"]))
             where = f"{place}, question {name!r}"
             if name in rows:

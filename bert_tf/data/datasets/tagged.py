@@ -7,9 +7,9 @@ from typing import Any
 from bert_tf import InputError, log
 from bert_tf.data.datasets import conll, entity_spans, inputs
 from bert_tf.data.datasets.readers import Reader
-from bert_tf.data.tables import tables
 from bert_tf.data.tables.cells import Row, structured, text_cell
 from bert_tf.data.tables.columns import LABEL_NAMES, Columns, key
+from bert_tf.data.tables.tables import JSON_SUFFIXES, DelimitedTable, InputFile, Table
 from bert_tf.tasks.base import RowFormat
 from bert_tf.tasks.tagging import tag_words
 
@@ -24,7 +24,7 @@ class TaggingReader(Reader):
     can_ignore_labels = False
     labelled_fields = (("words", "tags"),)
 
-    def read_rows(self, source: tables.InputFile, need_labels: bool) -> list[Row]:
+    def read_rows(self, source: InputFile, need_labels: bool) -> list[Row]:
         if _holds_lists(source) or (source.suffix == ".csv" and not source.delimiter):
             rows = list(_table_rows(source.table(), self.options.columns, need_labels))
         else:
@@ -33,7 +33,7 @@ class TaggingReader(Reader):
         source.bad_rows.report(source.path, len(rows), _NO_WORDS)
         return rows
 
-    def from_file(self, source: tables.InputFile, columns: Columns, input_format: str | None) -> Iterator[Row]:
+    def from_file(self, source: InputFile, columns: Columns, input_format: str | None) -> Iterator[Row]:
         inputs.refuse_pair(columns, ["text"])
         if input_format != "lines" and _holds_lists(source):
             return _table_rows(source.table(), columns, need_tags=False)
@@ -52,11 +52,11 @@ class TaggingReader(Reader):
         return {"words": list(items)}
 
 
-def _holds_lists(source: tables.InputFile) -> bool:
+def _holds_lists(source: InputFile) -> bool:
     """Whether the file is a table with lists. A bracket may be a word, so a key or a header is needed too."""
     head = [line[:2000] for line in source.head[:12]]
     start = "".join("".join(head).split())
-    if source.is_binary or source.suffix in tables.JSON_SUFFIXES or start.startswith(('{"', '[{"')):
+    if source.is_binary or source.suffix in JSON_SUFFIXES or start.startswith(('{"', '[{"')):
         return True
     names = {key(cell) for line in head for cell in re.split(f"[\t,;]|{re.escape(source.delimiter or ',')}", line)}
     if "text" in names and not names.isdisjoint(entity_spans.FIELDS) and re.search(r"\[[\[{(]", start):
@@ -65,7 +65,7 @@ def _holds_lists(source: tables.InputFile) -> bool:
     return names_words and bool(re.search(r"""\[["'][^]]+["']]"?[\t,;\n]|\[["'][^]]+["'], ["']""", "".join(head)))
 
 
-def _table_rows(table: tables.Table, columns: Columns, need_tags: bool) -> Iterator[Row]:
+def _table_rows(table: Table, columns: Columns, need_tags: bool) -> Iterator[Row]:
     """Streams a table that has a sentence in each row."""
     chooser = table.chooser(columns)
     id_field = chooser.id()
@@ -74,7 +74,7 @@ def _table_rows(table: tables.Table, columns: Columns, need_tags: bool) -> Itera
     text_field = None if named else chooser.texts(Columns(text_pair=""))[0]
     nested = None if word_field or text_field else chooser.first(["data"])  # as Label Studio keeps the text
     tag_fields = list(filter(None, map(chooser.find, _TAG_FIELDS)))
-    if isinstance(table, tables.DelimitedTable) and not (word_field or text_field or need_tags):
+    if isinstance(table, DelimitedTable) and not (word_field or text_field or need_tags):
         chooser.known(LABEL_NAMES)  # so that the label is not taken for a text
         text_field = chooser.only("text", "--text_column")
     if columns.label:

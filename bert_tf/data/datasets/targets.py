@@ -18,10 +18,7 @@ _TOTAL = re.compile(r"(grand|sub)?totals?|sum|summe|gesamt|average|mean|[合总�
 
 
 def spread_out(cells: Sequence[LabelCell], problem: str | None, names: Sequence[str]) -> list[LabelCell]:
-    """Expands a column of numeric lists or objects to several columns. Returns [] for any other column.
-
-    Lists of whole numbers are classes, unless the problem is regression.
-    """
+    """Expands a column of numeric lists or objects to several columns. Returns [] for any other column."""
     if problem not in (None, "regression", "multi_label"):
         return []
     values = [structured(labels.listed_in(value)) for _, value in cells]
@@ -32,7 +29,7 @@ def spread_out(cells: Sequence[LabelCell], problem: str | None, names: Sequence[
         return [(where, row) for (where, _), row in zip(cells, rows, strict=True)]
     size, count = Counter(len(value) if isinstance(value, list) else 0 for value in values).most_common(1)[0]
     items = [item for value in values if isinstance(value, list) for item in value]
-    has_fractions = any(isinstance(item, float) and not item.is_integer() for item in items)
+    has_fractions = any(isinstance(item, float) and not item.is_integer() for item in items)  # so not class ids
     are_shares = has_fractions and all(isinstance(item, int | float) and 0 <= item <= 1 for item in items)
     are_targets = problem == "regression" or are_shares or (not problem and has_fractions and count == len(values))
     if size < 2 or not are_targets:
@@ -44,10 +41,8 @@ def spread_out(cells: Sequence[LabelCell], problem: str | None, names: Sequence[
 
 def decide_problem(cells: Sequence[LabelCell]) -> str:
     """Infers the problem from several label columns. A stray 2 or word among 0s and 1s is reported later."""
-    found = [
-        (where, number) for where, row in cells for value in row.values() if (number := _number(value)) is not None
-    ]
-    others = [(where, number) for where, number in found if number not in (0, 1)]
+    found = [(where, _number(value)) for where, row in cells for value in row.values()]
+    others = [(where, number) for where, number in found if number is not None and number not in (0, 1)]
     if all(number.is_integer() for _, number in others) and 2 * len(others) <= len(cells):
         return "multi_label"
     shares = [(where, number) for where, number in others if 0 < number < 1]
@@ -86,9 +81,10 @@ def without_totals(table: Table, parsed: list[Parsed]) -> list[Parsed]:
     kept: list[Parsed] = []
     section = 0  # where the rows since the last subtotal start
     for number, row, cells in parsed:
-        is_named_so = len(row["text"]) < 20 and _TOTAL.fullmatch(key(row["text"]))
+        text, *_ = row.values()
+        is_named_so = len(text) < 20 and _TOTAL.fullmatch(key(text))
         if is_named_so and any(_sums_up(cells, [above for *_, above in rows]) for rows in (kept, kept[section:])):
-            log.info(f"{table.where(number)}: skipped {row['text']!r}, which sums up the rows above it.")
+            log.info(f"{table.where(number)}: skipped {text!r}, which sums up the rows above it.")
             section = len(kept)
         else:
             kept.append((number, row, cells))

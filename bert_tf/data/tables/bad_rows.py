@@ -29,9 +29,9 @@ class BadRows:
 
     def report(self, path: str, good: int, if_empty: str = _NO_ROWS) -> None:
         """Raises for the bad rows, or logs those skipped. Also raises if there were no rows at all."""
-        if not (bad := len(self._faults)):
-            if not good:
-                raise InputError(f"{path} {if_empty}")
+        if not (bad := len(self._faults)) and not good:
+            raise InputError(f"{path} {if_empty}")
+        if not bad:
             return
         listed = "".join(f"\n  {fault}" for _, fault in sorted(self._faults)[:_SHOWN])
         listed += f"\n  and {bad - _SHOWN:,} more." * (bad > _SHOWN)

@@ -46,7 +46,6 @@ class Columns:
     trained: tuple[str, ...] = ()  # the training table's text columns, tried before well-known names
 
     def names(self) -> list[str]:
-        """Returns every name to look for."""
         given = (self.text, self.text_pair, *(self.label or "").split(","), *self.trained)
         return [name.strip() for name in given if name]
 
@@ -157,9 +156,9 @@ class Chooser:
         names = [f"{name!r:.30}" for name in self._free]
         return f"; unused: {', '.join(names[:12])}{f' and {len(names) - 12} more' * (len(names) > 12)}" if names else ""
 
-    def describe(self, chosen: Mapping[str, str | None]) -> str:
+    def describe(self, chosen: Mapping[str, str | None], more: str = "") -> str:
         """Says, for the log, which column gives each field."""
-        return ", ".join(f"{field} from {name!r}" for field, name in chosen.items() if name) + self.unused()
+        return ", ".join(f"{field} from {name!r}" for field, name in chosen.items() if name) + more + self.unused()
 
     def _take(self, name: str) -> str:
         self._free.remove(name)

@@ -48,9 +48,7 @@ def advice_on(head: list[str]) -> str:
     """Returns a hint for errors, if the first lines show fastText's format or a rare separator."""
     lines = [line for line in head if line.strip()]
     if lines and all(line.startswith("__label__") for line in lines):
-        return (
-            "That is fastText's format. Write a table in its place: a header `text,label`, then a row for each example."
-        )
+        return "That is fastText's format. Write a table instead: a header `text,label`, then a row for each example."
     for mark in _RARE_SEPARATORS:
         if len(lines) > 1 and mark in lines[0] and len({line.count(mark) for line in lines}) == 1:
             return f"Every line has {mark}. If that stands between the columns, give --delimiter='{mark}'."
@@ -70,9 +68,8 @@ def _skip_titles(path: str, sample: list[Record], unit: str, columns: Columns) -
             f"{path} is empty, at least in its first {_SAMPLE_LINES} {unit}s. "
             "It should have a header and a row for each example."
         )
-    has_no_header = bool(columns.all_numbers()) and not any(
-        is_header(cells, columns) for _, cells in sample[:_MAX_TITLE_ROWS]
-    )
+    top = (cells for _, cells in sample[:_MAX_TITLE_ROWS])
+    has_no_header = bool(columns.all_numbers()) and not any(is_header(cells, columns) for cells in top)
     start, header = _header(sample, has_no_header)
     for number, cells in itertools.takewhile(lambda record: record[0] < start, sample):
         log.info("%s, %s %d: skipped as a title: %.60s", path, unit, number, " ".join(cells).strip())

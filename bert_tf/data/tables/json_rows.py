@@ -42,7 +42,5 @@ def _object(path: str, number: int, item: Any) -> Row:
     if isinstance(item, list) and list(map(type, item)) == [str, dict]:  # as spaCy's examples are written
         return {"text": item[0]} | item[1]
     if not isinstance(item, dict):
-        raise InputError(
-            f'{path}, line {number}: a row should be an object, as in {{"text": "..."}}, not {item!r:.40}.'
-        )
+        raise InputError(f'{path}, line {number}: a row should be an object like {{"text": "..."}}, not {item!r:.40}.')
     return item

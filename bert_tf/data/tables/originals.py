@@ -11,7 +11,7 @@ from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
 from bert_tf import files
-from bert_tf.data.tables import binary, tables, xlsx
+from bert_tf.data.tables import binary, parquet, tables, xlsx
 from bert_tf.data.tables.cells import Numbered, Row, Unreadable
 from bert_tf.data.tables.columns import NO_FLAGS, Columns
 
@@ -62,14 +62,11 @@ class RecordingFile(tables.InputFile):
         return {name: name for name in names}
 
     def with_originals(self, rows: Iterable[Row]) -> Iterator[tuple[str, Row, Row]]:
-        """Yields (location, row, original) for each row that a reader made from this file.
-
-        If the file is not a table, as with plain text or CoNLL, the original is the row itself.
-        """
+        """Yields (location, row, original) for each row that a reader made from this file."""
         with contextlib.ExitStack() as stack:
             typed: Any = None
             for count, row in enumerate(rows, 1):
-                if not (table := self._table):
+                if not (table := self._table):  # plain text or CoNLL
                     yield f"{self.path}, row {count}", row, row
                     continue
                 number, original = self._taken.popleft()
@@ -114,12 +111,10 @@ def _python_values(column: Any) -> list[Any]:
     import pyarrow as pa
 
     dtype = column.type
-    if pa.types.is_float32(dtype):  # or 0.1 would be 0.10000000149
-        column = column.cast(pa.string()).cast(pa.float64())
-    elif getattr(dtype, "unit", None) == "ns":  # Python has no nanoseconds, so a column that uses them is text
+    if getattr(dtype, "unit", None) == "ns":  # Python has no nanoseconds, so a column that uses them is text
         coarser = pa.timestamp("us", dtype.tz) if pa.types.is_timestamp(dtype) else None
         try:
             column = column.cast(coarser or (pa.time64 if pa.types.is_time(dtype) else pa.duration)("us"))
         except pa.ArrowInvalid:
             column = column.cast(pa.string())
-    return list(column.to_pylist())
+    return parquet.python_values(column)

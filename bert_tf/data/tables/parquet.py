@@ -28,7 +28,7 @@ def read_rows(path: str) -> Iterator[Numbered]:
         for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
             # The sizes that the file states do not count repeated values.
             limits.check_expansion(path, unpacked := unpacked + batch.nbytes + len(batch), size)
-            for values in zip(*map(_values, batch.columns), strict=True):
+            for values in zip(*(python_values(column, times_as_text=True) for column in batch.columns), strict=True):
                 number += 1
                 row = {name: _plain(value, classes.get(name, [])) for name, value in zip(names, values, strict=True)}
                 longest = max((len(value) for value in row.values() if isinstance(value, str)), default=0)
@@ -36,10 +36,10 @@ def read_rows(path: str) -> Iterator[Numbered]:
                 yield number, row
 
 
-def _values(column: Any) -> list[Any]:
+def python_values(column: Any, times_as_text: bool = False) -> list[Any]:
     import pyarrow as pa
 
-    if pa.types.is_temporal(column.type):  # Python has no nanoseconds
+    if times_as_text and pa.types.is_temporal(column.type):  # Python has no nanoseconds
         column = column.cast(pa.string())
     elif pa.types.is_float32(column.type):  # or 0.1 would be 0.10000000149
         column = column.cast(pa.string()).cast(pa.float64())

@@ -60,6 +60,11 @@ def test_a_label_stays_as_it_was_written(saved):
     assert read(path) == [{"text": "t", "count": cell} for cell in cells]
 
 
+def test_a_spreadsheets_total_is_not_an_example(saved, said):
+    assert [row["count"] for row in read(saved("a.csv", "text,count\na,1\nb,2\nTotal,3\n"))] == ["1", "2"]
+    assert "skipped 'Total'" in said()
+
+
 def test_python_data_gives_the_same_rows():
     for data in (
         ROWS,
