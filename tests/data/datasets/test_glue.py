@@ -229,5 +229,5 @@ def test_a_task_refuses_the_flags_that_it_would_ignore():
 
     assert data(Columns(), None).problem == data(Columns(), "regression").problem == "regression"
     for flags in ((Columns(), "classification"), (Columns(label="genre"), None), (Columns(text_pair=""), None)):
-        with pytest.raises(InputError, match="STS-B is regression, with columns of its own"):
+        with pytest.raises(InputError, match="STS-B is regression, with fixed columns"):
             data(*flags)
