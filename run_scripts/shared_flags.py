@@ -181,9 +181,7 @@ def labelled_file(
         raise InputError(f"A {task.name} model has no labels to name. Drop --labels.")
     if values.labels:
         task = task.with_options({"labels": tuple(values.labels)}, [], stored.settings)
-    reader = reader_for(task.name, table_options(values))
-    reader.follow(task)
-    rows = reader.read_file(path, True)
+    rows = reader_for(task, table_options(values)).read_file(path)
     return task.with_options({}, rows), rows
 
 

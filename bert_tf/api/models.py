@@ -67,25 +67,27 @@ def fine_tune(
 
     >>> model = bert_tf.fine_tune("google-bert/bert-base-uncased", train="train.csv", dev="dev.csv")
     """
-    if task not in (kinds := trainable()):
-        raise InputError(f"There is no task {task!r}. Choose one of {', '.join(kinds)}.")
+    if task not in (task_classes := trainable()):
+        raise InputError(f"There is no task {task!r}. Choose one of {', '.join(task_classes)}.")
 
     options |= {"overwrite": overwrite, "eval_batch_size": eval_batch_size, "num_layers": num_layers}
     given = take(options, FineTuningOptions.options())
-    training = FineTuningOptions(**given, given=frozenset(given))
-    task_options, device_options, table_options = _other_options("fine_tune", options, kinds[task])
+    training_options = FineTuningOptions(**given, given=frozenset(given))
+    task_options, device_options, table_options = _other_options("fine_tune", options, task_classes[task])
 
-    with _speaking(verbose):
-        _check_free(output_dir, training)
-        reader = reader_for(task, table_options, [str(label) for label in task_options.get("labels", ())])
-        train_rows = labelled("train", train, task, reader, table_options)
+    with _logging(verbose):
+        _check_free(output_dir, training_options)
+        reader = reader_for(task_classes[task], table_options, [str(label) for label in task_options.get("labels", ())])
+        train_rows = labelled("train", train, reader)
         task_options |= reader.task_settings()
-        splits = Splits(train_rows, {} if dev is None else {"": labelled("dev", dev, task, reader, table_options)}, {})
-        with _run_folder(output_dir, device_options) as (run, chosen):
+        splits = Splits(train_rows, {} if dev is None else {"": labelled("dev", dev, reader)}, {})
+        with _run_folder(output_dir, device_options) as (run, placement):
             if name is None:
-                models = kinds[task].starting_models(train_rows, has_accelerator=chosen.kind != "CPU")
-                name = _chosen_model(models, train_rows, training, run)
-            outcome = fine_tuning.fine_tune(kinds[task], task_options, _checkpoint(name), splits, training, chosen, run)
+                models = task_classes[task].starting_models(train_rows, has_accelerator=placement.kind != "CPU")
+                name = _chosen_model(models, train_rows, training_options, run)
+            outcome = fine_tuning.fine_tune(
+                task_classes[task], task_options, _checkpoint(name), splits, training_options, placement, run
+            )
             return _loaded(run, outcome.model)
 
 
@@ -118,36 +120,40 @@ def distill(
     given = take(options, DistillationOptions.options())
     if refused := given.keys() & {"retrain", "probe"}:
         raise TypeError(f"distill() has no option {refused.pop()!r}.")
-    training = DistillationOptions(**given, given=frozenset(given))
+    training_options = DistillationOptions(**given, given=frozenset(given))
     labels = take(options, {"labels": Classification.options()["labels"]}).get("labels", ())
 
-    with _speaking(verbose):
-        _check_free(output_dir, training)
-        own = Teacher(_checkpoint(teacher), list(map(str, labels)))
-        task_options, device_options, table_options = _other_options("distill", options, type(own.task))
-        (reader := reader_for(own.task.name, table_options)).follow(own.task)
+    with _logging(verbose):
+        _check_free(output_dir, training_options)
+        teacher_model = Teacher(_checkpoint(teacher), list(map(str, labels)))
+        task_options, device_options, table_options = _other_options("distill", options, type(teacher_model.task))
+        reader = reader_for(teacher_model.task, table_options)
         data = (("train", train), ("dev", dev))
-        rows = {name: labelled(name, v, own.task.name, reader, table_options) for name, v in data if v is not None}
+        rows = {name: labelled(name, v, reader) for name, v in data if v is not None}
         splits = Splits(rows.get("train"), {"": rows["dev"]} if "dev" in rows else {}, {})
         source = table_options.open(os.path.expanduser(unlabelled)) if isinstance(unlabelled, str) else unlabelled
-        texts = [] if source is None else list(to_predict(source, own.task.row_format, table_options))
-        with _run_folder(output_dir, device_options) as (run, chosen):
+        texts = [] if source is None else list(to_predict(source, reader))
+        with _run_folder(output_dir, device_options) as (run, placement):
             if student is None:
-                student = _chosen_model(own.students(), [*texts, *rows.get("train", ())], training, run)
-            outcome = distilling.distill(own, task_options, _checkpoint(student), texts, splits, training, chosen, run)
+                student = _chosen_model(
+                    teacher_model.students(), [*texts, *rows.get("train", ())], training_options, run
+                )
+            outcome = distilling.distill(
+                teacher_model, task_options, _checkpoint(student), texts, splits, training_options, placement, run
+            )
             return _loaded(run, outcome.model)
 
 
 def _other_options(
-    function: str, options: dict[str, Any], kind: type[SupervisedTask]
+    function: str, options: dict[str, Any], task_class: type[SupervisedTask]
 ) -> tuple[dict[str, Any], dict[str, Any], TableOptions]:
-    """The task's, the devices' and the tables'. None may be left."""
+    """Takes the task's, the devices' and the tables' options out of `options`, and refuses any that are left."""
     if Cluster.from_environment().workers > 1:
         raise InputError(f"TF_CONFIG names several workers, but {function} runs on one. Use the bert-tf command.")
-    task_options, device_options = take(options, kind.options()), take(options, DeviceOptions.options())
+    task_options, device_options = take(options, task_class.options()), take(options, DeviceOptions.options())
     table_options = TableOptions(**take(options, TableOptions.options()))
     if options:
-        raise TypeError(f"{function}() has no option {next(iter(options))!r} for {kind.name}.")
+        raise TypeError(f"{function}() has no option {next(iter(options))!r} for {task_class.name}.")
     if task_options.get("knowledge_file"):
         task_options["knowledge_file"] = Knowledge.read(task_options["knowledge_file"], table_options.encoding)
     return task_options, device_options, table_options
@@ -169,7 +175,7 @@ def _checkpoint(name: files.PathLike | Predictor) -> Checkpoint:
 
 
 def _loaded(run: RunFolder, model: Model) -> Predictor:
-    """Again, as anyone else would get it: in float32, and free of the training devices."""
+    """Loads the saved model, as any other program would get it: in float32, and without the training devices."""
     return Predictor(Model.trained(resolving.resolve(run.model_path), devices.for_serving(), model.task))
 
 
@@ -180,13 +186,13 @@ def _run_folder(
     with stopping_on_sigterm(), contextlib.ExitStack() as stack:
         run = RunFolder(output_dir or stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(run.held())
-        chosen = devices.choose(**device_options)
-        chosen.check_reachable("output_dir", run.path)
-        yield run, chosen
+        placement = devices.choose(**device_options)
+        placement.check_reachable("output_dir", run.path)
+        yield run, placement
 
 
 @contextlib.contextmanager
-def _speaking(verbose: bool) -> Iterator[None]:
+def _logging(verbose: bool) -> Iterator[None]:
     try:
         with showing(sys.stderr) if verbose and not log.isEnabledFor(logging.INFO) else contextlib.nullcontext():
             yield

@@ -24,7 +24,6 @@ class RowFormat(NamedTuple):
     """What a task's rows look like. The readers of files and the server go by it."""
 
     fields: tuple[str, ...] = ("text",)  # the model's input
-    kind: str = "texts"  # or words, choices or entities, which have readers of their own
     may_pair: bool = False  # a text_pair is read too, if the row has one
     columns: tuple[str, ...] = ()  # the table columns that training read, which prediction looks for first
     label_fields: tuple[str, ...] = ("label",)  # a labelled row has one of these; a table's label goes into the first

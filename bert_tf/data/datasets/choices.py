@@ -5,16 +5,16 @@ import re
 import string
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from bert_tf import InputError, log
 from bert_tf.data.datasets import labels
 from bert_tf.data.datasets.inputs import PAIR_SEPARATOR, filled_lines, must_be_table
-from bert_tf.data.tables import tables
-from bert_tf.data.tables.cells import Row, structured, text_cell
+from bert_tf.data.datasets.readers import Reader
+from bert_tf.data.tables.cells import Row, id_field, structured, text_cell
 from bert_tf.data.tables.columns import Columns, find_column, key
+from bert_tf.data.tables.tables import InputFile, Table
 
 # Names as `key` spells them, the likeliest first.
 _CONTEXT_NAMES = ("context", "sent1", "ctx", "passage", "article", "premise", "text", "sentence", "文章", "文本")
@@ -34,8 +34,7 @@ LABEL_FORMATS: dict[str, tuple[str, Callable[[int, str], str]]] = {
 }
 
 
-@dataclass(frozen=True)
-class _Question:
+class _Question(NamedTuple):
     number: int
     where: str
     row: Row
@@ -43,43 +42,54 @@ class _Question:
     label: Any
 
 
-@dataclass
-class ChoiceReader:
-    """Reads the files of one run. A file whose labels could be read in two ways follows the one before it."""
+class ChoiceReader(Reader):
+    labelled_fields = (("context", "choices", "label"),)
+    _last_format: str | None = None  # a file whose labels fit two formats takes the previous file's
 
-    columns: Columns
-    label_format: str | None = None
-    encoding: str | None = None
-    ignored: tuple[str, ...] = ()  # labels
-    _last_format: str | None = None
+    def from_file(self, source: InputFile, columns: Columns, input_format: str | None) -> Iterator[Row]:
+        is_plain = PAIR_SEPARATOR in source.first and not must_be_table(source, columns)
+        if input_format == "lines" or (input_format is None and is_plain):
+            return (self.from_string(line, where) for where, line in filled_lines(source))
+        return (question.row for question in _questions(source.table(columns), columns, need_labels=False))
 
-    def __call__(self, path: tables.Source, need_labels: bool = True) -> list[Row]:
-        source = tables.InputFile.of(path, self.encoding)
+    def from_string(self, text: str, where: str) -> Row:
+        context, *choices = text.removesuffix("\n").split(PAIR_SEPARATOR)
+        if len(choices) < 2 or not all(map(str.strip, choices)):
+            raise InputError(f"{where}: this model takes a context and choices. Write `context ||| one ||| another`.")
+        return {"context": context, "choices": choices}
+
+    def from_tuple(self, items: Sequence[Any], where: str) -> Row:
+        return {"context": items[0], "choices": items[1] if len(items) == 2 else list(items[1:])}
+
+    def read_rows(self, source: InputFile, need_labels: bool) -> list[Row]:
+        columns, ignored = self.options.columns, self.options.ignore_labels
         if need_labels:
-            questions = list(_questions(source.table(self.columns), self.columns, need_labels=True))
-            questions = labels.without_ignored(source.path, questions, [one.label for one in questions], self.ignored)
+            questions = list(_questions(source.table(columns), columns, need_labels=True))
+            questions = labels.without_ignored(source.path, questions, [one.label for one in questions], ignored)
             rows = self._labelled(source, questions) if questions else []
         else:
-            rows = list(read_inputs(source, self.columns))
-        source.bad_rows.report(source.path, len(rows))
-        if not rows:
-            raise InputError(f"{source.path} has a header but no rows. Add a row for each question.")
+            rows = list(self.from_file(source, columns, None))
+        source.bad_rows.report(source.path, len(rows), "has a header but no rows. Add a row for each question.")
         return rows
 
-    def _labelled(self, source: tables.InputFile, questions: list[_Question]) -> list[Row]:
-        """By the one format that fits the most labels, so that a label is never shifted on a guess."""
-        path = source.path
-        readings = {
-            name: [_index(question, name) for question in questions]
-            for name in ([self.label_format] if self.label_format else LABEL_FORMATS)
-        }
+    def _labelled(self, source: InputFile, questions: list[_Question]) -> list[Row]:
+        """Uses the one label format that fits the most rows, so that no label is shifted on a guess."""
+        path, formats = source.path, [self.options.label_format] if self.options.label_format else LABEL_FORMATS
+        readings = {name: [_index(question, name) for question in questions] for name in formats}
         fewest = min(indices.count(-1) for indices in readings.values())
         fitting = [name for name, indices in readings.items() if indices.count(-1) == fewest]
         chosen = self._last_format if self._last_format in fitting else fitting[0]
         rows = []
         for question, index in zip(questions, readings[chosen], strict=True):
             with source.bad_rows.noted(question.number):
-                rows.append(question.row | {"label": _checked(question, index, chosen)})
+                if index < 0:
+                    labels.classes([(question.where, question.label)])  # raises if the label is missing
+                    raise InputError(
+                        f"{question.where}: the label {question.label!r:.40} names none of the {len(question.choices)} "
+                        f"choices, if labels are {LABEL_FORMATS[chosen][0]}. Mend it, or check --label_column and "
+                        "--label_format."
+                    )
+                rows.append(question.row | {"label": index})
         if chosen != self._last_format and any(readings[name] != readings[chosen] for name in fitting):
             raise InputError(
                 f"{path}: the labels could be {' or '.join(LABEL_FORMATS[name][0] for name in fitting)}. "
@@ -90,21 +100,11 @@ class ChoiceReader:
         return rows
 
 
-def _checked(question: _Question, index: int, label_format: str) -> int:
-    if index < 0:
-        labels.classes([(question.where, question.label)])  # which says so if it is missing
-        raise InputError(
-            f"{question.where}: the label {question.label!r:.40} names none of the {len(question.choices)} choices, "
-            f"if labels are {LABEL_FORMATS[label_format][0]}. Mend it, or check --label_column and --label_format."
-        )
-    return index
-
-
 def _index(question: _Question, label_format: str) -> int:
-    """-1 if the label names no choice."""
+    """Returns the index of the choice that the label names, or -1."""
     names = [LABEL_FORMATS[label_format][1](i, text).strip() for i, text in enumerate(question.choices)]
     written = "" if question.label is None else str(question.label).strip()
-    if label_format == "text" and written in names:  # first, since "none" and "1.0" are sound as choices
+    if label_format == "text" and written in names:  # first, since "none" and "1.0" are valid choices
         return names.index(written)
     try:
         (label,) = labels.classes([(question.where, question.label)])
@@ -114,25 +114,7 @@ def _index(question: _Question, label_format: str) -> int:
     return names.index(label) if label in names else -1
 
 
-def read_inputs(
-    path: tables.Source, columns: Columns, encoding: str | None = None, input_format: str | None = None
-) -> Iterator[Row]:
-    source = tables.InputFile.of(path, encoding)
-    is_plain = PAIR_SEPARATOR in source.first and not must_be_table(source, columns)
-    if input_format == "lines" or (input_format is None and is_plain):
-        return line_rows(source.path, source.lines())
-    return (question.row for question in _questions(source.table(columns), columns, need_labels=False))
-
-
-def line_rows(source: str, lines: Iterator[str]) -> Iterator[Row]:
-    for where, line in filled_lines(source, lines):
-        context, *choices = line.split(PAIR_SEPARATOR)
-        if len(choices) < 2 or not all(map(str.strip, choices)):
-            raise InputError(f"{where}: this model takes a context and choices. Write `context ||| one ||| another`.")
-        yield {"context": context, "choices": choices}
-
-
-def _questions(table: tables.Table, columns: Columns, need_labels: bool) -> Iterator[_Question]:
+def _questions(table: Table, columns: Columns, need_labels: bool) -> Iterator[_Question]:
     if "questions" in map(key, table.columns) and not columns.text:  # as RACE is released
         raise InputError(f"{table.path} has several questions in a row. Give each a row of its own, as in {_SHAPE}")
     top = find_column(table.columns, columns.text and columns.text.split(",")[0])
@@ -169,18 +151,16 @@ def _questions(table: tables.Table, columns: Columns, need_labels: bool) -> Iter
             raise InputError(f"{where}: {texts[0]!r} is empty. Give the row a context, or remove it.")
         # In a pipe, JSON's columns are those of its first rows, and a later row may have more choices.
         has_more = not named and not source.keys() <= set(table.columns)
-        own_columns = _lettered({*table.columns, *source} - {label, *texts}) if has_more else choice_columns
-        choices = _choices(source, own_columns, where)
+        row_columns = _lettered({*table.columns, *source} - {label, *texts}) if has_more else choice_columns
+        choices = _choices(source, row_columns, where)
         row: Row = {"context": context, "choices": [" ".join([*stem, choice]) for choice in choices]}
-        if id_column in source:
-            row["id"] = source[id_column]
-        return where, row, choices, source.get(label or "")
+        return where, row | id_field(source, id_column), choices, source.get(label or "")
 
     yield from (_Question(number, *parsed) for number, parsed in table.parsed(parse))
 
 
 def _lettered(names: Iterable[str]) -> list[str]:
-    """The one unbroken series of columns, such as ending0, ending1 or A, B, in order. Empty if that is not clear."""
+    """Returns the one unbroken series of columns, such as ending0, ending1 or A, B. Returns [] if unclear."""
     by_kind: dict[str, list[tuple[int, str]]] = defaultdict(list)  # each column's place in its series, and its name
     keys = set(map(key, names))
     for name in names:
@@ -188,16 +168,16 @@ def _lettered(names: Iterable[str]) -> list[str]:
             kind, mark = found["kind"], found["mark"]
             if mark.isdecimal():
                 by_kind[kind].append((int(mark), name))
-            elif mark <= "j" or f"{kind}j" in keys:  # q, y and `options` are no choices, unless there are that many
+            elif mark <= "j" or f"{kind}j" in keys:  # q, y and `options` are not choices, unless there are that many
                 by_kind[kind].append((ord(mark) - ord("a"), name))
-    series = [sorted(own) for own in by_kind.values() if len(own) > 1]
+    series = [sorted(group) for group in by_kind.values() if len(group) > 1]
     if len(series) != 1 or any(after[0] != before[0] + 1 for before, after in itertools.pairwise(series[0])):
         return []
     return [name for _, name in series[0]]
 
 
 def _choices(source: Row, columns: list[str], where: str) -> list[str]:
-    """Blank cells at the end mean fewer choices. One before the end would shift the rest."""
+    """Drops trailing blank choices. An earlier blank is an error, since it would shift the labels."""
     cells = structured(source.get(columns[0])) if len(columns) == 1 else list(map(source.get, columns))
     if not isinstance(cells, list):
         raise InputError(

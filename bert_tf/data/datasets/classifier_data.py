@@ -1,17 +1,19 @@
-"""The data of a `classify` run, whether it comes from GLUE's folders, a user's tables or TFDS."""
+"""Reads a classifier's data from GLUE's folders, a user's tables or TFDS."""
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any
 
 from bert_tf import InputError, files, log
 from bert_tf.data.datasets import glue, labelled, relations, tfds
 from bert_tf.data.datasets.inputs import with_any_labels
-from bert_tf.data.tables.columns import Columns
+from bert_tf.data.datasets.labels import is_multi_hot
+from bert_tf.data.datasets.readers import Reader
+from bert_tf.data.tables.columns import NO_FLAGS, Columns
 from bert_tf.data.tables.options import TableOptions
-from bert_tf.data.tables.tables import COMPRESSIONS, SUFFIXES, Source, Table
+from bert_tf.data.tables.tables import COMPRESSIONS, SUFFIXES, InMemory, InputFile, Source, Table
 from bert_tf.tasks.base import Task
 from bert_tf.tasks.classification.classes import sort_labels
 from bert_tf.tasks.examples import Row
@@ -24,37 +26,34 @@ _TFDS_SPLITS = {"train": ("train",), "dev": ("validation", "dev"), "test": ("tes
 
 @dataclasses.dataclass
 class ClassifierData:
-    """The fields are the flags. Reading a user's table settles `columns`, `problem` and `labels` for the next."""
+    """The fields are `classify`'s flags. Reading a table sets `columns`, `problem` and `labels` for the next."""
 
-    paths: dict[str, str | None]  # by kind
-    glue_task: glue.GlueTask | None
-    data_dir: str | None
-    tfds_name: str | None
-    tfds_data_dir: str | None
-    columns: Columns
-    problem: str | None
-    encoding: str | None
+    paths: dict[str, str | None] = dataclasses.field(default_factory=lambda: dict.fromkeys(KINDS))
+    glue_task: glue.GlueTask | None = None
+    data_dir: str | None = None
+    tfds_name: str | None = None
+    tfds_data_dir: str | None = None
+    columns: Columns = NO_FLAGS
+    problem: str | None = None
+    encoding: str | None = None
     options: TableOptions = dataclasses.field(default_factory=TableOptions)
-    labels: tuple[str, ...] = ()  # as the user or the model names them, or else as the training table has them
+    labels: tuple[str, ...] = ()  # from the user, the model or else the training table
 
     def __post_init__(self) -> None:
         if self.problem == "relation" and (self.glue_task or self.tfds_name):
             raise InputError("--problem=relation reads files of marked entities. Drop --task_name and --tfds_name.")
         if self.glue_task:
-            own = "classification" if self.glue_task.labels else "regression"
-            if (
-                self.problem not in (None, own)
-                or self.columns != Columns()
-                or self.options != TableOptions(encoding=self.options.encoding)
-            ):
+            problem = "classification" if self.glue_task.labels else "regression"
+            has_flags = self.columns != NO_FLAGS or self.options != TableOptions(encoding=self.options.encoding)
+            if has_flags or self.problem not in (None, problem):
                 raise InputError(
-                    f"{self.glue_task.name} is {own}, with columns of its own. Drop --problem and the flags for "
+                    f"{self.glue_task.name} is {problem}, with fixed columns. Drop --problem and the flags for "
                     "tables, or give its files as tables of your own, without --task_name or --tfds_name."
                 )
-            self.problem = own
+            self.problem = problem
         if self.data_dir and not files.is_folder(self.data_dir):
             raise InputError(f"--data_dir: {self.data_dir} is not a folder. Check the path.")
-        if self.data_dir and not self.glue_task and not self.tfds_name:  # a user's own train.tsv, dev.csv...
+        if self.data_dir and not self.glue_task and not self.tfds_name:  # a user's train.tsv, dev.csv...
             self.paths = {kind: self.paths[kind] or _file_of(self.data_dir, kind) for kind in KINDS}
             if not any(self.paths.values()) and any("/" in name for name in files.names_in(self.data_dir)):
                 self.paths["train"] = self.data_dir  # a folder for each class
@@ -68,7 +67,7 @@ class ClassifierData:
         return bool(self._readers(kind))
 
     def read(self, kind: str) -> dict[str, list[Row]]:
-        """The rows of each set of this kind, by the suffix of its results. Only MNLI has more than one."""
+        """Returns the rows of each "train", "dev" or "test" set, by its results' suffix. Only MNLI has two."""
         if not (readers := self._readers(kind)):
             raise InputError(
                 f"There is no {kind} data. Give --{kind}_file, --task_name and --data_dir, or --tfds_name."
@@ -102,14 +101,13 @@ class ClassifierData:
         return self._read_table(opened.table(self.columns), need_labels)
 
     def _read_relations(self, source: Source, need_labels: bool) -> list[Row]:
-        rows = relations.read_relations(
-            source, self.columns, None, need_labels, self.options.ignore_labels, self.labels
-        )
+        rows = relations.read_relations(source, self.columns, need_labels, self.options.ignore_labels, self.labels)
         self._note_classes(rows, need_labels)
         return rows
 
     def _read_tfds(self, name: str, split: str, need_labels: bool) -> list[Row]:
-        table = labelled.tfds_table(name, split, self.tfds_data_dir, self.options.bad_rows(need_labels))
+        examples = enumerate(tfds.read_split(name, split, self.tfds_data_dir), 1)
+        table = Table.of_objects(f"{name} ({split})", examples, "example", self.options.bad_rows(need_labels))
         return self._read_table(table, need_labels)
 
     def _read_table(self, table: Table, need_labels: bool) -> list[Row]:
@@ -122,22 +120,64 @@ class ClassifierData:
     def _note_classes(self, rows: list[Row], need_labels: bool) -> None:
         if need_labels and not self.labels and self.problem != "regression":
             lists = (row["label"] if self.problem == "multi_label" else [row["label"]] for row in rows)
-            self.labels = tuple(sort_labels(set(class_names(Counter(one for own in lists for one in own)).values())))
+            counts = Counter(name for names in lists for name in names)
+            self.labels = tuple(sort_labels(set(class_names(counts).values())))
 
     def task_settings(self) -> dict[str, Any]:
-        """The names of the training table's text columns, for `predict`. A relation's reader finds its own."""
+        """Returns the training table's text columns, for `predict`. Relations store none."""
         named = () if self.glue_task or self.problem == "relation" else (self.columns.text, self.columns.text_pair)
         columns = tuple(name for name in named if name and not name.isdecimal())
         return {"columns": columns} if columns else {}
 
     def follow(self, task: Task) -> None:
-        """Has the tables read as this trained model needs them."""
         wanted, self.problem = task.row_format, task.name
-        self.labels = tuple(task.settings().get("labels", ()))
-        is_single = "text_pair" not in wanted.fields and not wanted.may_pair
-        pair = self.columns.text_pair or ("" if is_single else self.columns.text_pair)
+        self.labels = tuple(task.settings().get("labels") or task.settings().get("target_names", ()))
+        takes_pair = "text_pair" in wanted.fields or wanted.may_pair
+        pair = self.columns.text_pair if takes_pair else self.columns.text_pair or ""
         self.columns = dataclasses.replace(self.columns, text_pair=pair, trained=wanted.columns)
-        self.labels = self.labels or tuple(task.settings().get("target_names", ()))
+
+
+class ClassificationReader(Reader):
+    problem = "classification"
+    labelled_fields = tuple(("text", label) for label in ("label", "labels", "value", "values"))
+    tuple_fields = (("text", "label"), ("text", "text_pair", "label"))
+
+    @cached_property
+    def data(self) -> ClassifierData:
+        options = self.options
+        return ClassifierData(columns=options.columns, problem=self.problem, options=options, labels=self.labels)
+
+    def read_file(self, source: Source, need_labels: bool = True) -> list[Row]:
+        return self.data.read_file(source, need_labels)
+
+    def task_settings(self) -> dict[str, Any]:
+        return self.data.task_settings()
+
+    def follow(self, task: Task) -> None:
+        self.data.follow(task)
+        self.data.problem = self.problem  # a subclass of the task may have another name
+
+
+class RegressionReader(ClassificationReader):
+    problem = "regression"
+
+
+class MultiLabelReader(ClassificationReader):
+    problem = "multi_label"
+
+    def is_ready_to_train(self, rows: list[Row]) -> bool:
+        """The task takes only lists of names, so joined strings and multi-hot vectors are read as a table's are."""
+        cells = [row.get("label", row.get("labels")) for row in InMemory("", rows).rows]
+        lists = [cell for cell in cells if isinstance(cell, list)]
+        is_encoded = is_multi_hot(lists) or any(isinstance(cell, str) for cell in cells)
+        return super().is_ready_to_train(rows) and not is_encoded
+
+
+class RelationReader(ClassificationReader):
+    problem = "relation"
+
+    def from_file(self, source: InputFile, columns: Columns, input_format: str | None) -> Iterator[Row]:
+        return relations.read_inputs(source, columns, input_format)
 
 
 def _file_of(folder: str, kind: str) -> str | None:

@@ -31,7 +31,7 @@ class _Sentence:
 
 
 def looks_like_conll(path: str, head: Sequence[str]) -> bool:
-    """From its name or its first lines. Only on good evidence, since it could be a text a line."""
+    """Judges by the name or the first lines. It needs good evidence, since the file may be plain text."""
     if tables.suffix(path) in _SUFFIXES or _is_conllu(head):
         return True
     rows = [_cells(line) for line in head if line.strip() and not _COMMENT.match(line) and not line.startswith("# ")]
@@ -42,9 +42,7 @@ def looks_like_conll(path: str, head: Sequence[str]) -> bool:
     return is_marked and all(map(tag_schemes.is_entity_tag, tags))
 
 
-def read(
-    path: str, lines: Iterator[str], columns: Columns, need_tags: bool, bad_rows: BadRows | None = None
-) -> Iterator[Row]:
+def read(path: str, lines: Iterator[str], columns: Columns, need_tags: bool, bad_rows: BadRows) -> Iterator[Row]:
     """Streams rows with `words`, and with `tags`, `id` and `document` where the file has them."""
     lines = _unquoted(path, lines)
     head = list(itertools.islice(lines, _SAMPLE_SENTENCES))
@@ -52,15 +50,14 @@ def read(
     if conllu := _is_conllu(head):
         names = _CONLLU_COLUMNS
     sentences = _without_comments(path, _sentences(path, itertools.chain(head, lines), conllu))
-    sentences = _of_one_width(path, sentences, bad_rows or BadRows())
+    sentences = _of_one_width(path, sentences, bad_rows)
     if not (sample := list(itertools.islice(sentences, _SAMPLE_SENTENCES))):
         return
     word, tag = _choose(path, sample, columns, names, need_tags)
     if need_tags and tag is not None:
         others = ", ".join(str(index + 1) for index in range(len(sample[0].lines[0][1])) if index not in (word, tag))
-        log.info(
-            f"{path}: words from column {word + 1}, tags from column {tag + 1}{f'; unused: {others}' * bool(others)}."
-        )
+        unused = f"; unused: {others}" if others else ""
+        log.info(f"{path}: words from column {word + 1}, tags from column {tag + 1}{unused}.")
     weibo = _has_position_digits([cells[word] for sentence in sample for _, cells in sentence.lines])
     if weibo:
         log.info(f"{path}: each token is a character and its place in a word, as in Weibo NER. Dropped the digits.")
@@ -90,7 +87,7 @@ def _unquoted(path: str, lines: Iterator[str]) -> Iterator[str]:
 
 
 def _take_header(path: str, head: list[str]) -> tuple[str, ...]:
-    """The columns' names, if a line gives them. That line and any title above it become blank."""
+    """Returns the header's names, if any. Blanks that line and any title above it in `head`."""
     for index, line in enumerate(head[:_MAX_TITLE_LINES]):
         names = tuple(map(key, _cells(line))) if line.strip() and not line.startswith("#") else ()
         is_first = not "".join(head[:index]).strip()
@@ -108,7 +105,7 @@ def _is_conllu(head: Sequence[str]) -> bool:
 
 
 def _cells(line: str) -> list[str]:
-    """Split at tabs if it has any, and else at plain spaces: other white space, such as U+3000, can be a word."""
+    """Splits at tabs if there are any, or else at plain spaces: other white space, such as U+3000, can be a word."""
     line = line.rstrip(" \t\n")
     cells = [cell.strip(" ") for cell in line.split("\t" if "\t" in line else " ") if cell.strip(" ")]
     # Sets with a character a line tag the spaces too.
@@ -140,7 +137,7 @@ def _sentences(path: str, lines: Iterator[str], conllu: bool) -> Iterator[_Sente
 
 
 def _without_comments(path: str, sentences: Iterator[_Sentence]) -> Iterator[_Sentence]:
-    """Free text after a # at a sentence's start. The other lines tell it from a word, as in `# O` or `#tbt B-event`."""
+    """Drops # comments before a sentence. The other lines show whether `# O` or `#tbt B-event` is a word."""
     sample = list(itertools.islice(sentences, _SAMPLE_SENTENCES))
     plain = [cells for sentence in sample for _, cells in sentence.lines if not cells[0].startswith("#")]
     widths, tags, skipped = set(map(len, plain)), {cells[-1] for cells in plain} | {"#"}, []
@@ -164,24 +161,20 @@ def _of_one_width(path: str, sentences: Iterator[_Sentence], bad_rows: BadRows) 
     for sentence in sentences:
         first_line, width = first_line or sentence.lines[0][0], width or len(sentence.lines[0][1])
         with bad_rows.noted(sentence.lines[0][0]):
-            _check_width(path, sentence, width, first_line)
+            for number, cells in sentence.lines:
+                if len(cells) != width:
+                    raise InputError(
+                        f"{path}, line {number}: {len(cells)} columns in {' '.join(cells)!r:.60}, but line "
+                        f"{first_line} has {width}. Write a word and its tags a line, with tabs between them if words "
+                        "hold spaces. For plain text, use `bert-tf predict`."
+                    )
             yield sentence
-
-
-def _check_width(path: str, sentence: _Sentence, width: int, first_line: int) -> None:
-    for number, cells in sentence.lines:
-        if len(cells) != width:
-            raise InputError(
-                f"{path}, line {number}: {len(cells)} columns in {' '.join(cells)!r:.60}, but line {first_line} has "
-                f"{width}. Write a word and its tags a line, with tabs between them if words hold spaces. "
-                "For plain text, use `bert-tf predict`."
-            )
 
 
 def _choose(
     path: str, sample: list[_Sentence], columns: Columns, names: tuple[str, ...], need_tags: bool
 ) -> tuple[int, int | None]:
-    """The indices of the words' column and, if there is one, of the tags'."""
+    """Returns the indices of the word column and of the tag column, if any."""
     first_line, width = sample[0].lines[0][0], len(sample[0].lines[0][1])
     names = names if len(names) == width else ()
     word_name = next((name for name in (*_WORD_HEADS, "form") if name in names), None)
@@ -215,7 +208,7 @@ def _choose(
 
 
 def _has_position_digits(tokens: list[str]) -> bool:
-    """Whether each is a character, mostly Chinese, and a number that is 0 or one more than the number before."""
+    """Whether each token is a character, mostly Chinese, and a position that is 0 or the last plus 1."""
     matches = [match for token in tokens if (match := _WEIBO_WORD.fullmatch(token))]
     places = [int(match[2]) for match in matches]
     return (

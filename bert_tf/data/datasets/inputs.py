@@ -1,4 +1,4 @@
-"""The rows that `predict` runs on, streamed from text lines, a table or JSON Lines."""
+"""Streams the rows to predict for, from lines of text or a table."""
 
 import contextlib
 import csv
@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from bert_tf import InputError, files, log
 from bert_tf.data.tables import tables
-from bert_tf.data.tables.cells import Row, text_cell
+from bert_tf.data.tables.cells import Row, id_field, text_cell
 from bert_tf.data.tables.columns import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Chooser, Columns, key
 from bert_tf.progress import quiet
 from bert_tf.tasks.base import RowFormat
@@ -18,27 +18,26 @@ from bert_tf.text.base import BaseTokenizer
 
 PAIR_SEPARATOR = " ||| "
 _SAMPLE_ROWS = 20
-_PAIR = ("text", "text_pair")
+PAIR = ("text", "text_pair")
 
 
-def read_inputs(
-    path: tables.Source, wanted: RowFormat, columns: Columns, encoding: str | None = None, layout: str | None = None
-) -> Iterator[Row]:
-    """Rows with the one or two wanted fields, and `id` if the file has one. `columns.text` names the first field."""
-    source = tables.InputFile.of(path, encoding)
+def read_inputs(path: tables.Source, wanted: RowFormat, columns: Columns, layout: str | None = None) -> Iterator[Row]:
+    """Streams rows with the wanted fields, and `id` if the file has one. `layout` is "table" or "lines"."""
+    source = tables.InputFile.of(path)
     if layout == "table" or (layout is None and is_table(source, columns)):
         columns = dataclasses.replace(columns, trained=wanted.columns)
-        return table_rows(source.table(columns), wanted.fields, columns, wanted.may_pair)
-    return line_rows(source.path, source.lines(), wanted)
+        return _table_rows(source.table(columns), wanted.fields, columns, wanted.may_pair)
+    lines = enumerate(source.lines(), 1)
+    return (line_row(f"{source.path}, line {number}", line.removesuffix("\n"), wanted) for number, line in lines)
 
 
 def must_be_table(source: tables.InputFile, columns: Columns) -> bool:
-    """By its name, a flag or its being JSON: whatever the task."""
+    """Whether its name, a flag or JSON content makes the file a table."""
     return source.is_table or bool(columns.text or columns.text_pair) or _is_json(source.first)
 
 
 def is_table(source: tables.InputFile, columns: Columns) -> bool:
-    """Only on good evidence, since a table's first line is lost as its header."""
+    """Needs good evidence, since a table's first line is lost as its header."""
     first_line = source.first
     if must_be_table(source, columns) or _is_header(first_line.split("\t")):
         return True
@@ -67,12 +66,8 @@ def _is_json(line: str) -> bool:
         return line.lstrip().startswith('{"')  # a broken row is better reported than classified
 
 
-def line_rows(path: str, lines: Iterator[str], wanted: RowFormat) -> Iterator[Row]:
-    return (line_row(f"{path}, line {n}", line.removesuffix("\n"), wanted) for n, line in enumerate(lines, 1))
-
-
 def line_row(where: str, text: str, wanted: RowFormat) -> Row:
-    fields = _PAIR if wanted.may_pair and PAIR_SEPARATOR in text else wanted.fields
+    fields = PAIR if wanted.may_pair and PAIR_SEPARATOR in text else wanted.fields
     parts = [text] * len(fields) if len(fields) == 1 or not text.strip() else text.split(PAIR_SEPARATOR)
     if len(parts) != len(fields):
         raise InputError(
@@ -83,63 +78,69 @@ def line_row(where: str, text: str, wanted: RowFormat) -> Row:
 
 
 def features_row(line: str, tokenizer: BaseTokenizer) -> Row:
-    """As the original's extract_features.py: the last separator counts, and a second text with no tokens is none."""
+    """Splits as the original extract_features.py does: at the last separator, dropping a pair with no tokens."""
     first, separator, second = line.strip().rpartition(PAIR_SEPARATOR)
     return {"text": first, "text_pair": second if tokenizer.ids(second) else None} if separator else {"text": second}
 
 
-def filled_lines(source: str, lines: Iterator[str]) -> Iterator[tuple[str, str]]:
-    """Where each line is, and its text, for tasks that have no answer for a blank line. Only the last may be blank."""
+def filled_lines(source: tables.InputFile) -> Iterator[tuple[str, str]]:
+    """Yields (location, line), for tasks that cannot answer a blank line. Only trailing lines may be blank."""
     blank = None
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(source.lines(), 1):
         if not line.strip():
             blank = blank or number
         elif blank:
-            raise InputError(f"{source}, line {blank}: the line is blank, so it has no answer. Remove it.")
+            raise InputError(f"{source.path}, line {blank}: the line is blank, so it has no answer. Remove it.")
         else:
-            yield f"{source}, line {number}", line.removesuffix("\n")
+            yield f"{source.path}, line {number}", line.removesuffix("\n")
 
 
-def table_rows(table: tables.Table, fields: Sequence[str], columns: Columns, may_pair: bool) -> Iterator[Row]:
+def _table_rows(table: tables.Table, fields: Sequence[str], columns: Columns, may_pair: bool) -> Iterator[Row]:
     chooser = table.chooser(Columns(columns.text, columns.text_pair))
     if may_pair and Chooser(table.path, table.columns).texts(columns)[1]:
-        fields = _PAIR
-    sources = dict(zip(fields, _choose(chooser, fields, columns), strict=True))
+        fields = PAIR
+    sources = _text_columns(chooser, fields, columns)
     id_column = chooser.id()
-    described = ", ".join(f"{field} from {name!r}" for field, name in sources.items())
-    log.info(f"{table.path}: {described}{chooser.unused()}.")
+    log.info(f"{table.path}: {chooser.describe(sources)}.")
     for number, source in table:
-        own = {
-            f: name for f, name in sources.items() if not (may_pair and f == "text_pair" and source.get(name) is None)
-        }
-        row: Row = {field: text_cell(source, name, table.where(number)) for field, name in own.items()}
-        if id_column in source:
-            row["id"] = source[id_column]
-        yield row
+        lacks_pair = may_pair and "text_pair" in sources and source.get(sources["text_pair"]) is None
+        present = ["text"] if lacks_pair else fields
+        where = table.where(number)
+        yield {field: text_cell(source, sources[field], where) for field in present} | id_field(source, id_column)
 
 
-def _choose(chooser: Chooser, fields: Sequence[str], columns: Columns) -> list[str]:
-    if len(fields) == 1 and columns.text_pair:
+def named_columns(chooser: Chooser, fields: Sequence[str], columns: Columns) -> dict[str, str]:
+    """Returns each field's column: the one that its flag names, or else the one with the field's name."""
+    refuse_pair(columns, fields)
+    flags = [(columns.text, "--text_column"), (columns.text_pair, "--text_pair_column")] + [(None, "")] * len(fields)
+    return {field: chooser.named(given or field, flag) for field, (given, flag) in zip(fields, flags, strict=False)}
+
+
+def refuse_pair(columns: Columns, fields: Sequence[str]) -> None:
+    if columns.text_pair and len(fields) == 1:
         raise InputError("--text_pair_column is given, but this model takes one text. Leave the flag out.")
-    if fields[0] == "question":  # never by elimination: the other column may be the answer
-        return [
-            chooser.named(columns.text or fields[0], "--text_column"),
-            chooser.named(columns.text_pair or fields[1], "--text_pair_column"),
-        ]
+
+
+def _text_columns(chooser: Chooser, fields: Sequence[str], columns: Columns) -> dict[str, str]:
+    if not set(fields) <= set(PAIR):  # never by elimination: the column beside a question may be its answer
+        return named_columns(chooser, fields, columns)
+    refuse_pair(columns, fields)
     text, pair = chooser.texts(dataclasses.replace(columns, text_pair=columns.text_pair if len(fields) == 2 else ""))
-    chooser.known(LABEL_NAMES)  # so that it is not taken for a text
-    text = text or chooser.only("text", "--text_column")
-    return [text] if len(fields) == 1 else [text, pair or chooser.only("second text", "--text_pair_column")]
+    chooser.known(LABEL_NAMES)  # so that the label is not taken for a text
+    found = {"text": text or chooser.only("text", "--text_column")}
+    if len(fields) == 2:
+        found["text_pair"] = pair or chooser.only("second text", "--text_pair_column")
+    return found
 
 
 def with_any_labels(
     read: Callable[[tables.InputFile, bool], list[Row]], source: tables.InputFile, need_labels: bool
 ) -> list[Row]:
-    """For a reader that takes labels only when it needs them: a test file's are kept too, if every row has one."""
+    """Calls `read(source, need_labels)`. A test file is read again with labels, which are kept if every row has one."""
     rows, labelled = read(source, need_labels), []
     if not need_labels and not files.is_special(source.path):  # a pipe can be read only once
-        with quiet(), contextlib.suppress(InputError):
+        with quiet(), contextlib.suppress(InputError):  # the first read has logged the columns
             labelled = read(source.again(), True)
     if 0 < len(labelled) < len(rows):
-        log.info(f"Only {len(labelled):,} rows of {source.path} have a sound label, so it is not scored.")
+        log.info(f"Only {len(labelled):,} rows of {source.path} have a valid label, so it is not scored.")
     return labelled if len(labelled) == len(rows) else rows

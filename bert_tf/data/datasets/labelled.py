@@ -1,43 +1,20 @@
-"""A user's own labelled table, or any TFDS text data set, as rows for a classifier."""
+"""Converts a labelled table to a classifier's rows."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from bert_tf import InputError, log
-from bert_tf.data.datasets import label_studio, labels, targets, tfds
-from bert_tf.data.tables.bad_rows import BadRows
-from bert_tf.data.tables.cells import Row, text_cell
-from bert_tf.data.tables.columns import LABEL_NAMES, Chooser, Columns, is_known
-from bert_tf.data.tables.tables import DelimitedTable, Source, Table, read_table
+from bert_tf.data.datasets import label_studio, labels, targets
+from bert_tf.data.tables.cells import Row, id_field, text_fields
+from bert_tf.data.tables.columns import LABEL_NAMES, Columns, is_known
+from bert_tf.data.tables.tables import DelimitedTable, Table
 
 
-@dataclass(frozen=True)
-class Labelled:
+class Labelled(NamedTuple):
     rows: list[Row]
     problem: str
     columns: Columns  # as resolved, to read the dev and test files by
-
-
-def read_labelled(
-    source: Source,
-    columns: Columns,
-    problem: str | None,
-    encoding: str | None = None,
-    need_labels: bool = True,
-) -> Labelled:
-    return from_table(read_table(source, encoding, columns), columns, problem, need_labels)
-
-
-def read_labelled_tfds(
-    name: str, split: str, data_dir: str | None, columns: Columns, problem: str | None, need_labels: bool = True
-) -> Labelled:
-    return from_table(tfds_table(name, split, data_dir), columns, problem, need_labels)
-
-
-def tfds_table(name: str, split: str, data_dir: str | None, bad_rows: BadRows | None = None) -> Table:
-    return Table.of_objects(
-        f"{name} ({split})", enumerate(tfds.read_split(name, split, data_dir), 1), "example", bad_rows
-    )
 
 
 def from_table(
@@ -48,7 +25,7 @@ def from_table(
     ignored: Collection[str] = (),
     names: Sequence[str] = (),
 ) -> Labelled:
-    """With no `problem`, the labels decide it. Unless labels are needed, rows have them only if all are sound.
+    """Infers a missing `problem` from the labels. Without `need_labels`, keeps labels only if all are valid.
 
     Rows with an `ignored` label are left out. `names` are the classes or a regression's outputs, if they are known.
     """
@@ -60,7 +37,9 @@ def from_table(
     if need_labels and not (columns.text or columns.text_pair or columns.label):
         columns = table.columns_without_header() or columns
     chooser = table.chooser(columns)
-    label_columns = _named_labels(chooser, columns.label, need_labels)
+    wanted = chooser.several(columns.label)
+    has_labels = need_labels or all(map(chooser.find, wanted))
+    label_columns = [chooser.named(name, "--label_column") for name in wanted] if has_labels else []
     text, pair = chooser.texts(columns)
     if not columns.label and (known := chooser.known(LABEL_NAMES)):
         label_columns = [known]
@@ -70,19 +49,15 @@ def from_table(
     id_column = chooser.id()
 
     def parse(where: str, source: Row) -> tuple[Row, Row]:
-        row: Row = {
-            field: filled_text(source, name, where) for field, name in (("text", text), ("text_pair", pair)) if name
-        }
-        row |= {"id": source[id_column]} if id_column in source else {}
+        row = text_fields(source, {"text": text, "text_pair": pair}, where) | id_field(source, id_column)
         return row, {name: source.get(name) for name in label_columns}
 
     parsed = [(number, row, cells) for number, (row, cells) in table.parsed(parse)]
     if need_labels:
         parsed = targets.without_totals(table, parsed)
     if need_labels and len(label_columns) == 1:
-        parsed = labels.without_ignored(
-            table.path, parsed, [cells[label_columns[0]] for *_, cells in parsed], ignored, names
-        )
+        label_cells = [cells[label_columns[0]] for *_, cells in parsed]
+        parsed = labels.without_ignored(table.path, parsed, label_cells, ignored, names)
     chosen, rows = problem or "classification", [row for _, row, _ in parsed]
     if label_columns and parsed:
         try:
@@ -91,8 +66,6 @@ def from_table(
             if need_labels:  # a test file may hold placeholders
                 raise
     table.bad_rows.report(table.path, len(rows))
-    if not rows:
-        raise InputError(f"{table.path} has a header but no rows. Add a row for each example.")
     if need_labels and chosen == "classification":
         found = [row["label"] for row in rows]
         if not names:
@@ -114,27 +87,14 @@ def from_table(
     return Labelled(rows, chosen, Columns(chooser.as_flag(text), chooser.as_flag(pair or ""), label))
 
 
-def _named_labels(chooser: Chooser, wanted: str | None, need_labels: bool) -> list[str]:
-    names = chooser.several(wanted)
-    if not need_labels and not all(map(chooser.find, names)):
-        return []
-    return [chooser.named(name, "--label_column") for name in names]
-
-
-def filled_text(row: Row, column: str, where: str) -> str:
-    if not (text := text_cell(row, column, where)).strip():
-        raise InputError(f"{where}: {column!r} is empty. Give the row a text, or remove it.")
-    return text
-
-
 def _with_labels(
-    table: Table, parsed: list[tuple[int, Row, Row]], problem: str | None, names: Sequence[str]
+    table: Table, parsed: list[targets.Parsed], problem: str | None, names: Sequence[str]
 ) -> tuple[str, list[Row]]:
-    """The problem, and the rows whose label is sound. Each comes after its number and before its label's cells."""
-    cells: list[labels.LabelCell] = [(table.where(number), own) for number, _, own in parsed]
+    """Returns the problem and the rows with a valid label."""
+    cells: list[labels.LabelCell] = [(table.where(number), values) for number, _, values in parsed]
     column, *other_columns = parsed[0][2]
     if not other_columns:
-        cells = [(where, own[column]) for where, own in cells]
+        cells = [(where, values[column]) for where, values in cells]
     if several := cells if other_columns else targets.spread_out(cells, problem, names):
         cells, problem = several, problem or targets.decide_problem(several)
         convert = targets.converter(problem, cells)

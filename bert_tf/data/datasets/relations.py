@@ -9,14 +9,14 @@ from typing import Any
 from bert_tf import InputError, files, log
 from bert_tf.data.datasets import labels
 from bert_tf.data.datasets.inputs import filled_lines, must_be_table
-from bert_tf.data.tables import tables
 from bert_tf.data.tables.bad_rows import BadRows
 from bert_tf.data.tables.cells import Row, structured, text_cell, whole
 from bert_tf.data.tables.columns import LABEL_NAMES, TEXT_NAMES, Columns, key
+from bert_tf.data.tables.tables import InputFile, Source, Table
 from bert_tf.tasks.relation.marked_text import TAGS, marked_text
 from bert_tf.tasks.spans import span
 
-Located = Iterator[tuple[int, str, Row]]  # each row, after its number and where it is
+Located = Iterator[tuple[int, str, Row]]  # number, location, row
 
 _SEMEVAL = re.compile(r'\s*(\d+)\s+"([^\t]*</?e[12]>[^\t]*)"\s*')
 _SPAN_FIELDS = (  # as JSON spells ours, OpenNRE's and TACRED's
@@ -29,9 +29,9 @@ _WORD_NAMES = ("words", "tokens", "token")
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 20_000
 
 
-def holds_relations(path: tables.Source, encoding: str | None = None) -> bool:
-    """Only if that is sure from the start of the file."""
-    source = tables.InputFile.of(path, encoding)
+def holds_relations(path: Source) -> bool:
+    """Whether the start of the file clearly has two marked entities in each text."""
+    source = InputFile.of(path)
     head = list(filter(str.strip, source.head))
     if source.is_binary and not files.is_folder(source.path):  # judged as its JSON Lines would be
         rows = itertools.islice(source.again().table(), _SAMPLE_ROWS)
@@ -48,15 +48,10 @@ def holds_relations(path: tables.Source, encoding: str | None = None) -> bool:
 
 
 def read_relations(
-    path: tables.Source,
-    columns: Columns,
-    encoding: str | None = None,
-    need_labels: bool = True,
-    ignored: Collection[str] = (),
-    names: Sequence[str] = (),
+    path: Source, columns: Columns, need_labels: bool = True, ignored: Collection[str] = (), names: Sequence[str] = ()
 ) -> list[Row]:
-    """`names` are the classes, if they are known."""
-    source = tables.InputFile.of(path, encoding)
+    """Returns rows with `text` and two entities. `names` are the classes, if known."""
+    source = InputFile.of(path)
     located = list(_checked(_located(source, columns, None, need_labels), source.bad_rows))
     rows = [row for *_, row in located]
     if need_labels:
@@ -67,37 +62,29 @@ def read_relations(
             with source.bad_rows.noted(number):
                 rows.append(row | {"label": convert(where, row.get("label"))})
     source.bad_rows.report(source.path, len(rows))
-    if not rows:
-        raise InputError(f"{source.path} has a header but no rows. Add a row for each example.")
     return rows
 
 
-def read_inputs(
-    path: tables.Source, columns: Columns, encoding: str | None = None, input_format: str | None = None
-) -> Iterator[Row]:
-    located = _located(tables.InputFile.of(path, encoding), columns, input_format, need_labels=False)
+def read_inputs(path: Source, columns: Columns, input_format: str | None = None) -> Iterator[Row]:
+    located = _located(InputFile.of(path), columns, input_format, need_labels=False)
     return (row for *_, row in _checked(located, BadRows()))
 
 
-def line_rows(source: str, lines: Iterator[str]) -> Iterator[Row]:
-    return (row for *_, row in _checked(_lines(source, lines), BadRows()))
-
-
 def write_answers(path: str, rows: list[Row], answers: list[Row]) -> None:
-    """As SemEval's scorer takes them. Rows without an id are numbered from 1."""
+    """Writes a file for SemEval's scorer. Rows without an id are numbered from 1."""
     ids = (row.get("id", number) for number, row in enumerate(rows, 1))
     files.write_text(path, "".join(f"{id_}\t{answer['label']}\n" for id_, answer in zip(ids, answers, strict=True)))
 
 
-def _located(source: tables.InputFile, columns: Columns, input_format: str | None, need_labels: bool) -> Located:
+def _located(source: InputFile, columns: Columns, input_format: str | None, need_labels: bool) -> Located:
     if columns.text_pair:
         raise InputError("--text_pair_column is given, but a relation lies within one text. Leave the flag out.")
-    path, first, lines = source.path, source.first, source.lines()
+    first = source.first
     if input_format is None and (_SEMEVAL.fullmatch(first) or re.fullmatch(r'\s*\d+\t"[^\t]*', first)):  # or faulty
-        return _semeval(path, lines)
+        return _semeval(source.path, source.lines())
     is_plain = TAGS[0] in first and "\t" not in first.strip() and not must_be_table(source, columns)
     if input_format == "lines" or (input_format is None and is_plain and not need_labels):
-        return _lines(path, lines)
+        return ((number, where, {"text": text}) for number, (where, text) in enumerate(filled_lines(source), 1))
     return _table(source.table(columns), columns, need_labels)
 
 
@@ -108,12 +95,8 @@ def _checked(located: Located, bad_rows: BadRows) -> Located:
             yield number, where, row
 
 
-def _lines(source: str, lines: Iterator[str]) -> Located:
-    return ((number, where, {"text": text}) for number, (where, text) in enumerate(filled_lines(source, lines), 1))
-
-
 def _semeval(path: str, lines: Iterator[str]) -> Located:
-    """A numbered sentence in quotes; then, except in the bare test file, its label and a comment."""
+    """Parses a numbered sentence in quotes and then, except in the test file, its label and a comment."""
     start = 0
     row: Row = {}
     for number, line in enumerate(lines, 1):
@@ -131,7 +114,7 @@ def _semeval(path: str, lines: Iterator[str]) -> Located:
     yield start, f"{path}, line {start}", row
 
 
-def _table(table: tables.Table, columns: Columns, need_labels: bool) -> Located:
+def _table(table: Table, columns: Columns, need_labels: bool) -> Located:
     chooser = table.chooser(columns)
     text = chooser.named(columns.text, "--text_column") if columns.text else None
     label = chooser.named(columns.label, "--label_column") if columns.label and need_labels else None
@@ -141,7 +124,7 @@ def _table(table: tables.Table, columns: Columns, need_labels: bool) -> Located:
     label = (label or chooser.only("label", "--label_column")) if need_labels else None
     id_column = chooser.id()
     span_columns = {field: chooser.first([key(field)]) or field for field in _SPAN_COLUMNS}
-    log.info(f"{table.path}: text from {text!r}{f', label from {label!r}' if label else ''}{chooser.unused()}.")
+    log.info(f"{table.path}: {chooser.describe({'text': text, 'label': label})}.")
 
     def parse(where: str, source: Row) -> Row:
         spans = _spans({field: source.get(name) for field, name in span_columns.items() if name in source})
@@ -152,7 +135,7 @@ def _table(table: tables.Table, columns: Columns, need_labels: bool) -> Located:
 
 
 def _with_spans(source: Row, spans: dict[str, Any], column: str, where: str) -> Row:
-    """Spans count a text's characters, or the words of a list. Either way, those of the result count characters."""
+    """Returns the text with character spans. `spans` count words if the cell is a list of words."""
     words = source.get(column)
     if key(column) in _WORD_NAMES:
         words = structured(words)
@@ -180,7 +163,7 @@ def _spans(source: Row) -> dict[str, Any]:
 
 
 def _opennre_span(entity: Row) -> Any:
-    """With its name, if it has one, to check the span against."""
+    """Returns the span, with any name to check it against."""
     if not isinstance(edges := entity.get("pos"), list) or len(edges) != 2 or "name" not in entity:
         return edges
     return {"start": _edge(edges[0]), "end": _edge(edges[1]), "text": entity["name"]}

@@ -7,6 +7,7 @@ from typing import Any
 
 from bert_tf import InputError, files, log
 from bert_tf.data.datasets import tfds
+from bert_tf.data.datasets.readers import Reader
 from bert_tf.data.tables import tables
 from bert_tf.data.tables.bad_rows import BadRows
 from bert_tf.data.tables.cells import Row, structured, text_cell, whole
@@ -24,6 +25,14 @@ _ANSWER_COLUMNS = {  # names as `key` spells them
     "start": ("start", "answerstart"),
     "is_impossible": ("isimpossible",),
 }
+
+
+class QuestionReader(Reader):
+    can_ignore_labels = False
+    labelled_fields = (("question", "context"),)
+
+    def read_rows(self, source: tables.InputFile, need_labels: bool) -> list[Row]:
+        return read_file(source)
 
 
 def read_file(path: tables.Source, encoding: str | None = None) -> list[Row]:
@@ -44,16 +53,12 @@ def has_answers(rows: list[Row]) -> bool:
 
 
 def _table_questions(table: tables.Table) -> Iterator[Found]:
-    """A row for each question."""
     chooser = table.chooser(Columns())
     texts = {"question": chooser.first(("question", "问题")), "context": chooser.first(("context", "passage", "文章"))}
-    if absent := [field for field, name in texts.items() if not name]:
-        raise InputError(
-            f"{table.path} has no column {absent[0]!r}. Its columns are {table.columns!r:.200}. Rename one."
-        )
+    if absent := next((field for field, name in texts.items() if not name), None):
+        raise InputError(f"{table.path} has no column {absent!r}. Its columns are {table.columns!r:.200}. Rename one.")
     others = {"id": chooser.id()} | {field: chooser.first(names) for field, names in _ANSWER_COLUMNS.items()}
-    used = ", ".join(f"{field} from {name!r}" for field, name in (texts | others).items() if name)
-    log.info(f"{table.path}: {used}{chooser.unused()}.")
+    log.info(f"{table.path}: {chooser.describe(texts | others)}.")
 
     def parse(where: str, row: Row) -> Found:
         question: Row = {field: text_cell(row, str(name), where) for field, name in texts.items()}
@@ -69,7 +74,6 @@ def _table_questions(table: tables.Table) -> Iterator[Found]:
 
 
 def _json_values(source: tables.InputFile) -> Iterator[Found]:
-    """The file's one JSON value, or its values one after another."""
     path, decoder = source.path, json.JSONDecoder()
     text = limits.joined(source.lines(), limits.DOCUMENT, path, "Save it as Parquet or CSV.")
     line, start, end = 1, 0, 0
@@ -100,10 +104,7 @@ def _questions(where: str, value: Any) -> Iterator[Found]:
 
 
 def _from_cmrc(context: Any, question: dict[str, Any]) -> dict[str, Any]:
-    """CMRC 2018's original layout has other names, and bare answers.
-
-    Each is placed at its first occurrence, as in the authors' own SQuAD-style files.
-    """
+    """Converts CMRC 2018's original layout. Like its authors, places each answer at its first occurrence."""
     names = {"query_id": "id", "query_text": "question"}
     row = {"context": context} | {names.get(name, name): value for name, value in question.items()}
     if isinstance(row.get("answers"), list):
@@ -120,9 +121,7 @@ def _rows(source: str, questions: Iterable[Found], bad_rows: BadRows) -> list[Ro
     for number, (place, question) in enumerate(questions, 1):
         with bad_rows.noted(number):
             if not isinstance(question, dict):
-                raise InputError(
-                    f"{place}: question {number} is {question!r:.60}. It must be a JSON object, as in {_SHAPE}"
-                )
+                raise InputError(f"{place}: question {number} is {question!r:.60}. It must be a JSON object: {_SHAPE}")
             name = str(number if question.get("id") is None else whole(question["id"]))
             where = f"{place}, question {name!r}"
             if name in rows:
@@ -132,18 +131,12 @@ def _rows(source: str, questions: Iterable[Found], bad_rows: BadRows) -> list[Ro
                     found = f"it is {question[field]!r:.60}" if field in question else f"it has {list(question)}"
                     raise InputError(f"{where} needs the text field {field!r}, but {found}. A row is like {_SHAPE}")
             answers = gold_answers(question, where)
-            rows[name] = {
-                "id": name,
-                "question": question["question"],
-                "context": question["context"],
-                "answers": answers,
-            }
+            texts = {field: question[field] for field in ("question", "context")}
+            rows[name] = {"id": name, **texts, "answers": answers}
             labelled |= bool(answers) or (answers is not None and bool(question.get("is_impossible")))
             if answers is None:
                 unlabelled.append(where)
-    bad_rows.report(source, len(rows))
-    if not rows:
-        raise InputError(f"{source} holds no questions. Check that it is the right one.")
+    bad_rows.report(source, len(rows), "holds no questions. Check that it is the right one.")
     if not labelled:  # test sets often have "answers": [] throughout, which does not mean that none exists
         for row in rows.values():
             del row["answers"]

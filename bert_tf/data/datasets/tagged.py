@@ -1,60 +1,62 @@
-"""Rows for a tagger, from CoNLL's columns, CoNLL-U, or a table of lists or spans; for `predict` from text too."""
+"""Reads a tagger's rows from CoNLL, CoNLL-U, or a table of lists or spans."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from bert_tf import InputError, log
 from bert_tf.data.datasets import conll, entity_spans, inputs
-from bert_tf.data.tables import tables
+from bert_tf.data.datasets.readers import Reader
 from bert_tf.data.tables.cells import Row, structured, text_cell
 from bert_tf.data.tables.columns import LABEL_NAMES, Columns, key
+from bert_tf.data.tables.tables import JSON_SUFFIXES, DelimitedTable, InputFile, Table
 from bert_tf.tasks.base import RowFormat
 from bert_tf.tasks.tagging import tag_words
 
 _WORD_FIELDS = ("words", "tokens")
 _TAG_FIELDS = ("tags", "ner_tags", "labels", "label", "upos", "pos_tags")
+_NO_WORDS = "has no words. It should have a word and its tag a line, or JSON Lines."
 
 
-def read(path: tables.Source, columns: Columns, encoding: str | None = None, need_tags: bool = True) -> list[Row]:
-    """Rows with `words` and `tags`. Without `need_tags` they have tags if the file does, and JSON may give `text`."""
-    source = tables.InputFile.of(path, encoding)
-    if _holds_lists(source) or (source.suffix == ".csv" and not source.delimiter):
-        rows = list(_table_rows(source.table(), columns, need_tags))
-    else:
-        lines = (line.replace(source.delimiter or "\t", "\t") for line in source.lines())
-        rows = list(conll.read(source.path, lines, columns, need_tags, source.bad_rows))
-    source.bad_rows.report(source.path, len(rows))
-    if not rows:
-        raise InputError(f"{source.path} has no words. It should have a word and its tag a line, or JSON Lines.")
-    return rows
+class TaggingReader(Reader):
+    """Labelled rows have `words` and `tags`. A row to predict for has `words` or `text`."""
+
+    can_ignore_labels = False
+    labelled_fields = (("words", "tags"),)
+
+    def read_rows(self, source: InputFile, need_labels: bool) -> list[Row]:
+        if _holds_lists(source) or (source.suffix == ".csv" and not source.delimiter):
+            rows = list(_table_rows(source.table(), self.options.columns, need_labels))
+        else:
+            lines = (line.replace(source.delimiter or "\t", "\t") for line in source.lines())
+            rows = list(conll.read(source.path, lines, self.options.columns, need_labels, source.bad_rows))
+        source.bad_rows.report(source.path, len(rows), _NO_WORDS)
+        return rows
+
+    def from_file(self, source: InputFile, columns: Columns, input_format: str | None) -> Iterator[Row]:
+        inputs.refuse_pair(columns, ["text"])
+        if input_format != "lines" and _holds_lists(source):
+            return _table_rows(source.table(), columns, need_tags=False)
+        if input_format is None and conll.looks_like_conll(source.path, source.head):
+            log.info(f"{source.path} is read as a word a line. For a text a line, give --input_format=lines.")
+            return conll.read(source.path, source.lines(), columns, False, source.bad_rows)
+        return inputs.read_inputs(source, RowFormat(), columns, input_format)
+
+    def is_ready_to_predict(self, row: Mapping[str, Any]) -> bool:
+        return "words" in row or "text" in row
+
+    def from_string(self, text: str, where: str) -> Row:
+        return {"text": text}
+
+    def from_tuple(self, items: Sequence[Any], where: str) -> Row:
+        return {"words": list(items)}
 
 
-def read_inputs(
-    path: tables.Source, columns: Columns, encoding: str | None = None, input_format: str | None = None
-) -> Iterator[Row]:
-    """Streams the rows that `predict` runs on."""
-    if columns.text_pair:
-        raise InputError("--text_pair_column is given, but this model takes one text. Leave the flag out.")
-    source = tables.InputFile.of(path, encoding)
-    if input_format != "lines" and _holds_lists(source):
-        return _table_rows(source.table(), columns, need_tags=False)
-    if input_format is None and conll.looks_like_conll(source.path, source.head):
-        log.info(f"{source.path} is read as a word a line. For a text a line, give --input_format=lines.")
-        return conll.read(source.path, source.lines(), columns, need_tags=False)
-    if input_format == "table" or (input_format is None and inputs.is_table(source, columns)):
-        return inputs.table_rows(source.table(columns), ("text",), columns, may_pair=False)
-    return line_rows(source.path, source.lines())
-
-
-def line_rows(source: str, lines: Iterator[str]) -> Iterator[Row]:
-    return inputs.line_rows(source, lines, RowFormat())
-
-
-def _holds_lists(source: tables.InputFile) -> bool:
-    """Whether it is a table that may. A lone bracket may be a word, so it takes a key or a header as well."""
+def _holds_lists(source: InputFile) -> bool:
+    """Whether the file is a table with lists. A bracket may be a word, so a key or a header is needed too."""
     head = [line[:2000] for line in source.head[:12]]
     start = "".join("".join(head).split())
-    if source.is_binary or source.suffix in tables.JSON_SUFFIXES or start.startswith(('{"', '[{"')):
+    if source.is_binary or source.suffix in JSON_SUFFIXES or start.startswith(('{"', '[{"')):
         return True
     names = {key(cell) for line in head for cell in re.split(f"[\t,;]|{re.escape(source.delimiter or ',')}", line)}
     if "text" in names and not names.isdisjoint(entity_spans.FIELDS) and re.search(r"\[[\[{(]", start):
@@ -63,8 +65,8 @@ def _holds_lists(source: tables.InputFile) -> bool:
     return names_words and bool(re.search(r"""\[["'][^]]+["']]"?[\t,;\n]|\[["'][^]]+["'], ["']""", "".join(head)))
 
 
-def _table_rows(table: tables.Table, columns: Columns, need_tags: bool) -> Iterator[Row]:
-    """A sentence a row."""
+def _table_rows(table: Table, columns: Columns, need_tags: bool) -> Iterator[Row]:
+    """Streams a table that has a sentence in each row."""
     chooser = table.chooser(columns)
     id_field = chooser.id()
     named = columns.text and chooser.named(columns.text, "--text_column")
@@ -72,8 +74,8 @@ def _table_rows(table: tables.Table, columns: Columns, need_tags: bool) -> Itera
     text_field = None if named else chooser.texts(Columns(text_pair=""))[0]
     nested = None if word_field or text_field else chooser.first(["data"])  # as Label Studio keeps the text
     tag_fields = list(filter(None, map(chooser.find, _TAG_FIELDS)))
-    if isinstance(table, tables.DelimitedTable) and not (word_field or text_field or need_tags):
-        chooser.known(LABEL_NAMES)  # so that it is not taken for a text
+    if isinstance(table, DelimitedTable) and not (word_field or text_field or need_tags):
+        chooser.known(LABEL_NAMES)  # so that the label is not taken for a text
         text_field = chooser.only("text", "--text_column")
     if columns.label:
         tag_fields = [chooser.named(columns.label, "--label_column") if need_tags else columns.label]
@@ -121,8 +123,7 @@ def _table_rows(table: tables.Table, columns: Columns, need_tags: bool) -> Itera
     yield from (row for _, row in table.parsed(parse))
     spans.report()
     if need_tags:
-        read, unused = (
-            [repr(name) for name in table.columns if (name in used) == is_used] for is_used in (True, False)
-        )
-        hint = f"; unused: {', '.join(unused)}. --label_column chooses another field" * bool(unused)
-        log.info(f"{table.path}: words and tags from {', '.join(read)}{hint}.")
+        read = ", ".join(repr(name) for name in table.columns if name in used)
+        unused = ", ".join(repr(name) for name in table.columns if name not in used)
+        hint = f"; unused: {unused}. --label_column chooses another field" if unused else ""
+        log.info(f"{table.path}: words and tags from {read}{hint}.")

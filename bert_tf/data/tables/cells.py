@@ -1,21 +1,23 @@
-"""One cell of a table as a text, a list or an object, whichever kind of file it came from."""
+"""Reads a table's cell as a text, a list or an object."""
 
 import ast
 import contextlib
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from bert_tf import InputError
 
 Row = dict[str, Any]  # cells by their columns' names
+Numbered = tuple[int, Row]  # a row, after its number in the file
 
 _STRING = re.compile(r"'(?:[^'\\]|\\.)*+'" + r'|"(?:[^"\\]|\\.)*+"')
 _NUMPY_STRINGS = re.compile(rf"\[(?:\s*+(?:{_STRING.pattern}))++\s*+]")
 
 
 def text_cell(row: Row, column: str, where: str) -> str:
-    """JSON can hold a number where a text is all digits."""
+    """Returns a cell's text. JSON may hold a text of digits as a number."""
     value = row.get(column)
     if isinstance(value, str) or (type(value) in (int, float) and value == value):  # NaN is pandas's empty cell
         return str(value)
@@ -23,8 +25,20 @@ def text_cell(row: Row, column: str, where: str) -> str:
     raise InputError(f"{where}: {column!r} {fault}. Give the row a text, or remove it.")
 
 
+def text_fields(row: Row, columns: Mapping[str, str | None], where: str) -> Row:
+    """Returns the text of each field that has a column. A blank text is an error."""
+    for column in filter(None, columns.values()):
+        if not text_cell(row, column, where).strip():
+            raise InputError(f"{where}: {column!r} is empty. Give the row a text, or remove it.")
+    return {field: str(row[column]) for field, column in columns.items() if column}
+
+
+def id_field(row: Row, column: str | None) -> Row:
+    return {"id": row[column]} if column in row else {}
+
+
 def structured(cell: Any) -> Any:
-    """The list or object that a cell spells as JSON, Python or NumPy does; or else the cell as it is."""
+    """Parses a list or dict written in JSON, Python or NumPy syntax. Returns other cells unchanged."""
     if not isinstance(cell, str) or not (text := cell.strip()).startswith(("[", "{")):
         return cell
     with contextlib.suppress(ValueError, RecursionError):
@@ -40,7 +54,7 @@ def structured(cell: Any) -> Any:
 
 
 def whole(value: Any) -> Any:
-    """Spreadsheets have no integers, and pandas makes floats of a column with a gap."""
+    """Turns 3.0 into 3: spreadsheets have no integers, nor has a pandas column with a gap."""
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
@@ -49,7 +63,7 @@ class Unreadable(str):
 
 
 class RowWithFaults(Row):
-    """Reports an `Unreadable` cell when it is asked for, so that those in unused columns do no harm."""
+    """Raises only when an `Unreadable` cell is accessed, so unused columns may hold errors."""
 
     def __getitem__(self, column: str) -> Any:
         if isinstance(value := super().__getitem__(column), Unreadable):

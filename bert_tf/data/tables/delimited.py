@@ -11,14 +11,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from bert_tf import InputError, log
-from bert_tf.data.tables.columns import TEXT_NAMES, Columns, is_header, is_known, key
+from bert_tf.data.tables.columns import NO_FLAGS, TEXT_NAMES, Columns, is_header, is_known, key
 from bert_tf.files import limits
 
 Record = tuple[int, list[str]]  # the line it starts on, and its cells
 
 SEPARATORS = "\t;,"  # on a tie, the one that is rarer in prose wins
 _RARE_SEPARATORS = ("|||", "_!_", "::", *"@|~^¦§")
-_NO_FLAGS = Columns()
 _SAMPLE_LINES = 100
 _QUOTING_SAMPLE_ROWS = 20_000
 _MAX_TITLE_ROWS = 10
@@ -27,9 +26,9 @@ csv.field_size_limit(limits.LINE)
 
 
 def read_records(
-    path: str, lines: Iterator[str], titles: bool = True, delimiter: str | None = None, columns: Columns = _NO_FLAGS
+    path: str, lines: Iterator[str], titles: bool = True, delimiter: str | None = None, columns: Columns = NO_FLAGS
 ) -> Iterator[Record]:
-    """The header, or the first row if there is none, and all that follows it. With `titles`, some may come first."""
+    """Returns the records from the header on. With `titles`, title lines above it are skipped."""
     head = list(itertools.islice(lines, _SAMPLE_LINES))
     hint = re.fullmatch(r'"?sep=(.)"?[,;\t]*\n?', head[0], re.IGNORECASE) if head else None
     if hint:
@@ -46,12 +45,10 @@ def read_records(
 
 
 def advice_on(head: list[str]) -> str:
-    """For a file whose columns are not clear, if its first lines show why."""
+    """Returns a hint for errors, if the first lines show fastText's format or a rare separator."""
     lines = [line for line in head if line.strip()]
     if lines and all(line.startswith("__label__") for line in lines):
-        return (
-            "That is fastText's format. Write a table in its place: a header `text,label`, then a row for each example."
-        )
+        return "That is fastText's format. Write a table instead: a header `text,label`, then a row for each example."
     for mark in _RARE_SEPARATORS:
         if len(lines) > 1 and mark in lines[0] and len({line.count(mark) for line in lines}) == 1:
             return f"Every line has {mark}. If that stands between the columns, give --delimiter='{mark}'."
@@ -59,7 +56,7 @@ def advice_on(head: list[str]) -> str:
 
 
 def from_header(path: str, records: Iterator[Record], columns: Columns) -> Iterator[Record]:
-    """The same for a worksheet, whose cells are already apart."""
+    """Returns a worksheet's records without the titles above its header."""
     head = list(itertools.islice(records, _SAMPLE_LINES))
     start, _ = _skip_titles(path, [record for record in head if filled(record[1])], "row", columns)
     return itertools.chain(head[start - 1 :], records)
@@ -71,9 +68,8 @@ def _skip_titles(path: str, sample: list[Record], unit: str, columns: Columns) -
             f"{path} is empty, at least in its first {_SAMPLE_LINES} {unit}s. "
             "It should have a header and a row for each example."
         )
-    has_no_header = bool(columns.all_numbers()) and not any(
-        is_header(cells, columns) for _, cells in sample[:_MAX_TITLE_ROWS]
-    )
+    top = (cells for _, cells in sample[:_MAX_TITLE_ROWS])
+    has_no_header = bool(columns.all_numbers()) and not any(is_header(cells, columns) for cells in top)
     start, header = _header(sample, has_no_header)
     for number, cells in itertools.takewhile(lambda record: record[0] < start, sample):
         log.info("%s, %s %d: skipped as a title: %.60s", path, unit, number, " ".join(cells).strip())
@@ -81,7 +77,7 @@ def _skip_titles(path: str, sample: list[Record], unit: str, columns: Columns) -
 
 
 def filled(cells: list[str]) -> int:
-    """The width without the blank cells that spreadsheets add at the end."""
+    """Returns a row's width without its trailing blank cells."""
     width = len(cells)
     while width and not cells[width - 1].strip():
         width -= 1
@@ -89,7 +85,7 @@ def filled(cells: list[str]) -> int:
 
 
 def _sample(head: list[str], separator: str) -> list[Record]:
-    """A rough reading of the first rows, which never fails."""
+    """Parses the first rows leniently, and never fails."""
     if separator not in (",", ";"):  # a line at a time, since a lone quote would swallow the rest
         cut = (line.rstrip("\n").split(separator) for line in head)
         rows = [(number, ["" if cell == '""' else cell for cell in cells]) for number, cells in enumerate(cut, 1)]
@@ -103,7 +99,7 @@ def _sample(head: list[str], separator: str) -> list[Record]:
 
 
 def _separator(head: list[str]) -> str:
-    """The one that cuts most rows to the same width. A single column counts as tab-separated, to keep its commas."""
+    """Returns the separator that gives most rows one width. A single column gets a tab, to keep its commas."""
     if key(next(filter(str.strip, head), "").strip()) in TEXT_NAMES and not set(head[0]) & set(SEPARATORS):
         return "\t"
 
@@ -118,9 +114,9 @@ def _separator(head: list[str]) -> str:
 
 
 def _header(sample: list[Record], has_no_header: bool) -> Record:
-    """The first row that is no title.
+    """Returns the first row that is not a title.
 
-    A title is a lone cell, a narrow row with an empty one below it, or a comment or names of groups above well-known
+    A title is a lone cell, a narrow row above an empty row, or a comment or group headings above well-known
     names. With no header, a lone cell in a row of full width is a text that lacks its label.
     """
     ((width, _),) = Counter(len(cells) for _, cells in sample).most_common(1)
@@ -153,8 +149,8 @@ def _quoted_records(path: str, lines: Iterable[str], start: int, separator: str,
 
 
 def _split_records(path: str, lines: Iterator[str], start: int, width: int, separator: str) -> Iterator[Record]:
-    """Spreadsheets quote TSV, while GLUE and most scripts do not. The first quote calls for a decision."""
-    decided = len(separator) > 1  # no spreadsheet writes such a one
+    """Spreadsheets quote TSV, but GLUE and most scripts do not. The first quote triggers a check for which."""
+    decided = len(separator) > 1  # spreadsheets use one character
     for number in itertools.count(start):
         if (line := next(lines, None)) is None:
             return

@@ -1,4 +1,4 @@
-"""A Parquet file's rows, with the values that JSON has, so that they are read as JSON Lines are."""
+"""Reads a Parquet file's rows as JSON-like values."""
 
 import contextlib
 import json
@@ -7,13 +7,13 @@ from typing import Any
 
 from bert_tf import InputError, files
 from bert_tf.data.tables import binary
-from bert_tf.data.tables.cells import Row, whole
+from bert_tf.data.tables.cells import Numbered, whole
 from bert_tf.files import limits
 
 _BATCH_ROWS = 64
 
 
-def read_rows(path: str) -> Iterator[tuple[int, Row]]:
+def read_rows(path: str) -> Iterator[Numbered]:
     with (
         binary.opened(path, "a Parquet file", "pyarrow.parquet") as (parquet, local),
         parquet.ParquetFile(local, buffer_size=1 << 20, pre_buffer=False) as file,
@@ -26,9 +26,9 @@ def read_rows(path: str) -> Iterator[tuple[int, Row]]:
         limits.check_expansion(path, sum(group.total_byte_size for group in groups), size)
         classes, unpacked = _class_names(file.schema_arrow.metadata or {}), 0
         for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
-            # Repeats take no room even in the sizes that the file states.
+            # The sizes that the file states do not count repeated values.
             limits.check_expansion(path, unpacked := unpacked + batch.nbytes + len(batch), size)
-            for values in zip(*map(_values, batch.columns), strict=True):
+            for values in zip(*(python_values(column, times_as_text=True) for column in batch.columns), strict=True):
                 number += 1
                 row = {name: _plain(value, classes.get(name, [])) for name, value in zip(names, values, strict=True)}
                 longest = max((len(value) for value in row.values() if isinstance(value, str)), default=0)
@@ -36,10 +36,10 @@ def read_rows(path: str) -> Iterator[tuple[int, Row]]:
                 yield number, row
 
 
-def _values(column: Any) -> list[Any]:
+def python_values(column: Any, times_as_text: bool = False) -> list[Any]:
     import pyarrow as pa
 
-    if pa.types.is_temporal(column.type):  # Python has no nanoseconds
+    if times_as_text and pa.types.is_temporal(column.type):  # Python has no nanoseconds
         column = column.cast(pa.string())
     elif pa.types.is_float32(column.type):  # or 0.1 would be 0.10000000149
         column = column.cast(pa.string()).cast(pa.float64())

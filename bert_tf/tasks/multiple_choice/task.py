@@ -30,7 +30,6 @@ class MultipleChoice(HeadTask):
     reader_class = "bert_tf.data.datasets.choices:ChoiceReader"
     row_format = RowFormat(
         ("context", "choices"),
-        kind="choices",
         example={"context": "She opened the door and", "choices": ["went in.", "flew.", "ate it.", "was a door."]},
         count_sequences=lambda row: len(row["choices"]) if isinstance(row.get("choices"), list) else 1,
     )

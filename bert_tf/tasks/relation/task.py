@@ -24,8 +24,8 @@ from bert_tf.text.base import BaseTokenizer, spaced
 class Relation(ClassTask):
     name = "relation"
     network_class = "bert_tf.tasks.relation.network:RelationNetwork"
-    reader_class = "bert_tf.data.datasets.relations:RelationReader"
-    row_format = RowFormat(kind="entities", example={"text": "The <e1>company</e1> makes <e2>chairs</e2>."})
+    reader_class = "bert_tf.data.datasets.classifier_data:RelationReader"
+    row_format = RowFormat(example={"text": "The <e1>company</e1> makes <e2>chairs</e2>."})
 
     max_seq_length: int = length_option(128, at_least=8)  # two marked entities need that many
     marker_ids: tuple[int, ...] = setting((), shapes_head=True)  # for <e1>, </e1>, <e2> and </e2>

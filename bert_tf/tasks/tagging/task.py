@@ -39,7 +39,7 @@ class Tagging(TaskWithFacts):
     reader_class = "bert_tf.data.datasets.tagged:TaggingReader"
     # For prediction, a row may have a text in place of its words, which `tag_words` then splits.
     row_format = RowFormat(
-        ("words",), kind="words", label_fields=("tags",), example={"text": "Marie Curie moved from Warsaw to Paris."}
+        ("words",), label_fields=("tags",), example={"text": "Marie Curie moved from Warsaw to Paris."}
     )
 
     labels: tuple[str, ...] = option(

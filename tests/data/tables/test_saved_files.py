@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from bert_tf import files
-from bert_tf.data.datasets import choices, glue, inputs, labelled, relations, scored, squad, tagged
+from bert_tf.data.datasets import glue, inputs, relations, scored, squad
 from bert_tf.data.tables import tables
 from bert_tf.data.tables.cells import structured
 from bert_tf.data.tables.columns import Columns
@@ -26,6 +26,7 @@ from bert_tf.errors import InputError
 from bert_tf.files import limits
 from bert_tf.tasks.base import RowFormat
 from bert_tf.text.vocabulary import read_vocabulary
+from tests.data import reading
 
 
 @pytest.fixture(scope="module")
@@ -76,19 +77,19 @@ def as_parquet(table, features=None, **options):
 
 
 def read_labelled(path, encoding=None):
-    return labelled.read_labelled(path, Columns(), None, encoding).rows
+    return reading.read_labelled(path, Columns(), None, encoding).rows
 
 
 def read_tagged(path, encoding=None):
-    return tagged.read(path, Columns(), encoding)
+    return reading.tag_reader(encoding=encoding).read_file(path)
 
 
 def read_texts(path, encoding=None):
-    return list(inputs.read_inputs(path, RowFormat(), Columns(), encoding))
+    return list(inputs.read_inputs(tables.InputFile(path, encoding), RowFormat(), Columns()))
 
 
 def read_relations(path, encoding=None):
-    return relations.read_relations(path, Columns(), encoding)
+    return relations.read_relations(tables.InputFile(path, encoding), Columns())
 
 
 def same(row):
@@ -110,7 +111,7 @@ TABLE_READERS = {
     ),
     "tag": (read_tagged, lambda t, n: same({"words": ["a", t], "tags": ["O", "B-X"]})),
     "choose": (
-        lambda path, encoding: choices.ChoiceReader(Columns(), "from_0", encoding)(path),
+        lambda path, encoding: reading.choice_reader(label_format="from_0", encoding=encoding).read_file(path),
         lambda t, n: same({"context": t, "choices": ["x", t], "label": n % 2}),
     ),
     "relation": (read_relations, lambda t, n: same({"text": f"a b {t}", "e1": [0, 1], "e2": [2, 3], "label": "r"})),
@@ -321,7 +322,7 @@ FORMULA = [["text", "label", "unused"], ["a", "=1+1", "#DIV/0!"]]
 def test_a_sheets_values_become_text(save):
     cells = [datetime.datetime(2024, 1, 31), datetime.datetime(2024, 1, 31, 9, 30), 3.0, True, None, "a_x000D_\nb"]
     content = as_xlsx([list("abcdef"), cells], patch=(b'ref="A1:F2"', b'ref="A1"'))  # with a wrong size
-    ((number, row),) = tables.read_table(save(content))
+    ((number, row),) = tables.InputFile(save(content)).table()
     assert (number, list(row.values())) == (2, ["2024-01-31", "2024-01-31 09:30:00", "3", "TRUE", "", "a\nb"])
 
 
@@ -339,7 +340,7 @@ def test_notes_and_hidden_sheets_are_passed_over_aloud(save, said):
 def test_parquets_values_become_jsons(save):
     columns = {"day": [datetime.date(2024, 1, 31)], "ns": pa.array([1], pa.timestamp("ns")), "whole": [3.0]}
     columns |= {"single": pa.array([0.1], pa.float32()), "nan": [float("nan")], "bytes": ["é".encode()]}
-    ((_, row),) = tables.read_table(save(as_parquet(columns)))
+    ((_, row),) = tables.InputFile(save(as_parquet(columns))).table()
     assert json.dumps(list(row.values())) == '["2024-01-31", "1970-01-01 00:00:00.000000001", 3, 0.1, null, "\\u00e9"]'
 
 
@@ -353,8 +354,8 @@ def test_hugging_faces_class_numbers_become_names(save):
 
 
 def test_relations_are_recognised_in_a_workbook(save):
-    assert relations.holds_relations(save(as_xlsx([SHEET[0], ["<e1>a</e1> <e2>b</e2>", "r"]])), None)
-    assert not relations.holds_relations(save(as_xlsx(SHEET)), None)
+    assert relations.holds_relations(save(as_xlsx([SHEET[0], ["<e1>a</e1> <e2>b</e2>", "r"]])))
+    assert not relations.holds_relations(save(as_xlsx(SHEET)))
 
 
 @pytest.mark.parametrize(
