@@ -1,1 +1,1 @@
-"""Stored weights, a file per format."""
+"""Reads and writes checkpoints, with a module for each format."""

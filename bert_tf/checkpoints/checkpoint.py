@@ -1,4 +1,4 @@
-"""A stored model, whatever its format, and how its weights get into a network."""
+"""A stored model in any format, and `restore`, which loads its weights into a network."""
 
 import dataclasses
 import functools
@@ -21,20 +21,20 @@ from bert_tf.text.labels import find_label
 
 @dataclasses.dataclass
 class Checkpoint:
-    """Whatever the format did not record is None or empty."""
+    """A stored model. A field that its format does not record is None or empty."""
 
     name: str
     config: BertConfig | None = None
     tokenizer: BaseTokenizer | None = None
-    casing_recorded: bool = False  # if not, the tokenizer read it off the vocabulary
+    casing_recorded: bool = False  # if False, the casing was inferred from the vocabulary
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # the task's, as in bert_tf.json
-    read_weights: Callable[[], Weights] = dict  # put off, since a tokenizer needs no download of them
-    spell: Callable[[str], str] = str  # our name for a weight -> the format's
-    family: Family | None = None  # which it is saved as again
-    locate: Locate = lambda name: None  # its files, for a task that stores one of its own
-    # Heads that lie in other files than `weights`, and are read only for a network that has them.
+    read_weights: Callable[[], Weights] = dict  # lazy, so that loading a tokenizer downloads no weights
+    spell: Callable[[str], str] = str  # translates our name for a weight to the format's
+    family: Family | None = None  # the model is saved as this family again
+    locate: Locate = lambda name: None  # finds the model's other files
+    # Heads that are stored apart from `weights`, and are read only if the network has them.
     optional_heads: Mapping[str, Callable[[], Weights]] = dataclasses.field(default_factory=dict)
-    graph: str | None = None  # an ONNX export's file, which stands in for `weights`
+    graph: str | None = None  # the file of an ONNX export, which has no `weights`
     trained_rows: Weights | None = None  # if it is a run's model; see `training.trained_rows`
 
     def __post_init__(self) -> None:
@@ -42,11 +42,11 @@ class Checkpoint:
 
     @property
     def weights(self) -> Weights:
-        """Under our names where we have one, and otherwise under the format's."""
+        """The tensors, under our names. A tensor that we have no name for keeps the format's."""
         return self.read_weights()
 
     def require_config(self) -> BertConfig:
-        assert self.config is not None  # `resolving.complete` sees to it
+        assert self.config is not None  # `resolving.complete` ensures it
         return self.config
 
     def require_tokenizer(self) -> BaseTokenizer:
@@ -72,18 +72,18 @@ class Checkpoint:
         )
 
     def label_places(self, labels: Sequence[str]) -> np.ndarray:
-        """For each label, its output in this model's classifier, however it is spelt, or -1.
+        """Returns each label's index in the checkpoint's classifier, in any spelling, or -1 if it is not there.
 
-        All are -1 unless over half of the classifier's own labels are among them, since it then has another job.
+        All are -1 unless over half of the classifier's labels are found, since it was then trained for another task.
         """
-        own = self.settings.get("labels") or ()
-        places = {label: place for place, label in enumerate(own)}
+        trained = self.settings.get("labels") or ()
+        places = {label: place for place, label in enumerate(trained)}
         found = np.array([places.get(find_label(label, places) or "", -1) for label in labels], int)
-        is_shared = len(self.weights.get("classifier.bias", ())) == len(own) < 2 * len(set(found) - {-1})
+        is_shared = len(self.weights.get("classifier.bias", ())) == len(trained) < 2 * len(set(found) - {-1})
         return found if is_shared else np.full(len(labels), -1)
 
     def with_labels(self, labels: Sequence[str]) -> "Checkpoint":
-        """With a classifier for these labels, if it shares most of its own with them. A new label's weights are 0."""
+        """Rearranges the classifier for `labels`, if they include most of its labels. New labels get zero weights."""
         if ((places := self.label_places(labels)) < 0).all():
             return self
         head = {
@@ -105,11 +105,11 @@ class Checkpoint:
 def restore(
     variables: Mapping[str, Any], checkpoint: Checkpoint, allow_new: bool, with_heads: bool = True
 ) -> list[str]:
-    """Assigns the checkpoint's weights to a network's named variables, and logs what was loaded, new and unused.
+    """Assigns the checkpoint's weights to a network's named variables, and returns the names of those it lacks.
 
-    Only the pooler or a head, as a whole, may be new, and only with `allow_new`. Returns the new weights' names.
+    Only a whole pooler or head may be missing, and only with `allow_new`.
     """
-    general = ("encoder.", "masked_lm.")  # the same whatever the task
+    general = ("encoder.", "masked_lm.")  # every task shares these
     stored = {name: value for name, value in checkpoint.weights.items() if with_heads or name.startswith(general)}
     for head in checkpoint.optional_heads.keys() & set(map(_part, variables)):
         stored |= checkpoint.optional_heads[head]()
@@ -132,23 +132,32 @@ def restore(
                 f"asks for {list(variable.shape)}. Use the config and vocabulary that belong to this checkpoint."
             )
     require_floats(checkpoint.name, {checkpoint.spell(name): stored[name] for name in variables if name in stored})
-    for name, variable in variables.items():  # in order, so that the word table's copies come while memory is free
+    for name, variable in variables.items():  # embeddings first, so their copies are made while memory is free
         if name in stored:
             variable.assign(value := stored[name].astype(np.float32, copy=False))
-            if not np.isfinite([value.min(initial=0), value.max(initial=0)]).all():  # which needs no copy
+            if not np.isfinite([value.min(initial=0), value.max(initial=0)]).all():  # makes no copy
                 raise InputError(
                     f"{checkpoint.name} is damaged: {checkpoint.spell(name)} holds NaN or infinity. Copy it again."
                 )
             evict(stored[name])
 
-    unused = [name for name in checkpoint.weights if name not in variables or name in new]
-    log.info(
-        f"Loaded {len(variables) - len(new)} tensors from {checkpoint.name}. "
-        f"New: {_summarize(new)}. Unused: {_summarize(unused)}."
-    )
+    said = [f"Loaded {len(variables) - len(new)} tensors from {checkpoint.name}."]
+    said += [_why_new(part, checkpoint, variables) for part in dict.fromkeys(map(_part, new))]
+    if unused := [name for name in checkpoint.weights if name not in variables]:
+        said.append(f"This model does not need the checkpoint's {_summarize(unused)}.")
+    log.info(" ".join(said))
     if blocks := [name for name in unused if name.startswith("encoder.blocks.")]:
         log.warning(f"The config has fewer blocks than {checkpoint.name}; left out: {_summarize(blocks)}.")
     return new
+
+
+def _why_new(part: str, checkpoint: Checkpoint, variables: Mapping[str, Any]) -> str:
+    if part not in map(_part, checkpoint.weights):
+        return f"The checkpoint has no {part}, so a new one is initialized."
+    old, new = (np.shape(tensors.get(f"{part}.bias", 0)) for tensors in (checkpoint.weights, variables))
+    differs = old and new and old != new
+    reason = f"has {old[0]} outputs and the data needs {new[0]}" if differs else "is for other labels or another task"
+    return f"The checkpoint's {part} {reason}, so a new one is trained."
 
 
 def _part(name: str) -> str:
@@ -162,4 +171,4 @@ def _summarize(names: list[str]) -> str:
         return name if _part(name) in ("encoder", "bert", "cls") else _part(name)  # a head, as a whole
 
     groups = list(dict.fromkeys(map(group, names)))
-    return ", ".join(groups[:12]) + (f" and {len(groups) - 12} more" if len(groups) > 12 else "") or "none"
+    return ", ".join(groups[:12]) + (f" and {len(groups) - 12} more" if len(groups) > 12 else "")

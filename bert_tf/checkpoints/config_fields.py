@@ -1,4 +1,4 @@
-"""Which fields a config.json may have. One that is neither honoured nor known to be harmless stops the load."""
+"""Refuses a config.json with a field that we neither implement nor know to be harmless."""
 
 import dataclasses
 import os
@@ -8,7 +8,7 @@ from collections.abc import Collection
 from bert_tf import InputError
 from bert_tf.checkpoints.families.family import Family, Fields
 
-IGNORE_VARIABLE = "BERT_TF_IGNORE_FIELDS"  # the user's additions to the harmless fields, with commas between them
+IGNORE_VARIABLE = "BERT_TF_IGNORE_FIELDS"  # a comma-separated list of further harmless fields
 
 # Read for every family, outside the encoder's own config.
 _HONOURED = """
@@ -47,7 +47,7 @@ _HARMLESS = {
     """,
 }
 _HARMLESS_NAME = re.compile("|".join(" ".join(_HARMLESS.values()).split()))
-# Other programs' fields, at the value that means the usual model.
+# Other programs' fields, which are harmless at these values.
 _HARMLESS_VALUES: Fields = {
     "directionality": "bidi",  # Google's BERT
     "pooler_type": "first_token_transform",
@@ -62,7 +62,6 @@ _HARMLESS_VALUES: Fields = {
 
 
 def check(fields: Fields, family: Family, path: str) -> None:
-    """Refuses a config that asks for anything that we would not do, or that we do not understand."""
     if code := fields.get("auto_map") or fields.get("custom_pipelines"):
         raise InputError(
             f"{path} names model code of its own, for {', '.join(code)}, and bert-tf never runs such code. "
@@ -83,7 +82,7 @@ def check(fields: Fields, family: Family, path: str) -> None:
         *(field.name for field in dataclasses.fields(family.config_class)),
         *filter(None, family.field_names.values()),
         *family.other_fields,
-        *("auto_map", "custom_pipelines", "quantization_config"),  # which are empty
+        *("auto_map", "custom_pipelines", "quantization_config"),  # empty, as checked above
         *filter(_HARMLESS_NAME.fullmatch, fields),
         *(name for name, usual in _HARMLESS_VALUES.items() if fields.get(name) == usual),
     }
@@ -91,7 +90,7 @@ def check(fields: Fields, family: Family, path: str) -> None:
 
 
 def refuse_unknown(fields: Fields, known: Collection[str], path: str) -> None:
-    """A field that is null counts as absent."""
+    """Raises an error for fields that are not `known`. A null field counts as absent."""
     ignored = [name.strip() for name in os.environ.get(IGNORE_VARIABLE, "").split(",") if name.strip()]
     unknown = [name for name, value in fields.items() if value is not None and name not in (*known, *ignored)]
     if unknown:

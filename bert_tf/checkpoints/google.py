@@ -9,29 +9,21 @@ import numpy as np
 from bert_tf import InputError, files
 from bert_tf.checkpoints import model_folder, pooling_block, tokenizer_files
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.families import bert
 from bert_tf.checkpoints.model_files import in_folder
 from bert_tf.checkpoints.weight_names import NameTable, Weights
 from bert_tf.modeling.config import BertConfig
 from bert_tf.text.tokenizer import WordPieceTokenizer
 
 PREFIX, CONFIG = "bert_model.ckpt", "bert_config.json"
+_RESPELLED = {  # transformers took its names from the original, so most differ only in spelling
+    ours: theirs.removesuffix(".weight").replace(".#", "_#").replace(".", "/")
+    for ours, theirs in bert.STARTS.items()
+    if ours.startswith(("encoder.", "masked_lm."))
+}
 NAMES = NameTable(
     {
-        "encoder.embeddings.words": "bert/embeddings/word_embeddings",
-        "encoder.embeddings.segments": "bert/embeddings/token_type_embeddings",
-        "encoder.embeddings.positions": "bert/embeddings/position_embeddings",
-        "encoder.embeddings.norm.": "bert/embeddings/LayerNorm/",
-        "encoder.blocks.#.attention.query.": "bert/encoder/layer_#/attention/self/query/",
-        "encoder.blocks.#.attention.key.": "bert/encoder/layer_#/attention/self/key/",
-        "encoder.blocks.#.attention.value.": "bert/encoder/layer_#/attention/self/value/",
-        "encoder.blocks.#.attention.merge.": "bert/encoder/layer_#/attention/output/dense/",
-        "encoder.blocks.#.attention_norm.": "bert/encoder/layer_#/attention/output/LayerNorm/",
-        "encoder.blocks.#.expand.": "bert/encoder/layer_#/intermediate/dense/",
-        "encoder.blocks.#.contract.": "bert/encoder/layer_#/output/dense/",
-        "encoder.blocks.#.output_norm.": "bert/encoder/layer_#/output/LayerNorm/",
-        "encoder.pooler.dense.": "bert/pooler/dense/",
-        "masked_lm.dense.": "cls/predictions/transform/dense/",
-        "masked_lm.norm.": "cls/predictions/transform/LayerNorm/",
+        **_RESPELLED,
         "masked_lm.bias": "cls/predictions/output_bias",
         "next_sentence.kernel": "cls/seq_relationship/output_weights",
         "next_sentence.bias": "cls/seq_relationship/output_bias",
@@ -46,7 +38,7 @@ _OPTIMIZER_STATE = re.compile(r"(.*/)?(adam_[mv]|Adam(_1)?|global_step|beta[12]_
 
 
 def find_prefix(path: str) -> str | None:
-    """The checkpoint that a prefix, one of its files or its folder names."""
+    """Returns a checkpoint's prefix, given that prefix, one of its files or its folder."""
     if not files.is_folder(path):
         prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path)
         return prefix if files.exists(prefix + ".index") else None
@@ -65,13 +57,11 @@ def read_config(path: str) -> BertConfig:
 def read(prefix: str) -> Checkpoint:
     folder, name = os.path.split(prefix)
     locate = in_folder(folder)
-    for own in files.list_folder(folder or "."):
-        if own.startswith((f"{name}.index", f"{name}.data-")):
-            locate(own)  # TensorFlow opens these itself, and would follow a link
+    for file in files.list_folder(folder or "."):
+        if file.startswith((f"{name}.index", f"{name}.data-")):
+            locate(file)  # TensorFlow opens these itself, and would follow a link
     config = read_config(path) if (path := locate(CONFIG)) else None
-    checkpoint = Checkpoint(
-        prefix, config, read_weights=lambda: _read_weights(prefix), spell=NAMES.theirs, locate=locate
-    )
+    checkpoint = Checkpoint(prefix, config, spell=NAMES.theirs, locate=locate, read_weights=lambda: _read(prefix))
     if name == PREFIX and (path := locate(model_folder.SETTINGS)):  # our export, which records labels and casing too
         checkpoint.settings = model_folder.read_settings(path)
         checkpoint.tokenizer, checkpoint.casing_recorded = tokenizer_files.read(locate, rebuilders={})
@@ -80,7 +70,7 @@ def read(prefix: str) -> Checkpoint:
     return pooling_block.removed(checkpoint)
 
 
-def _read_weights(prefix: str) -> Weights:
+def _read(prefix: str) -> Weights:
     import tensorflow as tf
 
     try:
@@ -95,7 +85,7 @@ def _read_weights(prefix: str) -> Weights:
 
 
 def _orient(their_name: str, value: np.ndarray) -> np.ndarray:
-    """Their kernels are [in, out], as ours are, but each `output_weights` is [out, in]."""
+    """Transposes an `output_weights`, which is [out, in]. Other kernels are [in, out], like ours."""
     return value.T if their_name.endswith("output_weights") else value
 
 

@@ -12,7 +12,7 @@ from bert_tf.text.vocabulary import CONTINUATION
 
 
 def with_words(checkpoint: Checkpoint, words: list[str]) -> Checkpoint:
-    """A new word starts as the mean of the pieces that spelled it, in the word table and the output bias alike."""
+    """Adds the words. Each starts as the mean of its old subwords, in the embeddings and the output bias."""
     config, old = checkpoint.require_config(), require_wordpiece(checkpoint.require_tokenizer(), "Adding words")
     known, rows = len(old.vocabulary), config.vocab_size  # a table may have spare rows
     pieces = [ids or [old.unk_id] for ids in old.batch_ids(word.removeprefix(CONTINUATION) for word in words)]

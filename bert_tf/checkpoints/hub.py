@@ -15,36 +15,32 @@ from bert_tf import InputError, files, log
 from bert_tf.checkpoints.model_files import Locate
 from bert_tf.checkpoints.tensor_files import INDEX, PICKLE, WEIGHTS
 
-_PATIENCE_WITH_A_COPY, _PATIENCE_FOR_A_CONVERSION = 3, 30  # seconds
+_TIMEOUT_IF_CACHED, _CONVERSION_TIMEOUT = 3, 30  # seconds
 _WEIGHTS = (".safetensors", ".bin")
 _BOT, _BOTS_TITLE = "SFconvertbot", "Adding `safetensors` variant of this model"
-_CONVERTED = "safetensors-of-"  # with a commit: a ref of our own in the cache, to that commit's conversion
-# In a model's cache, folders of COMMIT.json, whose "files" are all that the commit has: huggingface_hub's, and ours.
+_CONVERTED = "safetensors-of-"  # + COMMIT is a ref that we add to the cache, to that commit's conversion
+# Cache folders whose COMMIT.json lists a commit's files. huggingface_hub writes the first, and we the second.
 _THEIR_LISTINGS, _OUR_LISTINGS = "trees", "bert_tf_listings"
-# By the name of a weights file, those that `tensor_files` reads in its place.
-_OTHER_FORMS = {
-    WEIGHTS: (WEIGHTS + INDEX, PICKLE, PICKLE + INDEX),
-    WEIGHTS + INDEX: (PICKLE, PICKLE + INDEX),
-    PICKLE: (PICKLE + INDEX,),
-}
+_WEIGHT_FILES = (WEIGHTS, WEIGHTS + INDEX, PICKLE, PICKLE + INDEX)  # in the order that `tensor_files` tries them
+_FALLBACKS = {name: _WEIGHT_FILES[index + 1 :] for index, name in enumerate(_WEIGHT_FILES[:-1])}
 _MIRROR = "HF_ENDPOINT names a mirror of the hub, where it is blocked"
 
 
 def is_hub_name(name: str) -> bool:
-    """As in `owner/model`, or `owner/model@REVISION` with a branch, a tag, a commit or `refs/pr/N`."""
+    """Matches `owner/model` and `owner/model@REVISION`, with a branch, a tag, a commit or `refs/pr/N`."""
     part = r"\w[\w.-]*"
     return bool(re.fullmatch(rf"({part}/)?{part}(@{part}(/{part})*)?", name, re.ASCII)) and ".ckpt" not in name
 
 
 def locator(name: str) -> Locate:
-    """All files come from one commit: the revision's newest or, if the hub does not answer, the cached one."""
+    """Takes all files from one commit: the revision's newest or, if the hub does not answer, the cached one."""
     from huggingface_hub import constants
 
     repository, _, revision = name.partition("@")
     cache = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
     cached = _snapshot(cache, revision or "main")
     try:
-        info = _model_info(repository, revision, _PATIENCE_WITH_A_COPY if cached else None)
+        info = _model_info(repository, revision, _TIMEOUT_IF_CACHED if cached else None)
     except Exception as error:  # its HTTP client's errors differ from release to release
         return _from_cache(name, cache, cached, error)
     return _from_hub(name, cache, cached, info)
@@ -64,8 +60,8 @@ def _from_hub(name: str, cache: Path, cached: Path | None, info: Any) -> Locate:
     conversion = functools.cache(lambda: _conversion(repository, info.sha, cache))
 
     def locate(file: str) -> str | None:
-        commit, own = conversion() if _may_be_converted(file, listed) else (info.sha, listed)
-        if file not in own:
+        commit, available = conversion() if _may_be_converted(file, listed) else (info.sha, listed)
+        if file not in available:
             return None
         is_weights = file.endswith(_WEIGHTS)
         if is_weights and not (cache / "snapshots" / commit / file).exists():
@@ -73,10 +69,10 @@ def _from_hub(name: str, cache: Path, cached: Path | None, info: Any) -> Locate:
         path = _download(repository, file, commit)
         record()  # only now, so that a model that the hub refuses leaves nothing in the cache
         if commit != info.sha:
-            _point(cache, _CONVERTED + info.sha, commit)
-        # A download by commit leaves the branch where it was. It moves once there is a whole model to move to.
+            _set_ref(cache, _CONVERTED + info.sha, commit)
+        # A download by commit does not move the cached branch, so we move it once the new weights are there.
         if revision != info.sha and (not cached or (is_weights and cached.name != info.sha)):
-            _point(cache, revision or "main", info.sha)
+            _set_ref(cache, revision or "main", info.sha)
         return path
 
     return locate
@@ -88,13 +84,13 @@ def _snapshot(cache: Path, revision: str) -> Path | None:
     return snapshot if snapshot.is_dir() else None
 
 
-def _point(cache: Path, ref: str, commit: str) -> None:
-    with contextlib.suppress(OSError, InputError):  # the cache may be read-only, or another load may be at it
+def _set_ref(cache: Path, ref: str, commit: str) -> None:
+    with contextlib.suppress(OSError, InputError):  # the cache may be read-only, or locked by another load
         files.write_text(cache / "refs" / ref, commit)
 
 
 def _record_listing(cache: Path, commit: str, listed: set[str]) -> None:
-    """So that a load without the hub can tell a file that the model lacks from one that was never downloaded."""
+    """Lists the commit's files, so that an offline load can tell an absent file from one not yet downloaded."""
     if _cached_listing(cache, commit) is None:
         with contextlib.suppress(OSError, InputError):  # as above
             files.write_json(cache / _OUR_LISTINGS / f"{commit}.json", {"files": sorted(listed)})
@@ -102,7 +98,7 @@ def _record_listing(cache: Path, commit: str, listed: set[str]) -> None:
 
 def _cached_listing(cache: Path, commit: str) -> set[str] | None:
     for folder in (_THEIR_LISTINGS, _OUR_LISTINGS):
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # a damaged one says nothing
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # a damaged listing is ignored
             return set(json.loads((cache / folder / f"{commit}.json").read_bytes())["files"])
     return None
 
@@ -132,7 +128,7 @@ def _refuse_if_gated(repository: str, error: Exception) -> None:
 
 
 def _within(seconds: float, ask: Callable[[], Any]) -> Any:
-    """In a thread, since the client's timeout covers neither looking up a host nor trying its addresses in turn."""
+    """Runs `ask` with a deadline. The client's timeout covers neither DNS nor trying a host's addresses in turn."""
     answer: concurrent.futures.Future[Any] = concurrent.futures.Future()
 
     def run() -> None:
@@ -146,15 +142,15 @@ def _within(seconds: float, ask: Callable[[], Any]) -> Any:
 
 
 def _may_be_converted(file: str, listed: set[str]) -> bool:
-    """Whether it would hold weights that the commit has only as pickles."""
+    """Whether `file` is a safetensors file whose weights the commit has only as pickles."""
     folder, name = posixpath.split(file)
-    beside = {posixpath.basename(own) for own in listed if posixpath.dirname(own) == folder}
+    beside = {posixpath.basename(path) for path in listed if posixpath.dirname(path) == folder}
     is_weights = name.startswith("model") and ".safetensors" in name
     return is_weights and bool(beside & {PICKLE, PICKLE + INDEX}) and not beside & {WEIGHTS, WEIGHTS + INDEX}
 
 
 def _conversion(repository: str, commit: str, cache: Path) -> tuple[str, set[str]]:
-    """The commit and files of the pull request in which the hub's own bot converted this commit. None is asked for."""
+    """Returns the commit and files of an existing safetensors conversion of `commit` by the hub's bot."""
     from huggingface_hub import HfApi
 
     api = HfApi()
@@ -170,7 +166,7 @@ def _conversion(repository: str, commit: str, cache: Path) -> tuple[str, set[str
         return None
 
     try:
-        info = _within(_PATIENCE_FOR_A_CONVERSION, find)
+        info = _within(_CONVERSION_TIMEOUT, find)
     except Exception as error:  # a mirror may have no pull requests
         log.info(f"The hub did not say whether {repository} was converted to safetensors ({type(error).__name__}).")
         info = None
@@ -178,7 +174,7 @@ def _conversion(repository: str, commit: str, cache: Path) -> tuple[str, set[str
 
 
 def _from_cache(name: str, cache: Path, snapshot: Path | None, error: Exception) -> Locate:
-    """A cache may hold only part of a model. For a file that it cannot account for, we wait for the hub."""
+    """Finds files in the cache, which may be partial. For a file that may be missing, it waits for the hub."""
     repository, cause = name.partition("@")[0], type(error).__name__
     is_offline = cause == "OfflineModeIsEnabled"
     advice = "Unset HF_HUB_OFFLINE" if is_offline else f"Check the connection; {_MIRROR}"
@@ -192,20 +188,22 @@ def _from_cache(name: str, cache: Path, snapshot: Path | None, error: Exception)
         log.info(f"The hub did not give {name} ({cause}), so the cached copy is used. HF_HUB_OFFLINE=1 skips the wait.")
     folders = [snapshot, *filter(None, [_snapshot(cache, _CONVERTED + snapshot.name)])]
     listed = _cached_listing(cache, snapshot.name)
-    patiently = functools.cache(lambda: _from_hub(name, cache, snapshot, _model_info(repository, snapshot.name)))
+    ask_hub = functools.cache(lambda: _from_hub(name, cache, snapshot, _model_info(repository, snapshot.name)))
 
     def cached(file: str) -> str | None:
         return next((str(folder / file) for folder in folders if (folder / file).is_file()), None)
 
     def locate(file: str) -> str | None:
-        if (path := cached(file)) or _is_needless(file, cached):
+        folder, leaf = posixpath.split(file)
+        has_other_format = any(cached(posixpath.join(folder, other)) for other in _FALLBACKS.get(leaf, ()))
+        if (path := cached(file)) or has_other_format:
             return path
         if listed is None and _is_known_absent(file, cache, snapshot):
             return None
         if listed is not None and file not in listed and not _may_be_converted(file, listed):
             return None
         try:
-            from_hub = patiently()
+            from_hub = ask_hub()
         except Exception as error:
             _refuse_if_gated(repository, error)
             lack = f"lacks {file}" if listed else f"does not say whether the model has {file}"
@@ -219,22 +217,16 @@ def _from_cache(name: str, cache: Path, snapshot: Path | None, error: Exception)
     return locate
 
 
-def _is_needless(file: str, cached: Locate) -> bool:
-    """Whether the cache has the same content in another form, so that whoever filled it never asked for this file."""
-    folder, name = posixpath.split(file)
-    return any(cached(posixpath.join(folder, other)) for other in _OTHER_FORMS.get(name, ()))
-
-
 def _is_known_absent(file: str, cache: Path, snapshot: Path) -> bool:
-    """For a cache that another program filled, and that has no list of the commit's files."""
+    """Whether the model surely lacks `file`, judging by a cache that has no listing of the commit."""
     if (cache / ".no_exist" / snapshot.name / file).exists():  # the hub said so
         return True
-    if posixpath.basename(file) in _OTHER_FORMS:  # a model cannot do without, so they were not fetched
+    if posixpath.basename(file) in _FALLBACKS:  # weights may exist, and not have been fetched
         return False
     if (snapshot / ".gitattributes").exists():  # which comes only with a download of the whole repository
         return True
     if (snapshot / "modules.json").exists() and any(snapshot.glob("*_Pooling/config.json")):
         return True  # sentence-transformers asks for that file after the encoder's and its own optional ones
     config = snapshot / posixpath.dirname(file) / "config.json"
-    is_ours = posixpath.basename(file) in ("bert_tf.json", "heads.safetensors")  # and we write no such field:
+    is_ours = posixpath.basename(file) in ("bert_tf.json", "heads.safetensors")  # our config.json lacks this field:
     return is_ours and config.is_file() and "transformers_version" in files.read_json(config)

@@ -35,7 +35,7 @@ NAMES = NameTable(
         "encoder.blocks.#.output_norm.": _BLOCK + "_feedforward_layer_norm/",
         "encoder.pooler.dense.": "layers/dense/",
     },
-    # Keras numbers a layer's variables. Here they are letters, since the table takes any number for a block's.
+    # Keras numbers a layer's variables. Here they are letters, since NameTable takes any digit for a block's number.
     {"kernel": "vars/A", "bias": "vars/B", "gamma": "vars/A", "beta": "vars/B"},
 )
 _FIELDS = {
@@ -81,7 +81,7 @@ def _read_tokenizer(folder: str) -> WordPieceTokenizer | None:
 
 
 def _has_accents(vocabulary: list[str]) -> bool:
-    """Or anything else that stripping accents would change, such as a Hangul syllable."""
+    """Whether stripping accents would change an entry, as it also does a Hangul syllable."""
     text = " ".join(vocabulary)
     return not unicodedata.is_normalized("NFD", text) or "Mn" in map(unicodedata.category, text)
 
@@ -119,7 +119,10 @@ def write(folder: str, config: BertConfig, weights: Weights, tokenizer: WordPiec
         )
     if tokenizer:
         _write_tokenizer(folder, tokenizer)
-    stand_ins = {} if "encoder.pooler.dense.bias" in weights else _new_pooler(config)
+    stand_ins, size = {}, config.hidden_size
+    if "encoder.pooler.dense.bias" not in weights:
+        log.info("This model has no pooler, but a BertBackbone must. Its pooled_output is the tanh of [CLS]'s state.")
+        stand_ins = {POOLER: np.eye(size, dtype=np.float32), "encoder.pooler.dense.bias": np.zeros(size, np.float32)}
     image = io.BytesIO()  # HDF5 crashes when it cannot write to a disk
     with h5py.File(image, "w") as stream:
         for name, value in (weights | stand_ins).items():
@@ -144,19 +147,13 @@ def _write_tokenizer(folder: str, tokenizer: WordPieceTokenizer) -> None:
     _write_object(files.join(folder, TOKENIZER), "BertTokenizer", options)
 
 
-def _write_object(path: str, kind: str, arguments: dict[str, Any]) -> None:
-    names = {"module": "keras_hub.models", "class_name": kind, "registered_name": f"keras_hub>{kind}"}
+def _write_object(path: str, name: str, arguments: dict[str, Any]) -> None:
+    names = {"module": "keras_hub.models", "class_name": name, "registered_name": f"keras_hub>{name}"}
     files.write_json(path, names | {"config": arguments})
 
 
-def _new_pooler(config: BertConfig) -> Weights:
-    log.info("This model has no pooler, but a BertBackbone must. Its pooled_output is the tanh of the state of [CLS].")
-    size = config.hidden_size
-    return {POOLER: np.eye(size, dtype=np.float32), "encoder.pooler.dense.bias": np.zeros(size, np.float32)}
-
-
 def _their_name(name: str) -> str:
-    """Keras gives the first layer of a kind no number."""
+    """Translates to keras-hub's name, in which the first block has no number."""
     return NAMES.theirs(name).replace("encoder_0/", "encoder/").replace("vars/A", "vars/0").replace("vars/B", "vars/1")
 
 
@@ -166,7 +163,7 @@ def _our_name(name: str) -> str:
 
 
 def _split_heads(name: str, shape: tuple[int, ...], heads: int) -> tuple[int, ...]:
-    """Their attention has an axis for the heads: [H, N, D] and [N, D] on the way in, and [N, D, H] on the way out."""
+    """Adds keras-hub's axis for heads: [H, N, D] and [N, D] for query, key and value, and [N, D, H] for output."""
     if re.search(r"\.(query|key|value)\.", name):
         return (*shape[:-1], heads, -1)
     return (heads, -1, shape[-1]) if name.endswith(".merge.kernel") else shape

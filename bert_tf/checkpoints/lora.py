@@ -1,10 +1,9 @@
-"""A PEFT adapter. A LoRA one is merged into its base model's weights as they are read, and any other is refused."""
+"""Merges a PEFT LoRA adapter into its base model's weights as they are read. Other adapters are refused."""
 
 import dataclasses
 import math
 import re
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -17,14 +16,14 @@ from bert_tf.checkpoints.weight_names import Weights
 NAMES = CONFIG, WEIGHTS, PICKLE = "adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"
 _FIX = "Merge it with peft's merge_and_unload(), and save the result in a new folder."
 
-_FORM: dict[str, Any] = {
+_SCHEMA = {
     **dict.fromkeys(("peft_type", "task_type", "base_model_name_or_path", "revision"), str),
     **dict.fromkeys(("use_rslora", "lora_bias"), bool),
     "r": int,
     "lora_alpha": float,
     "rank_pattern": dict[str, int],
     "alpha_pattern": dict[str, float],
-    "auto_mapping": {"base_model_class": str},
+    "auto_mapping": schema.object_with(base_model_class=str | None),
     "init_lora_weights": bool | str,
 }
 _HARMLESS = (
@@ -54,12 +53,12 @@ _FACTOR = re.compile(r"(.+)\.lora_(A\.weight|B\.weight|B\.bias|embedding_A|embed
 class Adapter:
     name: str
     settings: Fields  # of adapter_config.json
-    locate: Locate  # its own files
+    locate: Locate  # the adapter's files
     base_name: str
     base: Locate  # the base model's files
 
-    def with_its_head(self, fields: Fields, family: Family) -> Fields:
-        """The fields of config.json, which may describe the base model's head and not the adapter's."""
+    def with_head(self, fields: Fields, family: Family) -> Fields:
+        """Returns the fields of config.json with the adapter's head in place of the base model's."""
         if head := _HEADS.get(self.settings.get("task_type", "")):
             architecture = family.class_prefix + head
         else:
@@ -70,7 +69,7 @@ class Adapter:
         return {name: value for name, value in fields.items() if name not in stale} | {"architectures": [architecture]}
 
     def merged(self, base: Weights, rename: Callable[[str], str]) -> Weights:
-        """`rename` spells a tensor's name as `base` has it. Tensors that the adapter leaves alone are not copied."""
+        """Returns `base` plus the adapter, copying only changed tensors. `rename` gives a tensor's name in `base`."""
         tensors, factors = dict(base), dict[str, Weights]()
         stored = tensor_files.read_all(self.name, self.locate, WEIGHTS, PICKLE)
         tensor_files.require_floats(self.name, stored)
@@ -84,8 +83,8 @@ class Adapter:
                 raise InputError(f"The adapter {self.name} has the tensor {key}, which bert-tf cannot merge. {_FIX}")
             else:  # trained whole, as a head or a bias is
                 tensors[rename(key.replace(".base_layer.", "."))] = value
-        for layer, own in factors.items():
-            for leaf, change in self._changes(layer, own).items():
+        for layer, matrices in factors.items():
+            for leaf, change in self._changes(layer, matrices).items():
                 key = rename(f"{layer}.{leaf}")
                 if key not in tensors or tensors[key].shape != change.shape:
                     raise InputError(
@@ -98,7 +97,7 @@ class Adapter:
         return tensors
 
     def _changes(self, layer: str, factors: Weights) -> Weights:
-        """What is added to a layer's `weight` and `bias`."""
+        """Returns what to add to a layer's `weight` and `bias`."""
         rank, alpha = self._for_layer(layer, "r", "rank_pattern"), self._for_layer(layer, "lora_alpha", "alpha_pattern")
         is_table = "embedding_A" in factors
         down, up = (factors.get(f"embedding_{one}" if is_table else f"{one}.weight") for one in "AB")
@@ -112,13 +111,13 @@ class Adapter:
         return changes | ({"bias": scale * factors["B.bias"]} if "B.bias" in factors else {})
 
     def _for_layer(self, layer: str, setting: str, exceptions: str) -> float:
-        """As in peft, the first pattern that matches the end of the layer's name decides, and the default is 8."""
+        """Returns a layer's rank or alpha. As in peft, the first matching pattern decides, and the default is 8."""
         for pattern, value in self.settings.get(exceptions, {}).items():
             try:
                 if re.match(rf"(.*\.)?({pattern})$", layer):
                     return value
             except re.error as error:
-                raise InputError(f"{self.name}: {pattern!r} in {exceptions} is no pattern. Mend {CONFIG}.") from error
+                raise InputError(f"{self.name}: {pattern!r} in {exceptions} is no pattern. Fix {CONFIG}.") from error
         return self.settings.get(setting, 8)
 
 
@@ -126,7 +125,7 @@ def find(name: str, locate: Locate) -> Adapter | None:
     """Returns the adapter among a model's files, if there is one."""
     if not (path := locate(CONFIG)):
         return None
-    settings = schema.read(path, _FORM)
+    settings = schema.read(path, _SCHEMA)
     unmerged = [key for key in _VARIANTS if settings.get(key)]
     unmerged += ["peft_type"] * (settings.get("peft_type") != "LORA")
     unmerged += ["task_type"] * (settings.get("task_type") not in (None, *_HEADS))
@@ -134,12 +133,12 @@ def find(name: str, locate: Locate) -> Adapter | None:
     if unmerged:
         key = unmerged[0]
         raise InputError(f"{path} has {key} {settings.get(key)!r}, but bert-tf merges only plain LoRA. {_FIX}")
-    config_fields.refuse_unknown(settings, (*_FORM, *_HARMLESS, *_VARIANTS), path)
+    config_fields.refuse_unknown(settings, (*_SCHEMA, *_HARMLESS, *_VARIANTS), path)
     return Adapter(name, settings, locate, *_base(name, locate, settings, path))
 
 
 def _base(name: str, locate: Locate, settings: Fields, path: str) -> tuple[str, Locate]:
-    """As in transformers, weights beside an adapter are its base in a folder, but not on the hub."""
+    """Finds the base model. As in transformers, weights beside the adapter count locally, but not on the hub."""
     is_local = files.exists(name)
     if is_local and locate("config.json") and tensor_files.has_weights(locate):
         return name, locate
@@ -152,6 +151,6 @@ def _base(name: str, locate: Locate, settings: Fields, path: str) -> tuple[str, 
     if not found or not found("config.json") or (base != name and found(CONFIG)):
         raise InputError(
             f"{path} has base_model_name_or_path {base!r}, where there is no plain model to add the adapter to. "
-            "Mend that field in a local copy, or put the base model's files beside the adapter's."
+            "Fix that field in a local copy, or put the base model's files beside the adapter's."
         )
     return base, found

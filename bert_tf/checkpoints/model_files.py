@@ -1,4 +1,4 @@
-"""Finds a model's files, and only within its folder: a model may come from a stranger."""
+"""Finds a model's files, and only within its folder, since a model may be untrusted."""
 
 import os
 from collections.abc import Callable
@@ -16,7 +16,7 @@ def in_folder(folder: str) -> Locate:
         path = files.join(folder, name)
         if not files.exists(path):
             return None
-        if not any(files.is_within(path, own) for own in _own_folders(folder)) or files.is_special(path):
+        if not any(files.is_within(path, root) for root in _allowed_folders(folder)) or files.is_special(path):
             raise InputError(
                 f"{path} leads outside the model's folder, where bert-tf reads nothing. If you trust the link, "
                 "put a copy of the file in its place, as `cp -rL` does."
@@ -26,11 +26,11 @@ def in_folder(folder: str) -> Locate:
     return locate
 
 
-def optional_json(locate: Locate, name: str, form: dict[str, Any] | None = None) -> dict[str, Any]:
-    return schema.read(path, form or {}) if (path := locate(name)) else {}
+def optional_json(locate: Locate, name: str, fields: dict[str, Any] | None = None) -> dict[str, Any]:
+    return schema.read(path, fields or {}) if (path := locate(name)) else {}
 
 
-def _own_folders(folder: str) -> list[str]:
+def _allowed_folders(folder: str) -> list[str]:
     """In Hugging Face's cache, a model is `models--NAME/snapshots/REVISION`, and its files are links to blobs."""
     caches = [] if files.is_remote(folder) else Path(os.path.realpath(folder)).parents
     models = [path.parent for path in caches if path.name == "snapshots" and path.parent.name.startswith("models--")]

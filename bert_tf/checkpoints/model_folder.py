@@ -28,27 +28,25 @@ from bert_tf.text.vocabulary import fits_summary, summary
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, SETTINGS = "config.json", tensor_files.WEIGHTS, "bert_tf.json"
-OWN_HEADS = "heads.safetensors"  # those that transformers has no class for, under our names
+EXTRA_HEADS = "heads.safetensors"  # heads that transformers has no class for, under our names
 KNOWLEDGE = "knowledge.tsv"  # K-BERT's triples
-NAMES = (CONFIG, WEIGHTS, SETTINGS, OWN_HEADS, KNOWLEDGE, *tokenizer_files.NAMES, *sentence_transformers.NAMES)
-# Readers open these wherever they find them, and the rest only if the model calls for them.
-_SOUGHT = [
-    name for name in (*NAMES, lora.CONFIG) if name not in (KNOWLEDGE, tokenizer_files.PIECES, tokenizer_files.MERGES)
-]
+NAMES = (CONFIG, WEIGHTS, SETTINGS, EXTRA_HEADS, KNOWLEDGE, *tokenizer_files.NAMES, *sentence_transformers.NAMES)
+_ON_DEMAND = (KNOWLEDGE, tokenizer_files.PIECES, tokenizer_files.MERGES)  # read only if the model calls for them
+_ALWAYS_READ = [name for name in (*NAMES, lora.CONFIG) if name not in _ON_DEMAND]
 
-_CONFIG_FORM = {
+_CONFIG_SCHEMA = {
     **dict.fromkeys(("hidden_act", "tokenizer_class", "problem_type"), str),
     **dict.fromkeys(("pad_token_id", "max_position_embeddings"), int),
     **dict.fromkeys(("auto_map", "custom_pipelines", "sentence_transformers"), dict),
     "architectures": list[str],
-    "id2label": dict[int, str | float],
+    "id2label": dict[schema.Digits, str | float | bool],
 }
-_SETTINGS_FORM = {
+_SETTINGS_SCHEMA = {
     "task": str,
     "global_step": int,
     "labels": list[str],
     "files": list[str],
-    "vocabulary": {"size": int, "unused": list[list[int]], "sha256": str},
+    "vocabulary": schema.object_with(size=int, unused=list[list[int]], sha256=str),
 }
 _ACTIVATION_ALIASES = {"gelu_fast": "gelu_new", "gelu_pytorch_tanh": "gelu_new", "gelu_python": "gelu", "swish": "silu"}
 
@@ -58,10 +56,10 @@ def is_model_folder(path: str) -> bool:
 
 
 def read_config(path: str) -> BertConfig:
-    fields = schema.read(path, _CONFIG_FORM)
+    fields = schema.read(path, _CONFIG_SCHEMA)
     family = registry.named_in(fields, path)
     config_fields.check(fields, family, path)
-    fields = schema.checked(family.read_fields(fields), _CONFIG_FORM, path)
+    fields = schema.checked(family.read_fields(fields), _CONFIG_SCHEMA, path)
     activation = fields.get("hidden_act", "gelu")
     fields = fields | {"hidden_act": _ACTIVATION_ALIASES.get(activation, activation)}
     return family.config_class.from_fields(fields, path)
@@ -75,9 +73,9 @@ def read(name: str, locate: Locate) -> Checkpoint:
     if config_path is None:
         raise InputError(f"{name} has no {CONFIG}, so it is not a model.")
     config = read_config(config_path)
-    fields = schema.read(config_path, _CONFIG_FORM)
+    fields = schema.read(config_path, _CONFIG_SCHEMA)
     family = registry.named_in(fields, config_path)
-    fields = adapter.with_its_head(fields, family) if adapter else fields
+    fields = adapter.with_head(fields, family) if adapter else fields
     if path := locate(SETTINGS):
         settings = read_settings(path)
     else:
@@ -97,7 +95,7 @@ def read(name: str, locate: Locate) -> Checkpoint:
 
 
 def _with_base(adapter: Locate, base: Locate) -> Locate:
-    """An adapter's files, and its base model's config and tokenizer where it has none of its own."""
+    """Finds an adapter's files, and takes the config and tokenizer from its base model if it lacks them."""
     has_tokenizer = any(map(adapter, (tokenizer_files.COMBINED, tokenizer_files.VOCABULARY, tokenizer_files.PIECES)))
     inherited = (CONFIG, *(() if has_tokenizer else tokenizer_files.NAMES))
     return lambda name: adapter(name) or (base(name) if name in inherited else None)
@@ -106,11 +104,11 @@ def _with_base(adapter: Locate, base: Locate) -> Locate:
 def read_settings(path: str) -> dict[str, Any]:
     settings = files.read_json(path)
     files.check_version(settings, FORMAT_VERSION, path)
-    return schema.checked(settings, _SETTINGS_FORM, path)
+    return schema.checked(settings, _SETTINGS_SCHEMA, path)
 
 
 def check_vocabulary(name: str, settings: dict[str, Any], tokenizer: BaseTokenizer | None) -> None:
-    """Against what a folder of ours recorded."""
+    """Refuses a vocabulary that differs from the one that bert_tf.json records."""
     if tokenizer and (recorded := settings.get("vocabulary")) and not fits_summary(tokenizer.vocabulary, recorded):
         raise InputError(
             f"{name} has another vocabulary ({len(tokenizer.vocabulary):,} entries) than the one that it was trained "
@@ -120,7 +118,7 @@ def check_vocabulary(name: str, settings: dict[str, Any], tokenizer: BaseTokeniz
 
 
 def _foreign_settings(fields: dict[str, Any]) -> dict[str, Any]:
-    """What transformers' config says of a model's task. The loader of a task fills in the rest from the weights."""
+    """Returns what transformers' config says of the task. The task infers the rest from the weights."""
     labels = fields.get("id2label") or {}
     return {
         "architecture": next(iter(fields.get("architectures") or []), None),
@@ -138,7 +136,7 @@ def _read_weights(
     theirs = _adapted(theirs, adapter, family, is_tied) if adapter else theirs
     theirs, names = family.read_tensors(theirs, fields), family.names
     fault = "" if family.has_our_masked_lm(config) else f"has {family.masked_lm_act}, and its hidden_act differs"
-    # The decoder is the word table under another name, and a file may hold either or both.
+    # The decoder is tied to the word embeddings, and a file may hold either or both.
     if (bias := theirs.pop(f"{family.decoder_prefix}bias", None)) is not None:
         bias_name = names.theirs("masked_lm.bias")
         theirs[bias_name] = theirs.get(bias_name, bias) if is_tied else bias
@@ -154,11 +152,11 @@ def _read_weights(
     if fault and (head := [key for key in weights if key.startswith("masked_lm.")]):
         log.warning(f"The masked-LM head of {name} {fault}, so it is left out.")
         weights = {key: value for key, value in weights.items() if key not in head}
-    return weights | (tensor_files.read(path) if (path := locate(OWN_HEADS)) else {})
+    return weights | (tensor_files.read(path) if (path := locate(EXTRA_HEADS)) else {})
 
 
 def _adapted(base: Weights, adapter: lora.Adapter, family: Family, is_tied: bool) -> Weights:
-    """An adapter changes the word table and the masked-LM decoder separately, even if the base model ties them."""
+    """Merges the adapter, which changes the embeddings and the masked-LM decoder separately even if they are tied."""
     words, bias = map(family.names.theirs, ("encoder.embeddings.words", "masked_lm.bias"))
     decoder, decoder_bias = f"{family.decoder_prefix}weight", f"{family.decoder_prefix}bias"
     if is_tied and words in base:
@@ -176,7 +174,7 @@ def _check_plain(name: str, theirs: Weights, family: Family) -> None:
         parts = key.split(".")
         layers = (".".join(parts[:length]) for length in range(1, len(parts)))
         ours = (family.names.ours(f"{layer}.weight") for layer in layers)
-        if any(own.startswith("encoder.") and family.names.knows(own) for own in ours):
+        if any(weight.startswith("encoder.") and family.names.knows(weight) for weight in ours):
             raise InputError(
                 f"{name} has the tensor {key}, so that layer is quantized, pruned or adapted in a way that bert-tf "
                 "would ignore. Use the model that it was made from, or save it with plain weights."
@@ -184,19 +182,19 @@ def _check_plain(name: str, theirs: Weights, family: Family) -> None:
 
 
 def _modern(name: str, family: Family) -> str:
-    """A file of the encoder alone leaves its prefix out, and an old one has TensorFlow's names for a norm's weights."""
-    if family.names.has_start(f"{family.encoder_prefix}{name.partition('.')[0]}."):
+    """Adds the prefix that a bare encoder's file omits, and renames old files' `gamma` and `beta`."""
+    if family.names.has_their_prefix(f"{family.encoder_prefix}{name.partition('.')[0]}."):
         name = family.encoder_prefix + name
     return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
 
 
 def _orient(our_name: str, value: np.ndarray) -> np.ndarray:
-    """PyTorch's kernels are [out, in]."""
+    """Transposes a kernel, since PyTorch's are [out, in]."""
     return value.T if our_name.endswith(".kernel") else value
 
 
 def write(folder: str, model: Checkpoint, head: StandardHead | None, task_files: Mapping[str, str]) -> None:
-    """Replaces the model that we wrote there, if any, and touches no other file."""
+    """Saves the model in place of any that bert-tf saved there before, and touches no other file."""
     model = pooling_block.added(model)
     config, head = model.require_config(), head or NO_HEAD
     family = (model.family or registry.for_new_model(config)).saved_as(head, config, model.tokenizer)
@@ -208,8 +206,8 @@ def write(folder: str, model: Checkpoint, head: StandardHead | None, task_files:
 
     with files.scratch_folder(folder) as scratch:
         tensor_files.write(files.join(scratch, WEIGHTS), tensors)
-        if own := {name: value for name, value in model.weights.items() if name not in shared}:
-            tensor_files.write(files.join(scratch, OWN_HEADS), own)
+        if extra := {name: value for name, value in model.weights.items() if name not in shared}:
+            tensor_files.write(files.join(scratch, EXTRA_HEADS), extra)
         if model.tokenizer is not None:
             inputs = _input_names(config, model.tokenizer)
             combined = family.tokenizer_class == tokenizer_files.ANY_FILE  # for which transformers reads no vocab.txt
@@ -220,7 +218,7 @@ def write(folder: str, model: Checkpoint, head: StandardHead | None, task_files:
         sentence_transformers.write(scratch, model.settings, config, model.weights)
         for name, text in task_files.items():
             files.write_text(files.join(scratch, name), text)
-        new = [*files.names_in(scratch), SETTINGS, CONFIG]  # every reader needs the last, so none opens half a model
+        new = [*files.names_in(scratch), SETTINGS, CONFIG]  # config.json last, so nobody opens half a model
         write_settings(scratch, model.settings | {"files": new}, model.tokenizer)
         files.write_json(files.join(scratch, CONFIG), fields)
         old = own_files(folder)
@@ -229,7 +227,7 @@ def write(folder: str, model: Checkpoint, head: StandardHead | None, task_files:
 
 
 def _input_names(config: BertConfig, tokenizer: BaseTokenizer) -> dict[str, list[str]]:
-    """Which transformers' tokenizer gives a model. Only BERT's own class gives the segments without being told."""
+    """Returns `model_input_names` for transformers. Only BertTokenizer gives segment ids by default."""
     if not config.reads_segments:
         return {"model_input_names": ["input_ids", "attention_mask"]}
     is_told = tokenizer.stored_files and tokenizer.second_segment
@@ -237,7 +235,7 @@ def _input_names(config: BertConfig, tokenizer: BaseTokenizer) -> dict[str, list
 
 
 def own_files(folder: str) -> list[str]:
-    """Those that we wrote there, config.json last."""
+    """Returns the files that bert-tf wrote in the folder, with config.json last."""
     if not files.exists(path := files.join(folder, SETTINGS)):
         return []
     settings = read_settings(path)
@@ -245,13 +243,13 @@ def own_files(folder: str) -> list[str]:
 
 
 def _unlisted_files(folder: str, settings: dict[str, Any]) -> Iterator[str]:
-    """Release 0.1.0 kept no list."""
-    yield from (WEIGHTS, OWN_HEADS)
-    kind = optional_json(in_folder(folder), tokenizer_files.OPTIONS).get("tokenizer_class")
-    if kind:
-        yield from (
-            (tokenizer_files.VOCABULARY, tokenizer_files.OPTIONS) if kind == "BertTokenizer" else tokenizer_files.NAMES
-        )
+    """Infers the files of a folder from release 0.1.0, which kept no list."""
+    yield from (WEIGHTS, EXTRA_HEADS)
+    tokenizer_class = optional_json(in_folder(folder), tokenizer_files.OPTIONS).get("tokenizer_class")
+    if tokenizer_class == "BertTokenizer":
+        yield from (tokenizer_files.VOCABULARY, tokenizer_files.OPTIONS)
+    elif tokenizer_class:
+        yield from tokenizer_files.NAMES
     if settings.get("knowledge"):
         yield KNOWLEDGE
     if "pooling" in settings and files.exists(files.join(folder, sentence_transformers.POOLING)):
@@ -259,8 +257,8 @@ def _unlisted_files(folder: str, settings: dict[str, Any]) -> Iterator[str]:
 
 
 def _check_free(folder: str, scratch: str, new: list[str], old: list[str]) -> None:
-    """Of files that the model would replace, or that a reader would take for the model's."""
-    for name in files.present(folder, dict.fromkeys([*new, *_SOUGHT])):
+    """Refuses to save if a user's file would be replaced, or would later be read as part of the model."""
+    for name in files.present(folder, dict.fromkeys([*new, *_ALWAYS_READ])):
         path, ours = files.join(folder, name), files.join(scratch, name)
         if name not in old and not (name in new and files.read_bytes(path) == files.read_bytes(ours)):
             fate = "replace it" if name in new else "make it pass for the model's own"
@@ -268,13 +266,13 @@ def _check_free(folder: str, scratch: str, new: list[str], old: list[str]) -> No
 
 
 def _head_fields(family: Family, head: StandardHead) -> Fields:
+    activation = head.activation and {"activation_fn": sentence_transformers.ACTIVATIONS[head.activation]}
     fields = {
         "architectures": [family.class_prefix + head.kind],
         "problem_type": head.problem_type,
         "id2label": dict(enumerate(head.labels)),
         "label2id": {label: index for index, label in enumerate(head.labels)},
-        "sentence_transformers": head.activation
-        and {"activation_fn": sentence_transformers.ACTIVATIONS[head.activation]},
+        "sentence_transformers": activation,
     }
     return {name: value for name, value in fields.items() if value}
 

@@ -12,27 +12,27 @@ from bert_tf.checkpoints.weight_names import Weights
 from bert_tf.modeling.config import BertConfig
 
 GRAPH = "model.onnx"
-SHAPE = "encoder"  # in bert_tf.json: the config's fields
-CHECKSUM = "graph_crc32c"  # likewise: of the graph's file. Release 0.1.0 stored none.
-GRAPH_LABELS = "graph_labels"  # and the labels as they were exported, to tell renaming from reordering
-# Ends the task's name if a row of the graph is one window of a text. Release 0.1.0 knows "+windows", but would put all
-# of a text's windows in one row. It refuses a name that it does not know.
+# Keys that an export adds to bert_tf.json:
+SHAPE = "encoder"  # the config's fields
+CHECKSUM = "graph_crc32c"  # of the graph's file. Release 0.1.0 stored none.
+GRAPH_LABELS = "graph_labels"  # the labels as exported, to tell renaming from reordering
+# This suffix of the task's name means that a row of the graph is one window of a text. Release 0.1.0 would put all of
+# a text's windows in one row, so the suffix is one that it does not know, and refuses.
 _PER_WINDOW = "+per_window"
 
 
 def settings_to_store(settings: dict[str, Any], config: BertConfig, per_window: bool, checksum: int) -> dict[str, Any]:
-    """Those in which an export's bert_tf.json differs from its model's."""
+    """Returns the settings in which an export's bert_tf.json differs from its model's."""
     labels = {GRAPH_LABELS: names} if (names := _output_names(settings)) else {}
     return {"task": settings["task"] + _PER_WINDOW * per_window, SHAPE: config.fields(), CHECKSUM: checksum} | labels
 
 
 def _output_names(settings: dict[str, Any]) -> list[str]:
-    """A classifier's labels, or the names of a regression's outputs."""
     return list(settings.get("labels") or settings.get("target_names") or ())
 
 
 def check_labels(export: Checkpoint, logits: int | None) -> None:
-    """They may be renamed by hand. But each must still stand at the place of its logit, if the graph gives `logits`."""
+    """Refuses labels that no longer match the graph's `logits` in number or order. Renaming is allowed."""
     labels, exported = _output_names(export.settings), export.settings.get(GRAPH_LABELS) or []
     places = {label: place for place, label in enumerate(exported)}
     if labels and logits and not len(labels) == len(set(labels)) == logits:
@@ -51,7 +51,7 @@ def is_export(folder: str) -> bool:
 
 
 def is_graph(path: str) -> bool:
-    """Whether it names an export's own file, and not one that another program left beside a model."""
+    """Whether `path` is the graph of a bert-tf export, and not another program's model.onnx."""
     folder, name = os.path.split(path)
     return name == GRAPH and is_export(folder or ".")
 
@@ -62,14 +62,13 @@ def read(folder: str) -> Checkpoint:
 
     locate, path = in_folder(folder), files.join(folder, model_folder.SETTINGS)
     settings = model_folder.read_settings(locate(model_folder.SETTINGS) or path)
-    settings = schema.checked(
-        settings, {SHAPE: dict, CHECKSUM: int, GRAPH_LABELS: list[str], "max_seq_length": int}, path
-    )
+    expected = {SHAPE: dict, CHECKSUM: int, GRAPH_LABELS: list[str], "max_seq_length": int}
+    settings = schema.checked(settings, expected, path)
     if not settings.keys() >= {"task", "max_seq_length"}:
         raise InputError(f"{path} does not say what the export is for. Copy it again, or export again.")
     settings["task"] = settings["task"].removesuffix(_PER_WINDOW)
     tokenizer, has_casing = tokenizer_files.read(locate, registry.tokenizer_rebuilders())
-    # Release 0.1.0 stored no shape. Its exports take rows up to their own length, and their graph tells their width.
+    # Release 0.1.0 stored no config. max_seq_length then limits the rows, and the graph gives the hidden size.
     known = {"vocab_size": len(tokenizer.vocabulary) if tokenizer else 1, "hidden_size": 1, "num_attention_heads": 1}
     fields = settings.get(SHAPE) or known | {"max_position_embeddings": settings["max_seq_length"]}
     config = BertConfig.from_fields(fields, path)

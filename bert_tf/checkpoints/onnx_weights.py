@@ -1,7 +1,7 @@
-"""Leaves an ONNX file's weights where they lie, so that the runtime maps them. It would otherwise copy each twice.
+"""Lets ONNX Runtime memory-map a file's weights. It would otherwise copy each twice.
 
-The format lets a tensor point into another file. Here each large one is made to point into the model's own. A protobuf
-parser would copy them too, and would not tell their places, so this walks the few fields that lead to them.
+ONNX lets a tensor point into an external file, so each large tensor is made to point into the model's file. A protobuf
+parser would copy the weights and hide their offsets, so this module walks the few fields that lead to them.
 """
 
 import mmap
@@ -15,7 +15,7 @@ _LARGE = 1 << 16  # bytes. Shapes must stay in the graph, which is optimized by 
 
 
 def without_weights(path: str) -> bytes:
-    """The model, for a runtime that is told to look for external data in the file's folder."""
+    """Returns the serialized model, for a runtime that looks for external data in the file's folder."""
     with open(path, "rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as file:
 
         def rewritten(first: int, stop: int, route: tuple[int, ...]) -> Iterator[bytes]:
@@ -34,7 +34,7 @@ def without_weights(path: str) -> bytes:
 
 
 def _fields(file: mmap.mmap, start: int, stop: int) -> Iterator[tuple[int, int, int, int]]:
-    """Each field's number, and where it starts, where its value starts, and where it ends."""
+    """Yields each field's number, and the offsets of its start, its value and its end."""
     while start < stop:
         tag, body = _varint(file, start)
         if tag & 7 == _SIZED:
@@ -48,7 +48,7 @@ def _fields(file: mmap.mmap, start: int, stop: int) -> Iterator[tuple[int, int, 
 
 
 def _varint(file: mmap.mmap, start: int) -> tuple[int, int]:
-    """A number in groups of seven bits, lowest first, and where it ends."""
+    """Returns the protobuf varint at `start`, and its end offset."""
     value = 0
     for index, byte in enumerate(file[start : start + 10]):
         value |= (byte & 127) << 7 * index

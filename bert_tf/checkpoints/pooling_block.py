@@ -51,7 +51,7 @@ def removed(stored: Checkpoint) -> Checkpoint:
 
 
 def _block(config: BertConfig) -> Weights:
-    """The weights of the block that follows the config's last."""
+    """Returns the pooling block's weights, numbered after the config's last block."""
     width, inner = config.hidden_size, config.intermediate_size
     kernels = {
         "attention.query": np.zeros((width, width)),

@@ -1,23 +1,14 @@
-"""From whatever `--init_checkpoint` or `--model` names, and the flags that go with it, to a checkpoint."""
+"""Turns the value of `--init_checkpoint` or `--model`, and the flags that go with it, into a checkpoint."""
 
 import dataclasses
 import os
 import re
 
 from bert_tf import InputError, files, log
-from bert_tf.checkpoints import (
-    google,
-    growing,
-    hub,
-    keras_hub,
-    lora,
-    model_folder,
-    onnx_export,
-    tensor_files,
-    tokenizer_files,
-)
+from bert_tf.checkpoints import google, hub, keras_hub, lora, model_folder, onnx_export, tensor_files, tokenizer_files
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.families import registry
+from bert_tf.checkpoints.growing import with_words
 from bert_tf.checkpoints.model_files import in_folder
 from bert_tf.checkpoints.weight_names import Weights
 from bert_tf.modeling.config import BertConfig
@@ -27,28 +18,22 @@ from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece
 RUN_FILE, RUN_MODEL, RUN_CHECKPOINTS, RUN_METRICS = "run.json", "model", "checkpoints", "metrics.jsonl"
 RUN_TRAINED_ROWS = "trained_rows.safetensors"
 EXPORT_FILE = "export.json"
-_MARKS_OF_A_MODEL = (
-    model_folder.WEIGHTS,
-    model_folder.SETTINGS,
-    keras_hub.WEIGHTS,
-    RUN_FILE,
-    "pytorch_model.bin",
-    *lora.NAMES,
-)
+_WEIGHT_FILES = (tensor_files.WEIGHTS, tensor_files.PICKLE, keras_hub.WEIGHTS)
+_MARKS_OF_A_MODEL = (*_WEIGHT_FILES, *lora.NAMES, model_folder.SETTINGS, RUN_FILE)
 
 
 def resolve(name: files.PathLike) -> Checkpoint:
-    """A model folder, a run folder, a Google checkpoint, a keras-hub preset's folder, an ONNX export or a hub name."""
+    """Opens a model folder, run folder, Google checkpoint, keras-hub preset, ONNX export or hub model."""
     checkpoint = _resolve(os.path.expanduser(name))
     model_folder.check_vocabulary(checkpoint.name, checkpoint.settings, checkpoint.tokenizer)
     return checkpoint
 
 
 def tokenizer_of(name: files.PathLike) -> BaseTokenizer:
-    """Of a model, or of an export: a graph's folder, or the newest of the numbered ones in a folder."""
+    """Returns the tokenizer of a model or an export. Of several numbered exports, the newest is used."""
     path = os.path.expanduser(name)
-    versions = [own for own in files.list_folder(path) if own.isdecimal()]
-    for export in [path, *(files.join(path, own) for own in sorted(versions, key=int, reverse=True))]:
+    versions = [entry for entry in files.list_folder(path) if entry.isdecimal()]
+    for export in [path, *(files.join(path, entry) for entry in sorted(versions, key=int, reverse=True))]:
         for locate in map(in_folder, (export, files.join(export, "assets.extra"))):
             if (settings := locate(model_folder.SETTINGS)) and not locate(model_folder.CONFIG):
                 tokenizer, _ = tokenizer_files.read(locate, registry.tokenizer_rebuilders())
@@ -60,7 +45,7 @@ def tokenizer_of(name: files.PathLike) -> BaseTokenizer:
 
 
 def is_part_of_model(path: str) -> bool:
-    """Whether it is a file that the model, run or export beside it needs."""
+    """Whether the model, run or export in the same folder needs this file."""
     folder, name = os.path.split(files.real(path))
     if not files.exists(path):
         return False
@@ -70,14 +55,13 @@ def is_part_of_model(path: str) -> bool:
     if EXPORT_FILE in beside:
         return name in (EXPORT_FILE, *files.read_json(files.join(folder, EXPORT_FILE)).get("files", ()))
     needed = name in (*model_folder.NAMES, *_MARKS_OF_A_MODEL, google.CONFIG, RUN_METRICS) or ".ckpt" in name
-    return needed and any(own in _MARKS_OF_A_MODEL or re.search(r"\.ckpt.*\.index$", own) for own in beside)
+    return needed and any(file in _MARKS_OF_A_MODEL or re.search(r"\.ckpt.*\.index$", file) for file in beside)
 
 
 def _resolve(path: str) -> Checkpoint:
     parent, leaf = os.path.split(path)
-    if leaf in (model_folder.CONFIG, model_folder.WEIGHTS, keras_hub.WEIGHTS, *lora.NAMES) or onnx_export.is_graph(
-        path
-    ):
+    is_model_file = leaf in (model_folder.CONFIG, model_folder.WEIGHTS, keras_hub.WEIGHTS, *lora.NAMES)
+    if is_model_file or onnx_export.is_graph(path):
         path = parent or "."
     elif (step := re.fullmatch(r"model\.ckpt-(\d+)", leaf)) and files.exists(files.join(parent, RUN_FILE)):
         saved = saved_steps(parent)  # the original's name for a step of a run
@@ -108,14 +92,14 @@ def _resolve(path: str) -> Checkpoint:
 
 
 def _trained_rows(model_path: str) -> Weights | None:
-    """If the model is a run's final one, what that run recorded."""
+    """Returns a run's record of its training rows, if this is the run's final model."""
     run_folder, name = os.path.split(files.real(model_path))
     path = in_folder(run_folder)(RUN_TRAINED_ROWS) if name == RUN_MODEL else None
     return tensor_files.read(path) if path else None
 
 
 def saved_steps(run_folder: str) -> dict[int, str]:
-    """A run's whole checkpoints, oldest first. Each is a model folder."""
+    """Returns the model folder of each complete checkpoint of a run, oldest first."""
     folder = files.join(run_folder, RUN_CHECKPOINTS)
     steps = sorted(int(m[1]) for name in files.list_folder(folder) if (m := re.fullmatch(r"step-(\d+)", name)))
     locate = in_folder(run_folder)
@@ -136,7 +120,7 @@ def _model_of_run(folder: str) -> str:
 
 
 def read_config_file(path: str) -> BertConfig:
-    """Google's or Hugging Face's, which disagree on what "gelu" means."""
+    """Reads Google's config or Hugging Face's. The two disagree on what "gelu" means."""
     beside_weights = files.exists(files.join(os.path.dirname(path), model_folder.WEIGHTS))
     looks_hugging_face = "model_type" in files.read_json(path) or beside_weights
     is_google = os.path.basename(path) == google.CONFIG or not looks_hugging_face
@@ -149,17 +133,17 @@ def complete(
     vocabulary: list[str] | None = None,
     do_lower_case: bool | None = None,
 ) -> Checkpoint:
-    """Adds what the user gave to what the checkpoint has, and refuses where the two disagree."""
+    """Adds the user's config, vocabulary and casing to the checkpoint, and refuses any that conflict with it."""
     if vocabulary and checkpoint.tokenizer:
         checkpoint = _with_vocabulary(checkpoint, vocabulary, may_grow=config is None and bool(checkpoint.config))
     if config and checkpoint.config:
-        _compare(config, checkpoint.config, checkpoint.name)
+        _check_config(config, checkpoint.config, checkpoint.name)
     config = config or checkpoint.config
     if config is None:
         raise InputError(f"{checkpoint.name} has no bert_config.json beside it. Give one with --bert_config_file.")
 
     tokenizer = _tokenizer(checkpoint, vocabulary, do_lower_case)
-    if checkpoint.tokenizer is None:  # its own is gone, and the user gives one
+    if checkpoint.tokenizer is None:  # so the user's vocabulary replaces a lost one
         model_folder.check_vocabulary(checkpoint.name, checkpoint.settings, tokenizer)
     if tokenizer and len(tokenizer.vocabulary) > config.vocab_size:
         raise InputError(
@@ -173,7 +157,7 @@ def complete(
 
 
 def _check_not_short(checkpoint: Checkpoint, is_users_choice: bool) -> None:
-    """For a model that records no vocabulary. Its word table may have spare rows, but seldom over a tenth of all."""
+    """Looks for a truncated vocabulary, if none is recorded. Spare embedding rows are seldom over a tenth of all."""
     if not checkpoint.tokenizer or not checkpoint.config or "vocabulary" in checkpoint.settings:
         return
     name, entries, rows = checkpoint.name, len(checkpoint.tokenizer.vocabulary), checkpoint.config.vocab_size
@@ -198,65 +182,63 @@ def _is_google(name: str) -> bool:
     return files.exists(name + ".index")
 
 
-def _compare(given: BertConfig, own: BertConfig, name: str) -> None:
-    """The fields that change the answers, but no tensor's shape."""
+def _check_config(given: BertConfig, stored: BertConfig, name: str) -> None:
+    """Compares the fields that change the answers without changing any tensor's shape."""
     fix = "Leave --bert_config_file out: it has its own config."
-    if given.num_attention_heads != own.num_attention_heads:
+    if given.num_attention_heads != stored.num_attention_heads:
         raise InputError(
             f"The config has {given.num_attention_heads} attention heads, but {name} was trained with "
-            f"{own.num_attention_heads}. {fix}"
+            f"{stored.num_attention_heads}. {fix}"
         )
-    if type(given) is not type(own):
+    if type(given) is not type(stored):
         raise InputError(f"The config is of another family than {name}. {fix}")
-    for field in ("context", "share_blocks", *(["num_hidden_layers"] if own.share_blocks else [])):
-        if (value := getattr(given, field)) != (trained := getattr(own, field)):
-            raise InputError(f"The config's {field} is {value}, but {name} was trained with {trained}. {fix}")
-    for field in ("hidden_act", "layer_norm_eps"):
-        if (value := getattr(given, field)) == (trained := getattr(own, field)):
+    structure = ("context", "share_blocks", *(["num_hidden_layers"] if stored.share_blocks else []))
+    for field in (*structure, "hidden_act", "layer_norm_eps"):
+        if (value := getattr(given, field)) == (trained := getattr(stored, field)):
             continue
         if {value, trained} == {"gelu", "gelu_new"}:  # both are written "gelu", and they differ by under 5e-4
             log.info(f"Using the config's form of GELU, {value}, in place of the {trained} of {name}.")
-        elif _is_google(name):  # the original reads only the config that it is given
+        elif field not in structure and _is_google(name):  # the original reads only the config that it is given
             log.warning(f"Using the config's {field}, {value}, though the {google.CONFIG} beside {name} has {trained}.")
         else:
             raise InputError(f"The config's {field} is {value}, but {name} was trained with {trained}. {fix}")
 
 
 def _with_vocabulary(checkpoint: Checkpoint, vocabulary: list[str], may_grow: bool) -> Checkpoint:
-    """The model's own may have new words in place of [unused7] and the like, or after its last entry."""
-    if vocabulary == (own := checkpoint.require_tokenizer().vocabulary):
+    """Uses the given vocabulary, which may only replace entries such as [unused7] or append new ones."""
+    if vocabulary == (stored := checkpoint.require_tokenizer().vocabulary):
         return checkpoint
     if checkpoint.graph:
         raise InputError(f"{checkpoint.name} is an ONNX export, whose vocabulary is fixed. Leave --vocab_file out.")
     fix = f"Leave --vocab_file out, and prepare any records with --model={checkpoint.name}."
     tokenizer = require_wordpiece(checkpoint.require_tokenizer(), "Using another vocabulary than the model's", fix)
-    if len(vocabulary) < len(own) or any(
-        old != new and not re.fullmatch(r"\[unused\d+\]", old) for old, new in zip(own, vocabulary, strict=False)
+    if len(vocabulary) < len(stored) or any(
+        old != new and not re.fullmatch(r"\[unused\d+\]", old) for old, new in zip(stored, vocabulary, strict=False)
     ):
         raise InputError(
             f"The vocabulary ({len(vocabulary)} entries) is not the one that {checkpoint.name} was trained with "
-            f"({len(own)} entries), so its ids would mean other words. Use the model's own vocab.txt, or prepare "
+            f"({len(stored)} entries), so its ids would mean other words. Use the model's own vocab.txt, or prepare "
             "the records with --model."
         )
-    if may_grow and len(vocabulary) > len(own):
-        checkpoint = growing.with_words(checkpoint, vocabulary[len(own) :])
+    if may_grow and len(vocabulary) > len(stored):
+        checkpoint = with_words(checkpoint, vocabulary[len(stored) :])
     return dataclasses.replace(checkpoint, tokenizer=tokenizer.with_vocabulary(vocabulary))
 
 
 def _tokenizer(checkpoint: Checkpoint, vocabulary: list[str] | None, lower: bool | None) -> BaseTokenizer | None:
-    own = checkpoint.tokenizer
-    if own is None:
+    stored = checkpoint.tokenizer
+    if stored is None:
         return WordPieceTokenizer(vocabulary, lower) if vocabulary else None
-    if lower in (None, own.do_lower_case):
-        return own
-    own = require_wordpiece(own, "Changing the casing", "Leave --do_lower_case out.")
-    changed = WordPieceTokenizer(own.vocabulary, lower, split_chinese=own.split_chinese)
+    if lower in (None, stored.do_lower_case):
+        return stored
+    stored = require_wordpiece(stored, "Changing the casing", "Leave --do_lower_case out.")
+    changed = WordPieceTokenizer(stored.vocabulary, lower, split_chinese=stored.split_chinese)
     if not checkpoint.casing_recorded:
         return changed
-    fact = f"do_lower_case is {lower}, but {checkpoint.name} records {own.do_lower_case}"
+    fact = f"do_lower_case is {lower}, but {checkpoint.name} records {stored.do_lower_case}"
     if lower:  # as Google advises for the Chinese BERT, whose copy on the hub records the opposite
         log.info(f"{fact}. Its vocabulary has no capitals, so text is lower-cased.")
-    elif vocabulary:  # the original's lines and pretraining records describe the whole tokenizer, and are followed
+    elif vocabulary:  # an original command line or pretraining records define the whole tokenizer
         log.warning(f"{fact}. Text keeps its capitals, which the vocabulary lacks.")
     else:
         raise InputError(f"{fact}, so words with capitals would be read as [UNK]. Leave --do_lower_case out.")

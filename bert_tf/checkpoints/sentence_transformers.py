@@ -1,39 +1,38 @@
-"""What sentence-transformers adds to a model folder: how the encoder's states become a vector for the text.
+"""Reads and writes the files that sentence-transformers adds to a model folder: pooling, Dense modules and prompts.
 
-Each file has a table of its fields, from sentence-transformers 6, and one that is in no table counts as unsupported.
-What we cannot run is noted under `unsupported` and refused later, since the encoder is still good for fine-tuning.
+The `_FIELDS` tables follow sentence-transformers 6. Any other field, and any value that we cannot run, is noted under
+`unsupported` and refused only later, since the encoder can still be fine-tuned.
 """
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from bert_tf import InputError, files
-from bert_tf.checkpoints import tensor_files, tokenizer_files
+from bert_tf.checkpoints import schema, tensor_files, tokenizer_files
 from bert_tf.checkpoints.model_files import Locate, optional_json
 from bert_tf.checkpoints.weight_names import Weights
 from bert_tf.modeling.config import BertConfig
 
 NAMES = MODULES, OPTIONS, POOLING = "modules.json", "sentence_bert_config.json", "1_Pooling/config.json"
 _MODEL_OPTIONS = "config_sentence_transformers.json"
-_EARLY_OPTIONS = [
-    f"sentence_{family}_config.json"
-    for family in ("roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
-]
-_MODEL_FORM = {"prompts": dict[str, str | None], "default_prompt_name": str, "activation_fn": str}
+_EARLY_FAMILIES = ("roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+_EARLY_OPTIONS = [f"sentence_{family}_config.json" for family in _EARLY_FAMILIES]
+_MODEL_SCHEMA = {"prompts": dict[str, str | None], "default_prompt_name": str, "activation_fn": str}
+_MODULE: Any = schema.object_with(type=str, path=str)
 _LENGTHS = ("query_length", "document_length")
-_OPTIONS_FORM = {"max_seq_length": float, **dict.fromkeys(_LENGTHS, int)}
+_OPTIONS_SCHEMA = {"max_seq_length": float, **dict.fromkeys(_LENGTHS, int)}
 _SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
-_ANY = object()  # in a table of fields: every value is honoured or harmless. Otherwise it has the one that we run
-ACTIVATIONS = {  # that a cross-encoder may put on its score, by our name
+_ANY = object()  # a table gives a field's one supported value, or this if all are supported
+ACTIVATIONS = {  # for a cross-encoder's score
     "identity": "torch.nn.modules.linear.Identity",
     "sigmoid": "torch.nn.modules.activation.Sigmoid",
     "tanh": "torch.nn.modules.activation.Tanh",
 }
-_DENSE_FORM = {"out_features": int, "activation_function": str}
+_DENSE_SCHEMA = {"out_features": int, "activation_function": str}
 _DENSE_ACTIVATIONS = ACTIVATIONS | {
     "relu": "torch.nn.modules.activation.ReLU",
     "gelu": "torch.nn.modules.activation.GELU",
@@ -48,12 +47,9 @@ _POOLING_FLAGS = {  # in the order in which several are concatenated
     "weightedmean": "pooling_mode_weightedmean_tokens",
     "lasttoken": "pooling_mode_lasttoken",
 }
-_POOLING_FIELDS = dict.fromkeys(
-    ("word_embedding_dimension", "embedding_dimension", "pooling_mode", "include_prompt", *_POOLING_FLAGS.values()),
-    _ANY,
-)
+_POOLING_OPTIONS = ("word_embedding_dimension", "embedding_dimension", "pooling_mode", "include_prompt")
 _MODULE_FIELDS: dict[str, Mapping[str, Any]] = {
-    "Pooling": _POOLING_FIELDS,
+    "Pooling": dict.fromkeys((*_POOLING_OPTIONS, *_POOLING_FLAGS.values()), _ANY),
     "Dense": _DENSE_FIELDS,
     "Normalize": _NORMALIZE_FIELDS,
 }
@@ -69,37 +65,38 @@ _CROSS_ENCODER_FIELDS = _ENCODER_FIELDS | {
     "modality_config": {"text": {"method": "forward", "method_output_name": "logits"}},
     "module_output_name": "scores",
 }
-_MODEL_FIELDS = {
-    **dict.fromkeys(("prompts", "default_prompt_name", "similarity_fn_name", "activation_fn"), _ANY),
-    **dict.fromkeys(("__version__", "requirements", "keep_in_fp32_modules"), _ANY),
-}
+_METADATA = ("__version__", "requirements", "keep_in_fp32_modules")
+_MODEL_FIELDS = dict.fromkeys((*_MODEL_SCHEMA, "similarity_fn_name", *_METADATA), _ANY)
 
 
 def encoder_files(locate: Locate) -> Locate:
-    """Early releases kept the encoder in a folder of its own."""
+    """Finds the encoder's files, which early releases kept in a subfolder."""
     modules = _modules(locate)
     return modules[0][1] if modules else locate
 
 
 def read_settings(locate: Locate, config: BertConfig) -> dict[str, Any]:
-    """Named as the embedding task's fields. A model has none if sentence-transformers did not write it."""
+    """Returns the embedding task's settings, if sentence-transformers wrote the model."""
     if not (modules := _modules(locate)):
         return {}
     encoder, kinds = modules[0][1], [kind for kind, _ in modules]
-    options = optional_json(encoder, next(filter(encoder, (OPTIONS, *_EARLY_OPTIONS)), OPTIONS), _OPTIONS_FORM)
+    options = optional_json(encoder, next(filter(encoder, (OPTIONS, *_EARLY_OPTIONS)), OPTIONS), _OPTIONS_SCHEMA)
     length = _length(encoder, config, options.get("max_seq_length"))
     settings: dict[str, Any] = {"max_seq_length": length, "lower_case": bool(options.get("do_lower_case"))}
-    model_options = optional_json(locate, _MODEL_OPTIONS, _MODEL_FORM)
+    model_options = optional_json(locate, _MODEL_OPTIONS, _MODEL_SCHEMA)
     prompts = {name: prompt or "" for name, prompt in model_options.get("prompts", {}).items()}
     settings |= {"prompt_names": list(prompts), "prompts": list(prompts.values())}
     settings["prompt"] = prompts.get(model_options.get("default_prompt_name"), "")
     if kinds == ["Transformer"] and model_options.get("model_type") == "CrossEncoder":
-        faults = list(_cross_encoder_faults(options, model_options, settings["prompt"]))
-        # With a pooling, it is not taken for a classifier.
+        faults = list(_unsupported(_CROSS_ENCODER_FIELDS, options))
+        faults += _unsupported(_MODEL_FIELDS | {"model_type": _ANY}, model_options)
+        if prompt := settings["prompt"]:
+            faults.append(f"the default prompt {prompt!r} before a cross-encoder's query")
+        # A "pooling" setting keeps an unsupported cross-encoder from loading as a classifier.
         return {"max_seq_length": length} | ({"pooling": "mean", "unsupported": " and ".join(faults)} if faults else {})
 
-    faults = [*_module_faults(modules), *_unlike(_ENCODER_FIELDS, options)]
-    faults += _unlike(_MODEL_FIELDS | {"model_type": "SentenceTransformer"}, model_options)
+    faults = [*_module_faults(modules), *_unsupported(_ENCODER_FIELDS, options)]
+    faults += _unsupported(_MODEL_FIELDS | {"model_type": "SentenceTransformer"}, model_options)
     if (similarity := model_options.get("similarity_fn_name") or "cosine") in _SIMILARITIES:
         settings["similarity"] = similarity
     else:
@@ -119,14 +116,14 @@ def read_settings(locate: Locate, config: BertConfig) -> dict[str, Any]:
         if settings["prompt"] and not settings["pools_prompt"]:
             faults.append("a prompt that is left out of the pooling")
     if not faults:
-        layers = [optional_json(own, "config.json", _DENSE_FORM) for kind, own in modules if kind == "Dense"]
+        layers = [optional_json(folder, "config.json", _DENSE_SCHEMA) for kind, folder in modules if kind == "Dense"]
         settings["dense_sizes"] = [layer["out_features"] for layer in layers]
         settings["dense_activations"] = list(map(_dense_activation, layers))
     return settings | {"normalize": "Normalize" in kinds and not faults, "unsupported": " and ".join(faults)}
 
 
 def read_length(locate: Locate, config: BertConfig, architecture: str | None) -> dict[str, int]:
-    """Where both libraries cut the text of a classifier or a bare encoder. A cross-encoder saves `max_length` so."""
+    """Returns the length at which the tokenizer truncates, for a classifier, a cross-encoder or a bare encoder."""
     is_cut = (architecture or "").endswith(("ForSequenceClassification", "Model"))
     length = _length(locate, config) if is_cut else config.max_position_embeddings
     return {"max_seq_length": length} if length < config.max_position_embeddings else {}
@@ -139,9 +136,9 @@ def _length(locate: Locate, config: BertConfig, stated: float | None = None) -> 
 
 
 def read_dense(name: str, locate: Locate) -> Weights:
-    """The Dense modules' weights, under the embedding network's names."""
+    """Returns the Dense modules' weights, under our names."""
     weights: Weights = {}
-    for number, folder in enumerate(own for kind, own in _modules(locate) if kind == "Dense"):
+    for number, folder in enumerate(found for kind, found in _modules(locate) if kind == "Dense"):
         tensors = tensor_files.read_all(f"A Dense module of {name}", folder)
         if (kernel := tensors.get("linear.weight")) is not None:
             bias = tensors.get("linear.bias", np.zeros(len(kernel), np.float32))
@@ -154,9 +151,9 @@ def _dense_activation(layer: dict[str, Any]) -> str:
 
 
 def read_activation(locate: Locate, fields: dict[str, Any]) -> str:
-    """A cross-encoder's, by the name of its class; empty if it names none. Each release kept it in another place."""
+    """Returns a cross-encoder's activation, or "". Each release stored it in a different place."""
     path = (
-        optional_json(locate, _MODEL_OPTIONS, _MODEL_FORM).get("activation_fn")
+        optional_json(locate, _MODEL_OPTIONS, _MODEL_SCHEMA).get("activation_fn")
         or fields.get("sentence_transformers", {}).get("activation_fn")
         or fields.get("sbert_ce_default_activation_function", "")
     )
@@ -164,22 +161,19 @@ def read_activation(locate: Locate, fields: dict[str, Any]) -> str:
 
 
 def _modules(locate: Locate) -> list[tuple[str, Locate]]:
-    """Each module's class, and its files."""
+    """Returns each module's class name, and a function that finds its files."""
     if not (path := locate(MODULES)):
         return []
     try:
-        listed = [(module["type"], module["path"]) for module in json.loads(files.read_text(path))]
-        return [
-            (re.sub(r"^sentence_transformers\.(\w+\.)*", "", kind), _under(folder, locate, path))
-            for kind, folder in listed
-        ]
-    except (json.JSONDecodeError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is not a list of modules, each with a type and a path. Mend or remove it.") from error
+        listed = msgspec.json.decode(files.read_text(path), type=list[_MODULE])
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path} is not a list of modules, each with a type and a path. Fix or remove it.") from error
+    return [(re.sub(r"^sentence_transformers\.(\w+\.)*", "", m.type), _under(m.path, locate, path)) for m in listed]
 
 
 def _under(folder: str, locate: Locate, listing: str) -> Locate:
     if re.search(r"^/|[\\:\0]|(^|/)\.\.(/|$)", folder):
-        raise InputError(f"{listing} has the module path {folder!r}, which leads outside the model's folder. Mend it.")
+        raise InputError(f"{listing} has the module path {folder!r}, which leads outside the model's folder. Fix it.")
     return lambda name: locate("/".join(part for part in (*folder.split("/"), name) if part not in ("", ".")))
 
 
@@ -190,35 +184,26 @@ def _modes(pooling: dict[str, Any]) -> list[str]:
 
 def _module_faults(modules: list[tuple[str, Locate]]) -> Iterator[str]:
     kinds = [kind for kind, _ in modules]
-    if others := [
-        kind for kind in dict.fromkeys(kinds) if kind not in ("Transformer", "Pooling", "Dense", "Normalize")
-    ]:
+    if others := [kind for kind in dict.fromkeys(kinds) if kind not in ("Transformer", *_MODULE_FIELDS)]:
         yield from (f"a {kind} module" for kind in others)
     elif not re.fullmatch("Transformer Pooling( Dense)*( Normalize)?", " ".join(kinds)):
         yield f"the modules {', '.join(kinds)}"
     for kind, locate in modules:
-        own = optional_json(locate, "config.json") if kind in _MODULE_FIELDS else {}
+        config = optional_json(locate, "config.json") if kind in _MODULE_FIELDS else {}
         if kind in ("Pooling", "Dense") and not locate("config.json"):
             yield f"a {kind} module whose config.json is missing"
-        yield from (f"a {kind} module with {fault}" for fault in _unlike(_MODULE_FIELDS.get(kind, {}), own))
-        if kind == "Dense" and _dense_activation(own) not in _DENSE_ACTIVATIONS:
-            yield f"a Dense module with {own['activation_function']}"
+        yield from (f"a {kind} module with {fault}" for fault in _unsupported(_MODULE_FIELDS.get(kind, {}), config))
+        if kind == "Dense" and _dense_activation(config) not in _DENSE_ACTIVATIONS:
+            yield f"a Dense module with {config['activation_function']}"
 
 
-def _unlike(fields: Mapping[str, Any], options: Mapping[str, Any]) -> Iterator[str]:
-    """An option that is off or empty asks for nothing."""
+def _unsupported(fields: Mapping[str, Any], options: Mapping[str, Any]) -> Iterator[str]:
+    """Describes each option that `fields` does not allow. Options that are off or empty are ignored."""
     return (f"{key} {value!r}" for key, value in options.items() if value and fields.get(key) not in (_ANY, value))
 
 
-def _cross_encoder_faults(options: dict[str, Any], model_options: dict[str, Any], prompt: str) -> Iterator[str]:
-    yield from _unlike(_CROSS_ENCODER_FIELDS, options)
-    yield from _unlike(_MODEL_FIELDS | {"model_type": _ANY}, model_options)
-    if prompt:
-        yield f"the default prompt {prompt!r} before a cross-encoder's query"
-
-
 def write(folder: str, settings: Mapping[str, Any], config: BertConfig, weights: Weights) -> None:
-    """So that sentence-transformers too gets a saved model's vectors. With no such files, it takes a plain mean."""
+    """Writes the files with which sentence-transformers gives our vectors. Without them it uses mean pooling."""
     if "pooling" not in settings or settings["unsupported"]:
         return
     recipe = [settings[name] for name in ("pooling", "normalize", "lower_case", "max_seq_length")]
@@ -228,12 +213,8 @@ def write(folder: str, settings: Mapping[str, Any], config: BertConfig, weights:
     has_extras = settings["dense_sizes"] or has_model_options
     if recipe == ["mean", False, False, config.max_position_embeddings] and not has_extras:
         return
-    kinds = [
-        "Transformer",
-        "Pooling",
-        *["Dense"] * len(settings["dense_sizes"]),
-        *["Normalize"] * settings["normalize"],
-    ]
+    kinds = ["Transformer", "Pooling"] + ["Dense"] * len(settings["dense_sizes"])
+    kinds += ["Normalize"] * settings["normalize"]
     modules = [
         {"idx": i, "name": str(i), "path": f"{i}_{kind}" if i else "", "type": f"sentence_transformers.models.{kind}"}
         for i, kind in enumerate(kinds)
@@ -243,8 +224,8 @@ def write(folder: str, settings: Mapping[str, Any], config: BertConfig, weights:
     if has_model_options:
         prompts = dict(zip(settings["prompt_names"], settings["prompts"], strict=True))
         default = next((name for name, prompt in prompts.items() if prompt and prompt == settings["prompt"]), None)
-        own = {"prompts": prompts, "default_prompt_name": default, "similarity_fn_name": similarity}
-        files.write_json(files.join(folder, _MODEL_OPTIONS), own)
+        content = {"prompts": prompts, "default_prompt_name": default, "similarity_fn_name": similarity}
+        files.write_json(files.join(folder, _MODEL_OPTIONS), content)
     modes = settings["pooling"].split("+")
     flags = {flag: mode in modes for mode, flag in _POOLING_FLAGS.items()}  # which all releases read, but have no order
     pooling = flags if _modes(flags) == modes else {"pooling_mode": modes}

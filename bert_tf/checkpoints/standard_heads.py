@@ -1,4 +1,4 @@
-"""The heads that transformers has classes for, and which of them a model from elsewhere has."""
+"""The heads that transformers has classes for."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,17 +10,17 @@ FINE_TUNING_HEADS = (*POOLING_HEADS, "ForTokenClassification", "ForQuestionAnswe
 
 
 class StandardHead(NamedTuple):
-    kind: str  # how the classes' names end, as in "ForMaskedLM"
+    kind: str  # the class name's suffix, as in "ForMaskedLM"
     labels: tuple[str, ...] = ()
     problem_type: str | None = None
-    activation: str = ""  # that sentence-transformers puts on a cross-encoder's score
+    activation: str = ""  # for a cross-encoder's score, in sentence-transformers
 
 
 NO_HEAD = StandardHead("Model")
 
 
 def classifier_of(stored: Mapping[str, Any], weights: Weights) -> StandardHead | None:
-    """transformers calls three kinds of head "classifier". `stored` is what the model's config.json says."""
+    """Returns the head that the "classifier" weights belong to, by config.json. Three kinds of head use that name."""
     architecture = stored.get("architecture") or "ForSequenceClassification"
     kind = next((kind for kind in FINE_TUNING_HEADS if architecture.endswith(kind)), None)
     if not kind or "classifier.bias" not in weights:
@@ -30,11 +30,11 @@ def classifier_of(stored: Mapping[str, Any], weights: Weights) -> StandardHead |
     if kind != "ForSequenceClassification":
         return StandardHead(kind, labels)
     problem = stored.get("problem_type") or "single_label_classification"
-    if size == 1 and problem != "multi_label_classification":  # one output is no choice among classes
+    if size == 1 and problem != "multi_label_classification":  # a single output cannot choose among classes
         return StandardHead(kind, labels, "regression")
     return StandardHead(kind, labels, problem)
 
 
 def names_labels(stored: Mapping[str, Any]) -> bool:
-    """False if the model's maker named none: transformers then writes LABEL_0, LABEL_1..."""
+    """Whether the labels are real names, and not transformers' default LABEL_0, LABEL_1..."""
     return any(label != f"LABEL_{i}" for i, label in enumerate(stored.get("labels") or []))

@@ -1,4 +1,4 @@
-"""Files of tensors, under whatever names they have: safetensors, and PyTorch's own."""
+"""Reads and writes safetensors files, and reads PyTorch's pickles."""
 
 import importlib.metadata
 import json
@@ -33,18 +33,15 @@ safetensors.torch.save_file({name: value.contiguous().clone() for name, value in
 
 
 def read(path: str) -> Weights:
-    """Read-only views of the file, which take no memory until they are used."""
+    """Returns read-only views of the file, which take no memory until they are used."""
     import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, which some released weights use)
 
     try:
         with files.local_copy(path) as local, open(local, "rb") as stream:
             with safetensors.safe_open(local, "numpy") as checked:
                 names = checked.keys()
-            content = (
-                stream.read()
-                if sys.platform == "win32"  # which could not replace or remove a mapped file
-                else mmap.mmap(stream.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
-            )
+            can_map = sys.platform != "win32"  # Windows cannot replace or remove a mapped file
+            content = mmap.mmap(stream.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ) if can_map else stream.read()
     except safetensors.SafetensorError as error:
         raise InputError(
             f"{path} is damaged, cut short or a Git LFS pointer ({error}). Copy or download it again."
@@ -61,7 +58,7 @@ def read(path: str) -> Weights:
 
 
 def evict(view: np.ndarray) -> None:
-    """Gives back the memory of what was read of its file. A later use reads that again."""
+    """Frees the memory of the mapped file behind `view`. A later use reads the file again."""
     owner: object = view
     while isinstance(owner, np.ndarray):
         owner = owner.base
@@ -77,7 +74,7 @@ def write(path: str, tensors: Mapping[str, np.ndarray]) -> None:
 
 
 def require_floats(name: str, weights: Weights) -> None:
-    """Integer weights are quantized ones, which mean nothing without their scales."""
+    """Refuses integer weights, which are quantized and mean nothing without their scales."""
     for key, value in weights.items():
         if value.dtype.kind in "biu":
             raise InputError(
@@ -91,7 +88,7 @@ def has_weights(locate: Locate) -> bool:
 
 
 def read_all(name: str, locate: Locate, safe: str = WEIGHTS, pickle: str = PICKLE) -> Weights:
-    """The weights in a model's folder, from one file or several, under the name `safe` or else `pickle`."""
+    """Reads a folder's weights, sharded or not, from the file `safe` or else from `pickle`."""
     if paths := _shards(name, locate, safe):
         return {key: value for path in paths for key, value in read(path).items()}
     if _torch_version() < _SAFE_TORCH:  # asked first, so that nothing is downloaded in vain
@@ -108,10 +105,10 @@ def read_all(name: str, locate: Locate, safe: str = WEIGHTS, pickle: str = PICKL
 def _shards(name: str, locate: Locate, whole: str) -> list[str]:
     if path := locate(whole):
         return [path]
-    index, paths = locate(whole + INDEX), []
-    for shard in (
-        sorted(set(schema.read(index, {"weight_map": dict[str, str]})["weight_map"].values())) if index else ()
-    ):
+    if not (index := locate(whole + INDEX)):
+        return []
+    paths = []
+    for shard in sorted(set(schema.read(index, {"weight_map": dict[str, str]})["weight_map"].values())):
         if re.search(r"[/\\]", shard) or not (path := locate(shard)):
             raise InputError(f"{name} has no {shard}, which its index lists. Copy or download the whole model again.")
         paths.append(path)

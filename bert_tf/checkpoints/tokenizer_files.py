@@ -1,4 +1,4 @@
-"""The tokenizer's part of a model folder."""
+"""Reads and writes the tokenizer's files in a model folder."""
 
 import itertools
 import json
@@ -19,31 +19,32 @@ COMBINED = "tokenizer.json"  # transformers 5 saves this instead of vocab.txt
 PIECES, MERGES = "vocab.json", "merges.txt"  # byte pairs, where there is no tokenizer.json
 NAMES = (VOCABULARY, OPTIONS, COMBINED, ADDED, PIECES, MERGES)
 _SPECIAL_MAP = "special_tokens_map.json"  # read into the options, and saved with those
-# Set in a folder of ours whose model was run by `model_input_names`, `truncation_side` or a list of special tokens.
-# Release 0.1.0 copied those options into its folders, but trained without regard to them.
+# Marks a folder whose model was trained with `model_input_names`, `truncation_side` or its lists of special tokens.
+# Release 0.1.0 copied those options into its folders, but ignored them.
 _HONOURED = "bert_tf_honours_options"
 _MOST_GAPS = 100_000  # ids without an entry
-ANY_FILE = "PreTrainedTokenizerFast"  # the class of transformers that runs a tokenizer.json as it is
+ANY_FILE = "PreTrainedTokenizerFast"  # transformers' class that runs any tokenizer.json unchanged
 _WORDPIECE_CLASSES = {"Bert", "DistilBert", "Electra", "MobileBert"}
 _PYTHON_CLASSES = {"BertJapanese", "RoFormer", "Phobert", "Bertweet"}  # no tokenizer.json describes what they do
 _MATCHED_ANYWHERE = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": True, "special": False}
 
-_TOKEN = {"content": str, "id": int}
-_NORMALIZER = {"precompiled_charsmap": str}
-_OPTIONS_FORM = {
+_TOKEN: Any = schema.object_with(content=str)
+_TOKEN_WITH_ID: Any = schema.object_with(content=str, id=int)
+_STEP: Any = schema.object_with(precompiled_charsmap=str | None)
+_OPTIONS_SCHEMA = {
     "tokenizer_class": str,
-    "added_tokens_decoder": schema.by_number(_TOKEN),
+    "added_tokens_decoder": dict[schema.Digits, _TOKEN],
     "model_input_names": list[str],
-    **dict.fromkeys(tokenizer_options.TOKEN_LISTS, (list, dict)),
-    **dict.fromkeys(SPECIAL, (str, _TOKEN)),
+    **dict.fromkeys(tokenizer_options.TOKEN_LISTS, list | dict),
+    **dict.fromkeys(SPECIAL, str | _TOKEN),
 }
-_COMBINED_FORM = {
-    "model": {"vocab": (dict, list)},
-    "normalizer": _NORMALIZER | {"normalizers": schema.list_of(_NORMALIZER)},
+_COMBINED_SCHEMA = {
+    "model": schema.object_with(vocab=dict | list | None),
+    "normalizer": schema.object_with(precompiled_charsmap=str | None, normalizers=list[_STEP] | None),
     "pre_tokenizer": dict,
     "post_processor": dict,
-    "truncation": {"direction": str},
-    "added_tokens": schema.list_of(_TOKEN),
+    "truncation": schema.object_with(direction=str | None),
+    "added_tokens": list[_TOKEN_WITH_ID],
 }
 
 
@@ -60,7 +61,7 @@ class TokenizerFiles(NamedTuple):
         return {role: token["content"] if isinstance(token, dict) else token for role, token in tokens.items()}
 
     def frame(self, id_of: Mapping[str, int], cls: str, sep: str) -> dict[str, list[Any]]:
-        """For a post-processor: the tokens around a text, which are these unless the options name others."""
+        """Returns the tokens and ids that a post-processor puts around a text. The options override `cls` and `sep`."""
         id_of = {**id_of, **{token["content"]: index for index, token in self.added.items()}}
         tokens = {"cls": self.named.get("cls_token", cls), "sep": self.named.get("sep_token", sep)}
         if missing := [token for token in tokens.values() if token not in id_of]:
@@ -76,7 +77,7 @@ class TokenizerFiles(NamedTuple):
         return self.combined
 
 
-# transformers builds some classes' tokenizers anew from their entries and options, whatever else the file says.
+# For some classes, transformers rebuilds the tokenizer from its vocabulary and options, and ignores the rest.
 Rebuilder = Callable[[TokenizerFiles], Description]
 
 
@@ -88,17 +89,17 @@ def read(
     saved_by: str = "",
     reads_segments: bool = True,
 ) -> tuple[BaseTokenizer | None, bool]:
-    """The tokenizer, if any, and whether its casing was recorded.
+    """Returns the tokenizer, if any, and whether its casing was recorded.
 
-    config.json may name a class, and the release of transformers that it was `saved_by`; a family has a usual class.
+    `named_class` and `saved_by`, the version of transformers, come from config.json. `usual_class` is the family's.
     """
     is_ours = bool(locate("bert_tf.json"))
     found = _read_files(locate, is_ours)
     options, path = found.options, locate(OPTIONS)
     if usual_class in rebuilders and locate(VOCABULARY):  # as Chinese ALBERTs have, which often name no class
         usual_class = "BertTokenizer"
-    kind = options.get("tokenizer_class") or named_class or usual_class
-    family = kind.partition("Tokenizer")[0]
+    tokenizer_class = options.get("tokenizer_class") or named_class or usual_class
+    family = tokenizer_class.partition("Tokenizer")[0]
     if family in _PYTHON_CLASSES or _needs_code(options):
         raise InputError(
             f"{path or 'config.json'} describes a tokenizer that needs code of its own, so bert-tf would "
@@ -106,14 +107,14 @@ def read(
         )
     if not is_ours:
         tokenizer_options.check_options(options, path)
-    changes: dict[str, Any] = {}  # from how BERT lays out and cuts its texts
+    changes: dict[str, Any] = {}  # how it differs from BERT in segments and truncation
     if not is_ours or options.get(_HONOURED):
         if tokenizer_options.truncation_side(options, found.combined, path) == "left":
             changes["truncation_side"] = "left"
         if reads_segments and not tokenizer_options.gives_segments(options, family, saved_by):
             changes["model_input_names"] = ["input_ids", "attention_mask"]
 
-    runs_file = kind in (ANY_FILE, "TokenizersBackend")
+    runs_file = tokenizer_class in (ANY_FILE, "TokenizersBackend")
     may_be_berts = runs_file or family in _WORDPIECE_CLASSES
     rebuild = rebuilders.get(f"{family}Tokenizer", TokenizerFiles.description)
     if may_be_berts and _has_berts_rules(found) and (not runs_file or _has_berts_steps(found.combined)):
@@ -124,64 +125,64 @@ def read(
         tokens += tokenizer_options.special_tokens(options, plain.vocabulary)
         if not changes and set(tokens) <= set(SPECIAL.values()):
             return plain, has_casing
-        # Our WordPiece is the original's, which has no added tokens and one layout. The library runs the rest.
+        # WordPieceTokenizer has no added tokens and only BERT's layout, so `tokenizers` runs this one.
         combined = json.loads(_as_combined(plain))
         added = _added_tokens({}, combined, {}) | found.added
         found = found._replace(combined=combined, added=added)
         stored = {COMBINED: json.dumps(combined | {"added_tokens": list(added.values())})}
     else:
-        stored = {name: files.read_text(own) for name in NAMES if (own := locate(name))}
+        stored = {name: files.read_text(file) for name in NAMES if (file := locate(name))}
         if not stored and not any(map(locate, ("spiece.model", "sentencepiece.bpe.model"))):
             return None, False
     return _read_json(found, rebuild, stored, ANY_FILE if may_be_berts else f"{family}Tokenizer", changes), True
 
 
 def _read_files(locate: Locate, is_ours: bool) -> TokenizerFiles:
-    options, combined = optional_json(locate, OPTIONS, _OPTIONS_FORM), optional_json(locate, COMBINED, _COMBINED_FORM)
+    options = optional_json(locate, OPTIONS, _OPTIONS_SCHEMA)
+    combined = optional_json(locate, COMBINED, _COMBINED_SCHEMA)
     tokenizer_options.check_steps(combined, locate(COMBINED))
     if is_ours and not options.get(_HONOURED):
         for name in (*tokenizer_options.TOKEN_LISTS, "split_special_tokens"):
             options.pop(name, None)
     added = schema.checked(optional_json(locate, ADDED), dict[str, int], ADDED)
-    special = {} if is_ours or "added_tokens_decoder" in options else optional_json(locate, _SPECIAL_MAP, _OPTIONS_FORM)
+    has_map = not is_ours and "added_tokens_decoder" not in options
+    special = optional_json(locate, _SPECIAL_MAP, _OPTIONS_SCHEMA) if has_map else {}
     tokenizer_options.check_options(special, _SPECIAL_MAP)
     # As in transformers, the map's `additional_special_tokens` come too late to change how added tokens are matched.
-    tokens = _added_tokens(
-        options | {k: v for k, v in special.items() if k != "additional_special_tokens"}, combined, added
-    )
+    in_time = {name: value for name, value in special.items() if name != "additional_special_tokens"}
+    tokens = _added_tokens(options | in_time, combined, added)
     return TokenizerFiles(locate, options | {name: _typed(value) for name, value in special.items()}, combined, tokens)
 
 
 def _typed(value: Any) -> Any:
-    """A token of special_tokens_map.json, or a list of them, as tokenizer_config.json spells it."""
+    """Converts tokens of special_tokens_map.json to the format of tokenizer_config.json."""
     if isinstance(value, list):
         return list(map(_typed, value))
     return value | {"__type": "AddedToken"} if isinstance(value, dict) and "content" in value else value
 
 
 def _needs_code(options: dict[str, Any]) -> bool:
-    has_own_steps = {"word_tokenizer_type", "subword_tokenizer_type"} & options.keys()
-    return bool(has_own_steps or options.get("auto_map") or not options.get("do_basic_tokenize", True))
+    has_custom_steps = {"word_tokenizer_type", "subword_tokenizer_type"} & options.keys()
+    return bool(has_custom_steps or options.get("auto_map") or not options.get("do_basic_tokenize", True))
 
 
 def _has_berts_rules(found: TokenizerFiles) -> bool:
     combined, model = found.combined, found.combined.get("model", {})
+    required = ("cls_token", "sep_token", "unk_token")
     return (
         model.get("type", "WordPiece") == "WordPiece"
         and model.get("continuing_subword_prefix", CONTINUATION) == CONTINUATION
         and (combined.get("normalizer") or {"type": "BertNormalizer"}).get("type") == "BertNormalizer"
         and (combined.get("pre_tokenizer") or {"type": "BertPreTokenizer"}).get("type") == "BertPreTokenizer"
-        and all(
-            found.named.get(role, SPECIAL[role]) == SPECIAL[role] for role in ("cls_token", "sep_token", "unk_token")
-        )
+        and all(found.named.get(role, SPECIAL[role]) == SPECIAL[role] for role in required)
     )
 
 
 def _has_berts_steps(combined: dict[str, Any]) -> bool:
-    """For a tokenizer.json that transformers runs as it is, where a missing step is left out."""
+    """Whether a tokenizer.json has all of BERT's steps. transformers skips any step that the file omits."""
     if not combined:
         return True
-    processor, entries = combined.get("post_processor", {}), combined["model"]["vocab"]
+    processor, entries = combined.get("post_processor", {}), combined["model"].get("vocab")
     cls, sep = SPECIAL["cls_token"], SPECIAL["sep_token"]
     frame = {token: entries.get(token) for token in (cls, sep)} if isinstance(entries, dict) else {}
 
@@ -204,11 +205,11 @@ def _has_berts_steps(combined: dict[str, Any]) -> bool:
 def _read_wordpiece(
     found: TokenizerFiles, options: dict[str, Any], is_ours: bool
 ) -> tuple[WordPieceTokenizer | None, bool]:
-    """Without the added tokens, but for BERT's five."""
+    """Builds BERT's tokenizer, with no added tokens but the five special ones."""
     combined, path = found.combined, found.locate(VOCABULARY)
     vocabulary = read_vocabulary(path) if path else []
     if combined and not (is_ours and path):
-        entries = schema.checked(combined["model"]["vocab"], dict[str, int], COMBINED, "vocab")
+        entries = schema.checked(combined["model"], {"vocab": dict[str, int]}, COMBINED)["vocab"]
         is_same = len(vocabulary) <= max(entries.values(), default=0) + 1 and all(
             vocabulary[index : index + 1] == [token.strip()] for token, index in entries.items()
         )
@@ -232,16 +233,16 @@ def _read_wordpiece(
 
 
 def _read_json(
-    found: TokenizerFiles, rebuild: Rebuilder, stored: dict[str, str], own_class: str, changes: dict[str, Any]
+    found: TokenizerFiles, rebuild: Rebuilder, stored: dict[str, str], class_name: str, changes: dict[str, Any]
 ) -> JsonTokenizer:
-    """It keeps the `stored` files, to be saved again as they came."""
+    """Builds a JsonTokenizer, which keeps the `stored` files so that they can be saved unchanged."""
     try:
         description = rebuild(found)
         description = {**description, "added_tokens": _with_special_tokens(found, description["model"]["vocab"])}
         tokenizer = JsonTokenizer(description, found.named)
     except (InputError, KeyboardInterrupt, SystemExit):
         raise
-    except BaseException as error:  # the library raises a bare Exception, or Rust's panic, which is none
+    except BaseException as error:  # a Rust panic in `tokenizers` is not an Exception
         raise InputError(f"The model's tokenizer files do not fit together ({error}). Copy them again.") from error
     others = {token["content"] for token in description["added_tokens"] if token["special"]}
     if found.options.get("split_special_tokens") and (others := others - set(tokenizer.special.values())):
@@ -249,13 +250,13 @@ def _read_json(
             f"{found.locate(OPTIONS)} sets split_special_tokens, but bert-tf would keep {min(others)!r} whole. "
             "To have it so, delete that setting from a copy of the model."
         )
-    if not tokenizer.second_segment:  # its own layout has none, so there is nothing to record
+    if not tokenizer.second_segment:  # it has no segment ids to turn off
         changes = {name: value for name, value in changes.items() if name != "model_input_names"}
     elif "model_input_names" in changes:
         tokenizer.second_segment = 0
     tokenizer.truncation_side = changes.get("truncation_side", "right")
     options = {**tokenizer.special, **{name: value for name, value in found.options.items() if value is not None}}
-    options |= {"tokenizer_class": own_class} | changes
+    options |= {"tokenizer_class": class_name} | changes
     if changes or any(map(options.get, tokenizer_options.TOKEN_LISTS)):
         options[_HONOURED] = True
     tokenizer.stored_files = stored | {OPTIONS: json.dumps(options)}
@@ -263,7 +264,7 @@ def _read_json(
 
 
 def _with_special_tokens(found: TokenizerFiles, entries: dict[str, int] | list[Any]) -> list[dict[str, Any]]:
-    """The added tokens, and those that only the options name. One that the vocabulary lacks takes the next id."""
+    """Returns the added tokens, plus those that only the options name. A new token takes the next id."""
     added = {token["content"]: token for token in found.added.values()}
     id_of = entries if isinstance(entries, dict) else {token: index for index, (token, _) in enumerate(entries)}
     new_ids = itertools.count(1 + max([*id_of.values(), *found.added]))
@@ -296,16 +297,14 @@ def _in_order(entries: dict[int, str], first: int) -> list[str]:
 
 
 def _as_a_line(entry: str, index: int) -> str:
-    """No word matches an entry with white space. In the vocab.txt that we save, one with a line end would move every
-    later id, and " the" would be read as "the".
-    """
+    """Replaces an entry that whitespace would corrupt in vocab.txt. No word can match such an entry anyway."""
     if entry.strip() in ("", CONTINUATION):  # as in the Chinese vocab.txt
         return entry.strip()
     return f"[entry {index}]" if re.search(r"^\s|\s$|[\r\n]", entry) else entry
 
 
 def texts(tokenizer: BaseTokenizer, **changes: Any) -> dict[str, str]:
-    """Its files by name, with these changes to its options."""
+    """Returns the text of each of the tokenizer's files, with `changes` made to its options."""
     if isinstance(tokenizer, WordPieceTokenizer):
         stored = {VOCABULARY: as_text(tokenizer.vocabulary)}
         options = {
@@ -320,7 +319,7 @@ def texts(tokenizer: BaseTokenizer, **changes: Any) -> dict[str, str]:
 
 
 def write(folder: str, tokenizer: BaseTokenizer, max_length: int, combined: bool = False, **changes: Any) -> None:
-    """With `combined`, BERT's tokenizer too gets a tokenizer.json. We go on reading its vocab.txt."""
+    """Saves the tokenizer. With `combined`, WordPiece also gets a tokenizer.json, which only transformers reads."""
     if combined and isinstance(tokenizer, WordPieceTokenizer):
         files.write_text(files.join(folder, COMBINED), _as_combined(tokenizer))
         changes |= tokenizer.special

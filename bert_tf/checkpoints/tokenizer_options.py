@@ -8,7 +8,7 @@ from typing import Any
 
 from bert_tf import InputError
 
-# So is any name that ends in "_token".
+# Any name that ends in "_token" is honoured too.
 _HONOURED = """
     tokenizer_class added_tokens_decoder additional_special_tokens extra_special_tokens model_specific_special_tokens
     do_lower_case strip_accents tokenize_chinese_chars keep_accents add_prefix_space split_special_tokens
@@ -20,7 +20,7 @@ _WHERE_IT_CAME_FROM = """
     _commit_hash _from_auto _from_pipeline processor_class use_fast from_slow from_pt from_tf device device_map dtype
     torch_dtype verbose config model_type transformers_version __type
 """
-# Each call of the tokenizer sets these anew. We answer as for a row alone, which has no padding.
+# Each call of the tokenizer sets these anew. Our answers equal those for an unpadded row.
 _OF_ONE_CALL = """
     max_length stride truncation truncation_strategy padding padding_side pad_to_multiple_of pad_token_type_id
     pad_to_max_length add_special_tokens return_tensors return_token_type_ids return_attention_mask
@@ -41,7 +41,7 @@ _SOLE_VALUES = {"do_basic_tokenize": True, "init_inputs": [], "auto_map": {}, "f
 TOKEN_LISTS = ("model_specific_special_tokens", "extra_special_tokens", "additional_special_tokens")
 _STEPS = {"normalizer", "pre_tokenizer", "model", "post_processor", "decoder", "truncation", "padding"}
 _INPUTS = {"input_ids", "token_type_ids", "attention_mask"}
-# Classes that give segment ids unless `model_input_names` says otherwise, and those that never did.
+# The first classes give segment ids unless `model_input_names` says otherwise. The second never did.
 _WITH_SEGMENTS = {"Bert", "Electra", "MobileBert", "ConvBert", "SqueezeBert", "LayoutLM"}
 _WITHOUT_SEGMENTS = {"DistilBert", "Roberta", "XLMRoberta", "Camembert", "MPNet"}
 
@@ -54,7 +54,6 @@ def check_options(options: Mapping[str, Any], path: str | None) -> None:
 
 
 def check_steps(combined: Mapping[str, Any], path: str | None) -> None:
-    """Of a tokenizer.json."""
     if unknown := sorted(combined.keys() - _STEPS - {"version", "added_tokens"}):
         raise _refusal(path, unknown[0], combined[unknown[0]])
 
@@ -78,16 +77,16 @@ def gives_segments(options: Mapping[str, Any], family: str, saved_by: str) -> bo
 
 
 def truncation_side(options: Mapping[str, Any], combined: Mapping[str, Any], path: str | None) -> str:
-    side = options.get("truncation_side") or combined.get("truncation", {}).get("direction", "right").lower()
+    side = options.get("truncation_side") or (combined.get("truncation", {}).get("direction") or "right").lower()
     if side not in ("left", "right"):
         raise _refusal(path, "truncation_side", side)
     return side
 
 
 def special_tokens(options: Mapping[str, Any], vocabulary: Container[str]) -> list[str]:
-    """Those that are listed, and those with a role such as `bos_token` if the vocabulary has them.
+    """Returns the listed special tokens, and those with a role such as `bos_token` if the vocabulary has them.
 
-    Scripts often name a role's token that the model never had, and so has no row for.
+    Scripts often name a role's token that the model has no embedding for.
     """
     roles = _contents(value for name, value in options.items() if name.endswith("_token"))
     tokens = [token for token in roles if token in vocabulary]

@@ -1,4 +1,4 @@
-"""Our names for weights, to and from another library's."""
+"""Translates our names for weights to and from another library's."""
 
 import re
 from collections.abc import Mapping
@@ -7,12 +7,13 @@ import numpy as np
 
 Weights = dict[str, np.ndarray]
 POOLER = "encoder.pooler.dense.kernel"  # the weight that every family's pooler has
+_PYTORCH_ENDS = {"kernel": "weight", "bias": "bias", "gamma": "weight", "beta": "bias"}
 
 
 class NameTable:
-    """Translates weight names, given as {our start: their start} and {our end: their end}. # is a block's number."""
+    """Takes {our prefix: their prefix} and {our suffix: their suffix}. In a prefix, # is a block's number."""
 
-    def __init__(self, starts: Mapping[str, str], ends: Mapping[str, str]) -> None:
+    def __init__(self, starts: Mapping[str, str], ends: Mapping[str, str] = _PYTORCH_ENDS) -> None:
         self._theirs = {ours: theirs for ours, theirs in starts.items() if not ours.endswith(".")}
         for ours, theirs in starts.items():
             if ours.endswith("."):
@@ -26,9 +27,8 @@ class NameTable:
     def knows(self, name: str) -> bool:
         return name in self._theirs or re.sub(r"\d+", "#", name, count=1) in self._theirs
 
-    def has_start(self, start: str) -> bool:
-        """Among their names."""
-        return any(name.startswith(start) for name in self._ours)
+    def has_their_prefix(self, prefix: str) -> bool:
+        return any(name.startswith(prefix) for name in self._ours)
 
     def ours(self, name: str) -> str:
         return self._translate(name, self._ours)

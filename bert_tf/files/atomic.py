@@ -15,10 +15,10 @@ SCRATCH = f".bert_tf{paths.PARTIAL_SUFFIX}"
 
 @contextlib.contextmanager
 def replacing(old: Sequence[str] = ()) -> Iterator[Callable[[str], str]]:
-    """Gives a function from a file's path to the name to write it under. The files move in when the block ends well.
+    """Yields a function that gives a temporary name for a path. If the block succeeds, all such files are renamed.
 
-    They come in that order, after `old` and the files that they replace have left. So the file that tells a reader
-    that the rest is whole should be written last, and be the first of `old`.
+    They appear in the order written, after `old` and the files that they replace are gone. So a file that marks the
+    set as complete should be written last, and come first in `old`.
     """
     staged: dict[str, str] = {}
 
@@ -46,9 +46,9 @@ def replacing(old: Sequence[str] = ()) -> Iterator[Callable[[str], str]]:
 
 @contextlib.contextmanager
 def scratch_folder(folder: str) -> Iterator[str]:
-    """An empty local folder in which to write what `publish` moves to `folder`. It is removed afterwards.
+    """Yields an empty local folder for the files that `publish` will move to `folder`, and then removes it.
 
-    It lies on a local folder's own disk, since the temporary folder is often small, or in memory.
+    It is on the same disk as a local `folder`, since the temporary folder is often small, or in memory.
     """
     with stopping_on_sigterm(), naming_full_disk(folder), contextlib.ExitStack() as stack:
         if paths.is_remote(folder):
@@ -57,18 +57,17 @@ def scratch_folder(folder: str) -> Iterator[str]:
         scratch = paths.join(folder, SCRATCH) if paths.exists(folder) else beside(paths.real(folder))
         stack.enter_context(locked(scratch, shown_as=folder))
         stack.callback(paths.remove, scratch)
-        for name in paths.list_folder(scratch):  # a killed command's
+        for name in paths.list_folder(scratch):  # left by a killed command
             paths.remove(paths.join(scratch, name))
         yield scratch
 
 
 def names_in(folder: str) -> list[str]:
-    """Of the files at any depth."""
     return [os.path.relpath(path, folder).replace(os.sep, "/") for path in paths.walk(folder)]
 
 
 def publish(scratch: str, folder: str, new: Sequence[str], old: Sequence[str]) -> None:
-    """Moves the files `new` into the folder, in place of `old`. In each, the one that readers need most is last."""
+    """Moves the files `new` into the folder, in place of `old`. Each list ends with the file that marks it whole."""
     for name in new:
         with open(paths.join(scratch, name), "rb+") as written:
             os.fsync(written.fileno())

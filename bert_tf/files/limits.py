@@ -11,7 +11,7 @@ CONFIG = 1 << 27  # characters in a vocabulary or a JSON file of settings
 VOCABULARY = 1 << 22  # entries
 SENTENCE = 1 << 22  # words between blank lines, in a file with a word a line
 COLUMNS = 1 << 14  # as many as a worksheet has
-SHEET_ROWS = 1 << 20  # likewise
+SHEET_ROWS = 1 << 20  # as many as a worksheet has
 SHEET_CELL = (1 << 15) - 1  # characters in a worksheet's cell
 EXPANSION = 200  # unpacked bytes for each packed one; text gives about 4
 EXPANSION_FLOOR = 1 << 25  # bytes to which any file may unpack
@@ -27,7 +27,7 @@ def check(size: int, limit: int, what: str, fix: str, unit: str = "characters") 
 
 
 def joined(pieces: Iterable[str], limit: int, what: str, fix: str) -> str:
-    """The pieces end to end. It stops reading at the limit."""
+    """Joins the pieces, and raises as soon as they pass the limit."""
     with io.StringIO() as text:
         for piece in pieces:
             check(text.tell() + len(piece), limit, what, fix)

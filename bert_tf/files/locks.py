@@ -1,6 +1,6 @@
 """Keeps other commands out of a local file or folder, until a block or the process ends.
 
-Object stores, Windows and some network file systems have no such lock, and there these do nothing.
+Object stores, Windows and some network file systems have no such lock, so there nothing is locked.
 """
 
 import contextlib
@@ -13,13 +13,13 @@ from bert_tf.files import paths
 
 @contextlib.contextmanager
 def locked(folder: paths.PathLike, shown_as: str | None = None) -> Iterator[None]:
-    """It makes the folder if need be, and removes it again if nothing was put there."""
+    """Locks a folder. A missing one is created, and removed again if it stays empty."""
     if paths.is_remote(folder):
         yield
         return
     is_new = not paths.exists(folder)
     paths.make_folder(folder)
-    with _lock(folder, os.O_RDONLY, f"Another command is at work in {shown_as or folder}."):
+    with lock(folder, os.O_RDONLY, f"Another command is at work in {shown_as or folder}."):
         try:
             yield
         finally:
@@ -27,12 +27,8 @@ def locked(folder: paths.PathLike, shown_as: str | None = None) -> Iterator[None
                 paths.remove_if_empty(os.fspath(folder))
 
 
-def locked_file(path: str, refusal: str) -> contextlib.AbstractContextManager[None]:
-    return _lock(path, os.O_WRONLY | os.O_CREAT, refusal)
-
-
 @contextlib.contextmanager
-def _lock(path: paths.PathLike, mode: int, refusal: str) -> Iterator[None]:
+def lock(path: paths.PathLike, mode: int, refusal: str) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if os.name == "posix":
             import fcntl

@@ -22,7 +22,7 @@ def is_remote(path: PathLike) -> bool:
 
 @contextlib.contextmanager
 def os_errors() -> Iterator[Any]:
-    """Makes TensorFlow's file operations raise OSError, as Python's do. Gives `tf.io.gfile`."""
+    """Makes TensorFlow's file operations raise OSError, as Python's do. Yields `tf.io.gfile`."""
     import tensorflow as tf
 
     try:
@@ -54,16 +54,14 @@ def is_special(path: PathLike) -> bool:
 
 
 def is_descriptor(path: PathLike) -> bool:
-    """Whether it names what the shell has opened for us, as /dev/stdout does. That may be a file to append to."""
+    """Whether `path` names an open descriptor, as /dev/stdout does. The shell may have opened it for appending."""
     if re.fullmatch(r"/dev/(std\w+|fd/\d+)|/proc/\w+/fd/\d+", os.path.abspath(path)):
         return True
-    return (
-        os.path.islink(path) and os.path.exists(path) and is_descriptor(join(os.path.dirname(path), os.readlink(path)))
-    )
+    is_link = os.path.islink(path) and os.path.exists(path)
+    return is_link and is_descriptor(join(os.path.dirname(path), os.readlink(path)))
 
 
 def real(path: PathLike) -> str:
-    """With no links in it."""
     return os.fspath(path).rstrip("/") if is_remote(path) else os.path.realpath(path)
 
 
@@ -72,7 +70,7 @@ def size(path: PathLike) -> int:
 
 
 def list_folder(folder: PathLike) -> list[str]:
-    """The sorted names in a folder; none if there is no such folder."""
+    """Returns the sorted names in a folder, or [] if it is missing."""
     if not is_folder(folder):
         return []
     names = call_gfile("listdir", folder) if is_remote(folder) else os.listdir(folder)
@@ -99,7 +97,7 @@ def remove(path: PathLike) -> None:
 
 
 def remove_files(folder: str, names: Sequence[str]) -> None:
-    """Those of these names that are files in the folder, and the subfolders that this leaves empty."""
+    """Removes the named files from the folder, and any subfolders that this leaves empty."""
     for name in present(folder, names):
         remove(join(folder, name))
     for name in names:
@@ -113,14 +111,14 @@ def remove_if_empty(folder: str) -> None:
 
 
 def present(folder: str, names: Iterable[str]) -> list[str]:
-    """Those that are files in the folder. The names may be a stranger's, and so lead out of it."""
+    """Returns the names that are files inside the folder. Untrusted names may lead out of it."""
     paths = {name: join(folder, name) for name in names}
     inside = (name for name, path in paths.items() if is_within(os.path.dirname(path), folder))
     return [name for name in inside if exists(paths[name]) and not is_folder(paths[name])]
 
 
 def move(source: str, target: str) -> None:
-    """Within one file system, or from the local disk to a remote one."""
+    """Renames a file, or uploads a local one to a remote target."""
     if is_remote(target):
         call_gfile("rename" if is_remote(source) else "copy", source, target, True)
     else:
@@ -134,7 +132,7 @@ def is_within(path: PathLike, folder: PathLike) -> bool:
 
 
 def walk(path: str) -> Iterator[str]:
-    """The file itself, or a folder's visible files at any depth, sorted."""
+    """Yields the file itself, or a folder's visible files at any depth, sorted."""
     if not is_folder(path):
         yield path
     for name in list_folder(path):
@@ -143,7 +141,7 @@ def walk(path: str) -> Iterator[str]:
 
 
 def expand(patterns: str, flag: str) -> list[str]:
-    """The files that a comma-separated list of paths, globs and folders names. Each must match."""
+    """Returns the files that a comma-separated list of paths, globs and folders names. Each must match."""
     found: list[str] = []
     for pattern in [patterns] if exists(patterns) else filter(None, map(str.strip, patterns.split(","))):
         if exists(pattern):  # a real name may hold glob characters, as in "notes [2].txt"

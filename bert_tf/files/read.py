@@ -1,4 +1,4 @@
-"""Files as bytes, as lines of text however it was saved, or as JSON."""
+"""Reads files as bytes, text or JSON."""
 
 import contextlib
 import io
@@ -14,7 +14,7 @@ from bert_tf import InputError
 from bert_tf.files import limits
 from bert_tf.files.paths import PathLike, call_gfile, exists, is_folder, is_remote, join, os_errors
 
-ZIP, PARQUET = b"PK\x03\x04", b"PAR1\x15"  # with the first byte of a page's header, since PAR1 is also a gene
+ZIP, PARQUET = b"PK\x03\x04", b"PAR1\x15"  # PAR1 alone could start a text: it is a gene's name
 _NOT_TEXT = {
     ZIP: "an xlsx workbook or a zip archive",
     PARQUET: "a Parquet file",
@@ -30,7 +30,7 @@ _FIX = (
 
 
 class _Stream(io.RawIOBase):
-    """A `read` function as a standard stream. It counts its bytes, as a pipe does not, and shows `check` the count."""
+    """Wraps a `read` function as a stream, and passes `check` the number of bytes read so far."""
 
     def __init__(self, read: Callable[[int], bytes], check: Callable[[int], None] | None = None) -> None:
         self._read, self._check, self.count = read, check, 0
@@ -63,7 +63,7 @@ def read_bytes(path: PathLike) -> bytes:
 
 
 def read_range(path: PathLike, start: int, stop: int) -> bytes:
-    """Part of a file, without reading what comes before it."""
+    """Reads part of a file, without reading what comes before it."""
     if is_remote(path):
         with os_errors() as gfile, gfile.GFile(path, "rb") as remote:
             remote.seek(start)
@@ -75,7 +75,7 @@ def read_range(path: PathLike, start: int, stop: int) -> bytes:
 
 @contextlib.contextmanager
 def local_copy(path: PathLike) -> Iterator[str]:
-    """A local name for a file, for libraries that take nothing else."""
+    """Yields a local path to the file, downloading it if necessary."""
     if not is_remote(path):
         yield os.fspath(path)
         return
@@ -107,7 +107,7 @@ def read_lines(
 
 
 def read_text(path: PathLike, encoding: str | None = None, limit: int | None = None, fix: str | None = None) -> str:
-    """A whole file, decoded as by `read_lines`. It may have `limit` characters, by default `limits.CONFIG`."""
+    """Reads a whole file as `read_lines` does. It may have `limit` characters, by default `limits.CONFIG`."""
     pieces = _pieces(path, encoding, 1 << 20, by_line=False)
     return limits.joined(pieces, limit or limits.CONFIG, str(path), fix or "Check that it is the right file.")
 
@@ -115,12 +115,12 @@ def read_text(path: PathLike, encoding: str | None = None, limit: int | None = N
 def _pieces(
     path: PathLike, encoding: str | None, size: int, by_line: bool = True, bounded: bool = True
 ) -> Iterator[str]:
-    """The text, at most `size` characters at a time. If `bounded`, the file may not unpack without limit."""
+    """Yields at most `size` characters at a time. If `bounded`, a decompression bomb is refused."""
     from charset_normalizer.utils import identify_sig_or_bom  # here, so that `--help` and workers start sooner
     from xopen import xopen
 
     with open_bytes(path) as file, _decoding_errors(path, encoding):
-        packed = _Stream(file.read1)  # which has no name, so xopen goes by the content
+        packed = _Stream(file.read1)  # it has no file name, so xopen goes by the content
         unpacked: Any = xopen(io.BufferedReader(packed, 1 << 16), "rb", threads=0)
         check = (lambda count: limits.check_expansion(str(path), count, packed.count)) if bounded else None
         stream = io.BufferedReader(_Stream(unpacked.read1, check), 1 << 16)
@@ -170,7 +170,7 @@ def json_errors(path: PathLike, fix: str, first_line: int = 1) -> Iterator[None]
 
 def read_json(path: PathLike) -> dict[str, Any]:
     text = read_text(path)
-    with json_errors(path, "Mend or replace it."):
+    with json_errors(path, "Fix or replace it."):
         content = json.loads(text)
     if not isinstance(content, dict):
         raise InputError(f"{path} should hold one JSON object, {{...}}, but holds a {type(content).__name__}.")
@@ -178,7 +178,7 @@ def read_json(path: PathLike) -> dict[str, Any]:
 
 
 def check_version(content: dict[str, Any], newest: int, path: PathLike) -> None:
-    """Refuses a stored format that this release cannot know."""
+    """Refuses a format that is newer than this release."""
     version = content.get("format_version")
     if not isinstance(version, int):
         raise InputError(f"{path} has no format_version, so bert-tf did not write it. Move it away.")

@@ -11,23 +11,23 @@ from typing import IO, Any
 
 from bert_tf import InputError
 from bert_tf.files import paths
-from bert_tf.files.locks import locked_file
+from bert_tf.files.locks import lock
 from bert_tf.files.paths import PathLike
 from bert_tf.interrupts import stopping_on_sigterm
 
 
 def beside(path: str, suffix: str = paths.PARTIAL_SUFFIX) -> str:
-    """A hidden name for work on `path`. It is fixed, so that the next command clears what a killed one left."""
+    """Returns a hidden temporary name. It is fixed, so that the next command clears what a killed one left."""
     folder, name = os.path.split(path)
     return paths.join(folder, f".{name}{suffix}")
 
 
 @contextlib.contextmanager
 def writing(path: PathLike) -> Iterator[IO[bytes]]:
-    """What is written moves to `path` only if the block ends well."""
+    """Yields a stream whose content replaces `path` only if the block succeeds."""
     if paths.is_folder(path):
         raise InputError(f"{path} is a folder. Name a file to write.")
-    if paths.is_special(path) or paths.is_descriptor(path):  # which a rename would destroy
+    if paths.is_special(path) or paths.is_descriptor(path):  # a rename would destroy it
         with open(path, "ab") as stream:
             yield stream
         return
@@ -38,7 +38,7 @@ def writing(path: PathLike) -> Iterator[IO[bytes]]:
             partial = paths.join(stack.enter_context(tempfile.TemporaryDirectory()), "upload")
         else:
             partial = beside(target)
-            stack.enter_context(locked_file(partial, f"Another command is writing {path}."))
+            stack.enter_context(lock(partial, os.O_WRONLY | os.O_CREAT, f"Another command is writing {path}."))
         try:
             with open(partial, "wb") as stream:
                 yield stream
@@ -54,7 +54,7 @@ def writing(path: PathLike) -> Iterator[IO[bytes]]:
 
 @contextlib.contextmanager
 def naming_full_disk(path: PathLike) -> Iterator[None]:
-    """A failed write does not say which file it was for."""
+    """Adds the file's name to a disk-full error."""
     try:
         yield
     except OSError as error:

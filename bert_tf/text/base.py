@@ -1,4 +1,4 @@
-"""What the tasks ask of a tokenizer, whether it is BERT's or another model's."""
+"""The interface that tasks use for any tokenizer."""
 
 import abc
 import dataclasses
@@ -18,16 +18,16 @@ Spans = list[tuple[int, int]]
 
 @dataclasses.dataclass(frozen=True)
 class Encoding:
-    """`[CLS] text [SEP]`, then `text_pair [SEP]` if there is one, with an item a token in each list."""
+    """The tokens of `[CLS] text [SEP]`, then `text_pair [SEP]` if given. Each list has one item per token."""
 
     ids: list[int]
     tokens: list[str]
     segment_ids: list[int]
-    offsets: Spans  # code points of the token's own text, end exclusive; (0, 0) for [CLS] and [SEP]
+    offsets: Spans  # character range in the token's text, end exclusive; (0, 0) for [CLS] and [SEP]
 
 
 class BaseTokenizer(abc.ABC):
-    """No text gives [CLS], [SEP] or [MASK]. Spaces may count: a word within a text is tokenized as `" " + word`."""
+    """Text never yields [CLS], [SEP] or [MASK]. Spaces may matter: tokenize a word within a text as `" " + word`."""
 
     kind: ClassVar[str]
     name = "The vocabulary"  # in messages
@@ -39,9 +39,9 @@ class BaseTokenizer(abc.ABC):
     cls_id: int
     sep_id: int
     unk_id: int
-    special: Mapping[str, str]  # its spellings of those, and of [PAD] and [MASK] if it has them, by transformers' keys
+    special: Mapping[str, str]  # the special tokens, by transformers' keys such as "cls_token"
     do_lower_case: bool
-    starts_word: np.ndarray  # [len(vocabulary)]: False for a piece that goes on with the word before it
+    starts_word: np.ndarray  # [len(vocabulary)]: False for a subword that continues a word
     stored_files: Mapping[str, str] = MappingProxyType({})  # name to text: what to save, unless it is WordPiece
 
     @functools.cached_property
@@ -59,7 +59,7 @@ class BaseTokenizer(abc.ABC):
 
     @abc.abstractmethod
     def batch_ids(self, texts: Iterable[str]) -> list[list[int]]:
-        """Without [CLS] and [SEP], as in `ids` and `ids_and_offsets`."""
+        """Returns each text's ids. Like `ids` and `ids_and_offsets`, it adds no [CLS] or [SEP]."""
 
     def ids(self, text: str) -> list[int]:
         return self.batch_ids([text])[0]
@@ -68,11 +68,11 @@ class BaseTokenizer(abc.ABC):
     def ids_and_offsets(self, text: str) -> tuple[list[int], Spans]: ...
 
     def added_token_spans(self, text: str) -> Spans:
-        """Where the text has tokens that were added to the vocabulary, which may hold punctuation or spaces."""
+        """Returns the spans of added tokens, which may contain punctuation or spaces."""
         return []
 
     def token_starts(self, lines: Sequence[str]) -> list[int]:
-        """Of each line's tokens, as places in the lines joined by line ends."""
+        """Returns each token's start offset in the lines, joined by newlines."""
         firsts = itertools.accumulate((len(line) + 1 for line in lines), initial=0)
         return [
             first + start - (start == len(line))  # a token of spaces alone may be given no text
@@ -81,20 +81,19 @@ class BaseTokenizer(abc.ABC):
         ]
 
     def readable(self, index: int) -> str:
-        """An entry as people should see it."""
         return self.vocabulary[index]
 
     def unknown_words(self, texts: Iterable[str]) -> Counter[str]:
-        """What becomes [UNK], with how often it occurs."""
+        """Counts the words that become [UNK]."""
         pieces = ((text, *piece) for text in texts for piece in zip(*self.ids_and_offsets(text), strict=True))
         return Counter(text[start:end] for text, index, (start, end) in pieces if index == self.unk_id)
 
     def overhead(self, texts: int) -> int:
-        """The tokens that `joined` adds to one text, or to two."""
+        """Returns how many special tokens `joined` adds to one text, or to two."""
         return 2 + self.separators * (texts - 1)
 
     def joined(self, parts: Sequence[Sequence[int]]) -> tuple[list[int], list[int]]:
-        """The ids and segments of `[CLS] first [SEP]`, then `second [SEP]` if there is one."""
+        """Returns the ids and segment ids of `[CLS] first [SEP]`, then `second [SEP]` if given."""
         ids = [self.cls_id, *parts[0], self.sep_id]
         rest = [*[self.sep_id] * (self.separators - 1), *parts[1], self.sep_id] if len(parts) > 1 else []
         return ids + rest, [0] * len(ids) + [self.second_segment] * len(rest)
@@ -104,12 +103,12 @@ class BaseTokenizer(abc.ABC):
         if wrong := [type(part).__name__ for part in texts if not isinstance(part, str)]:
             raise InputError(f"encode takes a string, or two for a pair, but got {wrong[0]}. Call it for each text.")
         parts = [self.ids_and_offsets(part) for part in texts]
-        ids, segment_ids = self.joined([own for own, _ in parts])
-        spans = (span for _, own in parts for span in own)
+        ids, segment_ids = self.joined([part_ids for part_ids, _ in parts])
+        spans = (span for _, part_spans in parts for span in part_spans)
         offsets = [(0, 0) if index in (self.cls_id, self.sep_id) else next(spans) for index in ids]
         return Encoding(ids, [self.vocabulary[index] for index in ids], segment_ids, offsets)
 
 
 def spaced(text: str) -> str:
-    """As it would stand within a longer text: after one space, unless it is blank."""
+    """Returns the text after one space, as it would stand in a longer text."""
     return f" {text}" if (text := text.strip()) else ""

@@ -1,4 +1,4 @@
-"""Any other tokenizer than BERT's: its tokenizer.json, run by the `tokenizers` library."""
+"""Runs any tokenizer but BERT's from its tokenizer.json, with the `tokenizers` library."""
 
 import functools
 import json
@@ -16,10 +16,14 @@ from bert_tf.text.normalizer import UNREADABLE, Normalizer, without_surrogates
 Description = dict[str, Any]  # the content of a tokenizer.json
 _USUAL = {"unk_token": ("[UNK]", "<unk>"), "pad_token": ("[PAD]", "<pad>"), "mask_token": ("[MASK]", "<mask>")}
 _LEAD_BYTES = "âãäåæçèéï"  # E2 to E9 and EF as byte-level BPE spells them, which begin punctuation and CJK
+_ANOTHER_LAYOUT = (
+    "The model's tokenizer does not put a token before a text and one after it, as BERT's does (see post_processor "
+    "in its tokenizer.json), so bert-tf would give it the wrong ids. Use another model."
+)
 
 
 class JsonTokenizer(BaseTokenizer):
-    """`named` has the tokens that the model's maker named, under transformers' keys, as in {"mask_token": "<mask>"}."""
+    """`named` maps transformers' keys to the model's special tokens, as in {"mask_token": "<mask>"}."""
 
     kind = "a tokenizer.json with other rules than BERT's, or with added tokens"
 
@@ -37,7 +41,9 @@ class JsonTokenizer(BaseTokenizer):
         self.unk_id = id_of[self.special["unk_token"]]
 
         self._library = _runnable(description, set(self.special.values()))
-        for index, added in self._library.get_added_tokens_decoder().items():
+        added_tokens = self._library.get_added_tokens_decoder()
+        self._added_ids = {index for index, added in added_tokens.items() if not added.special}
+        for index, added in added_tokens.items():
             if self.vocabulary[index : index + 1] != [added.content]:
                 raise InputError(f"The model's added token {added.content!r} has a wrong id. Copy its files again.")
         normalizer = self._library.normalizer
@@ -45,15 +51,15 @@ class JsonTokenizer(BaseTokenizer):
         self._check_layout()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The library's own pickle forgets that special tokens are not to be matched."""
+        """Pickles the arguments, since the library's pickle loses `encode_special_tokens`."""
         layout = {"second_segment": self.second_segment, "truncation_side": self.truncation_side}
         return type(self), self._arguments, {"stored_files": dict(self.stored_files), **layout}
 
     def _check_layout(self) -> None:
         for pair in (None, "b c"):
-            own = self._library.encode("a", pair)
-            if self.joined(self.batch_ids(filter(None, ("a", pair)))) != (own.ids, own.type_ids):
-                raise _another_layout()
+            expected = self._library.encode("a", pair)
+            if self.joined(self.batch_ids(filter(None, ("a", pair)))) != (expected.ids, expected.type_ids):
+                raise InputError(_ANOTHER_LAYOUT)
 
     def batch_ids(self, texts: Iterable[str]) -> list[list[int]]:
         encodings = self._library.encode_batch_fast(list(map(without_surrogates, texts)), add_special_tokens=False)
@@ -69,16 +75,12 @@ class JsonTokenizer(BaseTokenizer):
             return []
         return [span for index, span in zip(*self.ids_and_offsets(text), strict=True) if index in self._added_ids]
 
-    @functools.cached_property
-    def _added_ids(self) -> set[int]:
-        return {index for index, added in self._library.get_added_tokens_decoder().items() if not added.special}
-
     @property
     def is_wordpiece(self) -> bool:
         return isinstance(self._library.model, tokenizers.models.WordPiece)
 
     def words(self, text: str) -> list[str]:
-        """Normalized and split, as the library's model gets them."""
+        """Returns the normalized, pre-tokenized words."""
         normalizer, splitter = self._library.normalizer, self._library.pre_tokenizer
         text = normalizer.normalize_str(without_surrogates(text)) if normalizer else without_surrogates(text)
         return [word for word, _ in splitter.pre_tokenize_str(text)] if splitter else [text]
@@ -89,43 +91,34 @@ class JsonTokenizer(BaseTokenizer):
 
     @functools.cached_property
     def starts_word(self) -> np.ndarray:  # type: ignore[override]
-        """After a space, or where BERT would see a word by itself."""
-        rules, firsts = Normalizer(do_lower_case=False), (self.readable(i)[:1] for i in range(len(self.vocabulary)))
-        return np.array(
-            [
-                token[0] in _LEAD_BYTES if first == UNREADABLE else " " in rules.normalize(first)
-                for token, first in zip(self.vocabulary, firsts, strict=True)
-            ]
-        )
+        """A token starts a word if it begins with a space, or with a character that BERT splits off."""
+        berts_rules, starts = Normalizer(do_lower_case=False), []
+        for index, token in enumerate(self.vocabulary):
+            first = self.readable(index)[:1]
+            starts.append(token[0] in _LEAD_BYTES if first == UNREADABLE else " " in berts_rules.normalize(first))
+        return np.array(starts)
 
 
 def _entries(description: Description) -> list[str]:
-    """By id. A unigram model lists its entries with their scores, and the others give each its id."""
-    own = description["model"]["vocab"]
-    entries = {i: token for token, i in own.items()} if isinstance(own, dict) else dict(enumerate(e[0] for e in own))
+    """Returns the tokens in order of id. A unigram model stores [token, score] pairs, and the others {token: id}."""
+    vocab = description["model"]["vocab"]
+    entries = {i: t for t, i in vocab.items()} if isinstance(vocab, dict) else dict(enumerate(e[0] for e in vocab))
     entries |= {token["id"]: token["content"] for token in description.get("added_tokens", [])}
     limits.check(max(entries), limits.VOCABULARY, "The model's vocabulary", "Check its tokenizer's files.", "entries")
     return [entries.get(index, "") for index in range(max(entries) + 1)]
 
 
 def _frame(description: Description) -> tokenizers.Encoding:
-    """What it puts around two empty texts."""
+    """Returns the special tokens that the post-processor puts around two empty texts."""
     model = {"type": "BPE", "vocab": {}, "merges": []}
     bare = {"version": "1.0", "model": model, "post_processor": description.get("post_processor")}
     if len((frame := tokenizers.Tokenizer.from_str(json.dumps(bare)).encode("", "")).ids) < 3:
-        raise _another_layout()
+        raise InputError(_ANOTHER_LAYOUT)
     return frame
 
 
-def _another_layout() -> InputError:
-    return InputError(
-        "The model's tokenizer does not put a token before a text and one after it, as BERT's does (see post_processor "
-        "in its tokenizer.json), so bert-tf would give it the wrong ids. Use another model."
-    )
-
-
 def _runnable(description: Description, special: set[str]) -> tokenizers.Tokenizer:
-    """One that neither cuts nor pads, is not random, and finds no `special` token in a text."""
+    """Builds the tokenizer without truncation, padding or dropout. It matches no `special` token in a text."""
     model = description["model"] | ({"dropout": None} if description["model"].get("dropout") else {})
     added = [token | {"special": token["content"] in special} for token in description.get("added_tokens", [])]
     if isinstance(model["vocab"], list):  # a unigram model would match them itself, but no word has a space in it

@@ -28,7 +28,7 @@ class Knowledge:
 
     @classmethod
     def read(cls, path: files.PathLike, encoding: str | None = None) -> Self:
-        """A user's file, which may have a header, and a spreadsheet's quotes."""
+        """Reads a file of triples, which may have a header and a spreadsheet's quotes."""
         numbered = enumerate(files.read_lines(path, encoding), 1)
         rows = ((f"{path}, line {number}", _cells(line)) for number, line in numbered if line.strip())
         lines = []
@@ -41,7 +41,7 @@ class Knowledge:
         return cls("".join(lines))
 
     def matches(self, ids: Sequence[int], tokenizer: WordPieceTokenizer) -> Iterator[tuple[range, list[Ids]]]:
-        """From the left, the longest subjects that are whole words of the text, each with its facts' ids."""
+        """Yields the longest subjects that match whole words, from the left, each with its facts' ids."""
         facts, prefixes = _index(self, tokenizer)
         first = 0
         while first < len(ids):
@@ -62,7 +62,7 @@ def _cells(line: str) -> list[str]:
 
 @functools.lru_cache(1)
 def _index(knowledge: Knowledge, tokenizer: WordPieceTokenizer) -> tuple[dict[Ids, list[Ids]], set[Ids]]:
-    """Each subject's first facts, and every beginning of a subject."""
+    """Returns each subject's first facts, and the set of all prefixes of subjects."""
     triples = [line.split("\t") for line in knowledge.text.split("\n")[:-1]]
     subjects = tokenizer.batch_ids(subject for subject, _, _ in triples)
     statements = tokenizer.batch_ids(f"{predicate} {thing}" for _, predicate, thing in triples)
@@ -70,15 +70,15 @@ def _index(knowledge: Knowledge, tokenizer: WordPieceTokenizer) -> tuple[dict[Id
     for (text, _, _), subject, statement in zip(triples, subjects, statements, strict=True):
         # Nearly every Chinese character is a subject by itself, but in a text most are parts of other words.
         if len(text) > 1 and subject and statement and tokenizer.unk_id not in subject:
-            own = facts[tuple(subject)]
-            if len(own) < FACTS_PER_WORD and tuple(statement) not in own:
-                own.append(tuple(statement))
+            kept = facts[tuple(subject)]
+            if len(kept) < FACTS_PER_WORD and tuple(statement) not in kept:
+                kept.append(tuple(statement))
     return dict(facts), {subject[:stop] for subject in facts for stop in range(1, len(subject) + 1)}
 
 
 Line = tuple[str, list[str]]  # where it is, and its cells
 
-_ROLES = {  # in small letters, without spaces, marks or a last "id", "name" or "entity"
+_ROLES = {  # lower case, without spaces, punctuation or a final "id", "name" or "entity"
     **dict.fromkeys(("head", "subject", "source", "头实体", "主语"), 0),
     **dict.fromkeys(("relation", "rel", "predicate", "关系", "谓语"), 1),
     **dict.fromkeys(("tail", "object", "target", "尾实体", "宾语"), 2),
@@ -86,7 +86,7 @@ _ROLES = {  # in small letters, without spaces, marks or a last "id", "name" or 
 
 
 def in_triple_order(lines: Iterable[Line]) -> Iterator[Line]:
-    """The lines but the header, with the head, the relation and the tail first, in that order."""
+    """Drops the header, and reorders each line's cells as head, relation, tail and the rest."""
     header, order = None, [0, 1, 2]
     for number, (where, cells) in enumerate(lines):
         if number == 0 and len(set(roles := list(map(_role, cells))) - {-1}) > 1:

@@ -20,7 +20,7 @@ from bert_tf.text.vocabulary import CLS, CONTINUATION, MASK, PAD, SEP, UNK
 
 SPECIAL_TOKENS = (PAD, UNK, CLS, SEP, MASK)
 
-# A character is sure of an entry if it is needed to cover this much of the text, or fits in this share of the
+# A character always gets an entry if it is needed to cover this much of the text, or fits in this share of the
 # vocabulary. Rarer ones compete with the longer pieces.
 _CHARACTER_COVERAGE, _ALPHABET_SHARE = 0.9995, 0.1
 _CANDIDATES_PER_ENTRY = 1.5
@@ -30,7 +30,7 @@ _Pair = tuple[str, str]
 
 
 def count_words(texts: Iterable[str], normalizer: Normalizer, max_words: int = 2_000_000) -> Counter[str]:
-    """How often each word occurs. Past `max_words` distinct ones, the rarer half is forgotten."""
+    """Counts the words. Past `max_words` distinct ones, the rarer half is dropped."""
     counts: Counter[str] = Counter()
     for text in texts:
         counts.update(normalizer.words(text))
@@ -40,7 +40,7 @@ def count_words(texts: Iterable[str], normalizer: Normalizer, max_words: int = 2
 
 
 def learn_vocabulary(counts: Mapping[str, int], vocab_size: int) -> list[str]:
-    """The special tokens, then characters, then longer pieces: `vocab_size` in all, if the words have so many."""
+    """Returns up to `vocab_size` entries: the special tokens, then characters, then longer pieces."""
     check_vocab_size(vocab_size)
     counts = {word: n for word, n in counts.items() if len(word) <= MAX_WORD_LENGTH and UNREADABLE not in word}
     if not counts:
@@ -79,7 +79,7 @@ def _spell(word: str) -> list[str]:
 
 
 def _alphabet(counts: Mapping[str, int], room: int) -> tuple[list[str], list[str]]:
-    """The one-character pieces that must be kept, since a word with a missing one is [UNK], and the others."""
+    """Splits the characters into essential and rare ones. A word with a missing character becomes [UNK]."""
     uses: Counter[str] = Counter()
     for word, count in counts.items():
         for piece in _spell(word):
@@ -142,7 +142,7 @@ def _replace(pieces: list[str], pair: _Pair, joined: str) -> list[str]:
 
 
 def _prune(essential: list[str], optional: list[str], counts: Mapping[str, int], size: int) -> list[str]:
-    """`essential` and the most used of `optional`, in their given order."""
+    """Returns `essential` and the most used of `optional`, in their given order."""
     words, weights = list(counts), np.array(list(counts.values()))
     room = size - len(essential)
     proposed = len(optional)
@@ -161,7 +161,7 @@ def _prune(essential: list[str], optional: list[str], counts: Mapping[str, int],
 
 
 def named_words(tokenizer: WordPieceTokenizer, words: Iterable[str]) -> list[str]:
-    """Those that the vocabulary lacks, spelled as the tokenizer will see them."""
+    """Returns the normalized words that the vocabulary lacks."""
     entries = []
     for word in words:
         parts = tokenizer.words(word)
@@ -176,7 +176,7 @@ def named_words(tokenizer: WordPieceTokenizer, words: Iterable[str]) -> list[str
 
 
 def useful_words(tokenizer: WordPieceTokenizer, counts: Mapping[str, int]) -> list[str]:
-    """The words of a text that have no entry of their own, commonest first. Numbers are better left in pieces."""
+    """Returns the words that have no entry, commonest first. Numbers are better left in pieces."""
     known = set(tokenizer.vocabulary)
     usable = (word for word in counts if len(word) <= MAX_WORD_LENGTH and UNREADABLE not in word)
     return sorted((word for word in usable if word not in known and not word.isdigit()), key=lambda w: (-counts[w], w))

@@ -18,13 +18,8 @@ import numpy as np
 UNREADABLE = "\ufffd"
 
 # The CJK ideograph blocks as of 2018. Kana and Hangul are not among them.
-_IDEOGRAPHS = (
-    (0x3400, 0x4DBF),
-    (0x4E00, 0x9FFF),
-    (0xF900, 0xFAFF),
-    (0x20000, 0x2A6DF),
-    (0x2A700, 0x2CEAF),
-    (0x2F800, 0x2FA1F),
+_IDEOGRAPH = re.compile(
+    "[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f]"
 )
 _STRIPPED_ACCENT = 255  # in place of a width: yields nothing, but belongs to the letter before it
 
@@ -37,7 +32,7 @@ class Normalizer:
         self._cleaned, self._separated, self._widths = _Table(self._clean), _Table(self._separate), _Table(self._width)
 
     def normalize(self, text: str) -> str:
-        """The text as WordPiece sees it: words with one or more spaces between them."""
+        """Returns the normalized words, with one or more spaces between them."""
         text = text.translate(self._cleaned)
         if self.do_lower_case:
             text = text.lower()
@@ -49,17 +44,16 @@ class Normalizer:
     def words(self, text: str) -> list[str]:
         return self.normalize(text).split()
 
-    def sources(self, text: str) -> tuple[np.ndarray, np.ndarray]:
-        """For each character of `"".join(words(text))`, the start and end in `text` of what it came from."""
+    def spans(self, text: str, lengths: np.ndarray) -> list[tuple[int, int]]:
+        """Cuts `"".join(words(text))` into pieces of these lengths, and returns each piece's span in `text`."""
         widths = np.frombuffer(text.translate(self._widths).encode("latin-1"), np.uint8)
-        starts = np.flatnonzero(widths != _STRIPPED_ACCENT)
-        ends = np.append(starts, len(text))[1:]
-        return starts.repeat(widths[starts]), ends.repeat(widths[starts])
-
-    def word_spans(self, text: str) -> list[tuple[int, int]]:
-        lengths, (starts, ends) = np.array(list(map(len, self.words(text))), np.intp), self.sources(text)
+        kept = np.flatnonzero(widths != _STRIPPED_ACCENT)
+        starts, ends = kept.repeat(widths[kept]), np.append(kept, len(text))[1:].repeat(widths[kept])
         stops = lengths.cumsum()
         return list(zip(starts[stops - lengths].tolist(), ends[stops - 1].tolist(), strict=True))
+
+    def word_spans(self, text: str) -> list[tuple[int, int]]:
+        return self.spans(text, np.array(list(map(len, self.words(text))), np.intp))
 
     def _clean(self, character: str) -> str:
         category = unicodedata.category(character)
@@ -69,7 +63,7 @@ class Normalizer:
             return ""
         if category == "Cs":
             return UNREADABLE
-        if self.split_chinese and any(first <= ord(character) <= last for first, last in _IDEOGRAPHS):
+        if self.split_chinese and _IDEOGRAPH.match(character):
             return f" {character} "
         return character
 
@@ -82,7 +76,7 @@ class Normalizer:
         return character
 
     def _width(self, character: str) -> str:
-        """How many characters this one becomes, as a byte. Its neighbours can change which, but not how many."""
+        """Returns, as a byte, how many characters this one becomes. That does not depend on its neighbours."""
         width = len("".join(self.words(character)))
         return chr(_STRIPPED_ACCENT if not width and self._is_stripped(character) else width)
 
@@ -109,7 +103,7 @@ _DECOMPOSITIONS = _Table(lambda character: unicodedata.normalize("NFD", characte
 
 
 def _decomposed(text: str) -> str:
-    """NFD. `unicodedata.normalize` puts a run of combining marks in order by insertion, which takes quadratic time."""
+    """Returns the NFD form. `unicodedata.normalize` takes quadratic time on a long run of combining marks."""
     if unicodedata.is_normalized("NFD", text):
         return text
     if unicodedata.is_normalized("NFD", text := text.translate(_DECOMPOSITIONS)):

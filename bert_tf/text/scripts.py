@@ -1,4 +1,4 @@
-"""The scripts in which spaces do not show where a word ends, as the insides of a regular expression's [...]."""
+"""Character ranges, for a regular expression's [...], of scripts that do not separate words by spaces."""
 
 IDEOGRAPHS = "\u3005-\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 UNSPACED_LETTERS = (

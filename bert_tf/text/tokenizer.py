@@ -1,4 +1,4 @@
-"""Text to WordPiece ids, the same as the original BERT's, and to where in the text each came from."""
+"""The WordPiece tokenizer, which gives the original BERT's ids, and each token's offsets."""
 
 import itertools
 from collections import Counter
@@ -22,8 +22,8 @@ class WordPieceTokenizer(BaseTokenizer):
 
     Args:
         vocab_file: the path of a vocab.txt, or its entries.
-        do_lower_case: by default, whether the vocabulary lacks capitals.
-        strip_accents: by default, the same as `do_lower_case`.
+        do_lower_case: whether to lower-case text. The default is True if the vocabulary is uncased.
+        strip_accents: whether to remove accents. The default is `do_lower_case`.
         split_chinese: whether each CJK ideograph is a word.
     """
 
@@ -61,7 +61,7 @@ class WordPieceTokenizer(BaseTokenizer):
 
     @property
     def has_usual_rules(self) -> bool:
-        """Those of the original, which has no option but the casing."""
+        """Whether the original BERT, whose only option is casing, tokenizes the same."""
         return self.strip_accents == self.do_lower_case and self.split_chinese
 
     def with_vocabulary(self, vocabulary: list[str]) -> "WordPieceTokenizer":
@@ -75,28 +75,22 @@ class WordPieceTokenizer(BaseTokenizer):
         return list(map(self.ids, texts))
 
     def ids_and_offsets(self, text: str) -> tuple[list[int], Spans]:
-        # The pieces, laid end to end, spell the words. So their lengths give their places among the words'
-        # characters, and the normalizer knows where each of those came from.
         ids = self.ids(text)
         indices = np.array(ids, np.intp)
         lengths = self._lengths[indices]
-        if self.unk_id in ids:  # which is as long as the word that it stands for
+        if self.unk_id in ids:  # [UNK] is as long as the word that it replaces
             word_lengths = np.array([len(word) for word in self.words(text)])
             word_of_piece = self.starts_word[indices].cumsum() - 1
             lengths = np.where(indices == self.unk_id, word_lengths[word_of_piece], lengths)
-        stops = lengths.cumsum()
-        starts, ends = self.normalizer.sources(text)
-        return ids, list(zip(starts[stops - lengths].tolist(), ends[stops - 1].tolist(), strict=True))
+        return ids, self.normalizer.spans(text, lengths)
 
     def token_starts(self, lines: Sequence[str]) -> list[int]:
-        return [start for start, _ in self.ids_and_offsets("\n".join(lines))[1]]  # the same, and sooner
+        return [start for start, _ in self.ids_and_offsets("\n".join(lines))[1]]  # faster than line by line
 
     def words(self, text: str) -> list[str]:
-        """The normalised words and punctuation marks that WordPiece splits further."""
         return self.normalizer.words(text)
 
     def unknown_words(self, texts: Iterable[str]) -> Counter[str]:
-        """The words that become [UNK], with how often they occur."""
         counts = Counter(word for text in texts for word in self.words(text))
         return Counter({word: n for word, n in counts.items() if self._pieces[word] == (self.unk_id,)})
 
@@ -108,7 +102,7 @@ def require_wordpiece(tokenizer: BaseTokenizer, what: str, fix: str = "Use a BER
 
 
 class Pieces(dict[str, tuple[int, ...]]):
-    """A normalised word's ids, by the library's greedy longest match. Most words recur, so each is cut only once."""
+    """Maps a normalized word to its ids by greedy longest match, and caches the result."""
 
     def __init__(self, id_of: dict[str, int]) -> None:
         self._unknown = (id_of[UNK],)
@@ -124,7 +118,7 @@ class Pieces(dict[str, tuple[int, ...]]):
 
 
 def warn_of_unknowns(unknown: int, total: int, commonest: Callable[[], Counter[str]]) -> None:
-    """Warns if `unknown` of `total` tokens is many. Only then is `commonest` called, so it may be slow."""
+    """Warns if many tokens are [UNK]. `commonest` is called only then, so it may be slow."""
     if unknown <= _HIGH_UNKNOWN_RATE * total:
         return
     words = [word for word, _ in commonest().most_common(10)]

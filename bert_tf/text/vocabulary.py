@@ -1,4 +1,4 @@
-"""The vocab.txt format: an entry a line, and the line's number, from 0, is its id."""
+"""The vocab.txt format: one entry per line, whose id is its line number from 0."""
 
 import hashlib
 import json
@@ -62,12 +62,12 @@ def looks_cased(tokens: Sequence[str]) -> bool:
 
 
 def fingerprint(tokens: Sequence[str]) -> str:
-    """Equal for two vocabularies just when each id has the same entry, however their files were saved."""
+    """Returns a hash of the entries in order, however their file was saved."""
     return hashlib.sha256(json.dumps(list(tokens)).encode()).hexdigest()
 
 
 def summary(tokens: Sequence[str]) -> dict[str, Any]:
-    """What a model folder records of its vocabulary. `unused` has the first and last id of each run of [unused7]s."""
+    """Returns what a model folder records of its vocabulary. `unused` has the id ranges of [unusedN] entries."""
     unused = {index for index, token in enumerate(tokens) if re.fullmatch(r"\[unused\d+]", token)}
     firsts, lasts = (sorted(index for index in unused if index + step not in unused) for step in (-1, 1))
     runs = [[first, last] for first, last in zip(firsts, lasts, strict=True)]
@@ -75,7 +75,7 @@ def summary(tokens: Sequence[str]) -> dict[str, Any]:
 
 
 def fits_summary(tokens: Sequence[str], recorded: dict[str, Any]) -> bool:
-    """New words may stand in place of [unused7] and the like, or after the last entry."""
+    """Whether `tokens` is the recorded vocabulary, but for replaced [unusedN] entries and appended ones."""
     return _fingerprint_without(tokens[: recorded["size"]], recorded["unused"]) == recorded["sha256"]
 
 

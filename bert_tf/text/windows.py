@@ -4,7 +4,7 @@ import numpy as np
 
 
 def sliding_windows(length: int, size: int, stride: int) -> list[range]:
-    """Windows of up to `size` of a text's `length` tokens. An empty text has one window, which is empty.
+    """Returns windows of up to `size` of a text's `length` tokens. An empty text has one empty window.
 
     `stride` is the step from one window to the next, not their overlap. It is never more than `size`, since a longer
     step would jump over tokens.
@@ -15,14 +15,14 @@ def sliding_windows(length: int, size: int, stride: int) -> list[range]:
 
 
 def even_windows(length: int, size: int, overlap: int) -> list[range]:
-    """The fewest windows that overlap by this much, evenly spaced. All are full, unless the text is shorter."""
+    """Returns the fewest evenly spaced windows with this overlap. All are full, unless the text is shorter."""
     count = 1 + max(0, -(-(length - size) // (size - overlap)))
     firsts = np.linspace(0, max(0, length - size), count).round().astype(int).tolist()
     return [range(first, min(first + size, length)) for first in firsts]
 
 
 def best_windows(windows: list[range]) -> np.ndarray:
-    """For each token, the index of the window that gives it most context.
+    """Returns, for each token, the index of the window that gives it most context.
 
     Context is what the token sees on its shorter side. As in the original, a hundredth of the window's length
     is added, and the earlier window wins a tie.

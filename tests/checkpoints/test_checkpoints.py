@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import bert_tf
 from bert_tf.checkpoints import google, growing, resolving, tensor_files
+from bert_tf.checkpoints.checkpoint import Checkpoint, restore
 from bert_tf.distribute import devices
 from bert_tf.errors import InputError
 from bert_tf.runtime.model import Model
@@ -89,11 +90,20 @@ def test_a_missing_or_misshapen_tensor_is_named(folder):
         load(folder)
 
 
+@pytest.mark.parametrize(("labels", "reason"), [(3, "has 2 outputs and the data needs 3"), (2, "is for other labels")])
+def test_a_load_says_why_a_head_is_replaced(caplog, labels, reason):
+    checkpoint = Checkpoint("old", read_weights=lambda: {"classifier.bias": np.zeros(2)})
+    with caplog.at_level(logging.INFO, "bert_tf"):
+        restore({"classifier.bias": np.zeros(labels)}, checkpoint, allow_new=True, with_heads=False)
+    assert f"The checkpoint's classifier {reason}" in caplog.text and "so a new one is trained." in caplog.text
+
+
 def test_a_load_reports_what_was_loaded_new_and_unused(folder, caplog):
     edit_weights(folder, lambda weights: {k.replace("cls.seq_relationship", "other"): v for k, v in weights.items()})
     with caplog.at_level(logging.INFO, "bert_tf"):
         toys.model().restore(resolving.resolve(folder), allow_new=True)
-    assert "Loaded 44 tensors" in caplog.text and "New: next_sentence. Unused: other." in caplog.text
+    assert "Loaded 44 tensors" in caplog.text and "does not need the checkpoint's other." in caplog.text
+    assert "The checkpoint has no next_sentence, so a new one is initialized." in caplog.text
     with pytest.raises(InputError, match="no trained next_sentence"):
         load(folder)
 

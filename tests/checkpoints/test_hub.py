@@ -123,7 +123,7 @@ def test_a_hub_that_hangs_is_asked_once_and_then_the_cache_serves(server, monkey
     assert blocks(resolve("me/toy")) == (1, 1)
     server.awake.clear()
     server.asked.clear()
-    monkeypatch.setattr(hub, "_PATIENCE_WITH_A_COPY", 0.5)
+    monkeypatch.setattr(hub, "_TIMEOUT_IF_CACHED", 0.5)
     assert blocks(resolve("me/toy")) == (1, 1)
     assert len(server.asked) <= 1 and "HF_HUB_OFFLINE=1" in said()
 
@@ -236,7 +236,7 @@ def test_a_partly_cached_model_is_refused_offline_until_one_load_completes_it(em
 def test_a_slow_hub_is_waited_for_if_the_cache_has_only_a_part(embedder, server, monkeypatch, said):
     server.awake.clear()
     threading.Timer(0.3, server.awake.set).start()
-    monkeypatch.setattr(hub, "_PATIENCE_WITH_A_COPY", 0.01)
+    monkeypatch.setattr(hub, "_TIMEOUT_IF_CACHED", 0.01)
     assert pooling() == ("cls", True) and "TimeoutError" in said()
 
 

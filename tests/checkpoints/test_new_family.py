@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 import bert_tf
 from bert_tf.checkpoints.families import bert, registry
-from bert_tf.checkpoints.families.family import ENDS, Family
+from bert_tf.checkpoints.families.family import Family
 from bert_tf.checkpoints.weight_names import NameTable
 from bert_tf.export import checking, saved_model
 from bert_tf.modeling.config import BertConfig
@@ -36,7 +36,7 @@ class NearbyConfig(BertConfig):
 
 class Nearby(Family):
     model_type, class_prefix, encoder_prefix = "nearby", "Nearby", "nearby."
-    names = NameTable({ours: theirs.replace("bert.", "nearby.") for ours, theirs in bert.STARTS.items()}, ENDS)
+    names = NameTable({ours: theirs.replace("bert.", "nearby.") for ours, theirs in bert.STARTS.items()})
     config_class = NearbyConfig
 
 

@@ -1,6 +1,7 @@
 """`--recipe`, from `prepare` through `pretrain` to fine-tuning."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -117,8 +118,8 @@ def test_a_recipe_lowers_its_held_out_loss_and_then_fine_tunes(cli, shared, tmp_
     (tmp_path / "table.csv").write_text("text,label\nthe good film,x\nbad bad,y\n")
     flags = {"train_file": tmp_path / "table.csv", "max_seq_length": 16, "num_train_steps": 30, "learning_rate": 0.02}
     output = cli("classify", auto=False, init_checkpoint=tmp_path / "run", output_dir=tmp_path / "tuned", **flags)
-    new = output.err.partition("New: ")[2].partition(". Unused")[0]
-    assert set(new.split(", ")) <= {"pooler", "classifier", "reader"}
+    new = re.findall(r"The checkpoint(?: has no|'s) (\w+)[^.]*, so a new one", output.err)
+    assert new and set(new) <= {"pooler", "classifier", "reader"}
     assert resolve(tmp_path / "tuned").config == resolve(tmp_path / "run").config
     answers = cli("predict", "the good film", "bad bad", model=tmp_path / "tuned").out
     assert [line[11] for line in answers.splitlines()] == ["x", "y"]

@@ -3,14 +3,14 @@
 from types import MappingProxyType
 
 from bert_tf.checkpoints.families import bert, sentence_pieces
-from bert_tf.checkpoints.families.family import ENDS, Family, Fields
+from bert_tf.checkpoints.families.family import Family, Fields
 from bert_tf.checkpoints.standard_heads import FINE_TUNING_HEADS
 from bert_tf.checkpoints.tokenizer_files import TokenizerFiles
 from bert_tf.checkpoints.weight_names import NameTable
 from bert_tf.text.json_tokenizer import Description
 
 _BLOCK = "albert.encoder.albert_layer_groups.#.albert_layers.0."
-_DEFAULTS = {  # transformers', where they are not BERT's
+_DEFAULTS = {  # transformers' defaults, where they differ from BERT's
     "embedding_size": 128,
     "hidden_size": 4096,
     "num_attention_heads": 64,
@@ -54,7 +54,6 @@ class Albert(Family):
             "classifier.": "classifier.",
             "span.": "qa_outputs.",
         },
-        ENDS,
     )
 
     def sole_values(self, fields: Fields) -> Fields:

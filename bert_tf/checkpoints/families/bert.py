@@ -1,6 +1,6 @@
 """transformers' BERT, which also runs our left-to-right models, as a decoder."""
 
-from bert_tf.checkpoints.families.family import ENDS, Family, Fields
+from bert_tf.checkpoints.families.family import Family, Fields
 from bert_tf.checkpoints.standard_heads import FINE_TUNING_HEADS, POOLING_HEADS, StandardHead
 from bert_tf.checkpoints.weight_names import NameTable, Weights
 from bert_tf.modeling.config import BertConfig
@@ -30,14 +30,14 @@ STARTS = {
 
 
 def starts(encoder_prefix: str) -> dict[str, str]:
-    """For a family that has BERT's encoder and fine-tuning heads, but not its pretraining heads."""
+    """Returns the prefixes for a family with BERT's encoder and fine-tuning heads, but other pretraining heads."""
     return {ours: theirs.replace("bert.", encoder_prefix) for ours, theirs in STARTS.items() if "cls." not in theirs}
 
 
 class Bert(Family):
     model_type, class_prefix, encoder_prefix = "bert", "Bert", "bert."
     heads = (*FINE_TUNING_HEADS, "ForPreTraining", "ForMaskedLM", "LMHeadModel")
-    names = NameTable(STARTS, ENDS)
+    names = NameTable(STARTS)
 
     def sole_values(self, fields: Fields) -> Fields:
         decoder = {"is_decoder": fields.get("is_decoder")} if _is_decoder(fields) else {}
@@ -47,16 +47,16 @@ class Bert(Family):
         return tensors, fields | ({"is_decoder": True} if _is_decoder(fields) else {})
 
     def runs(self, head: StandardHead, config: BertConfig) -> bool:
-        # transformers would read a one-way model's answer at [CLS], which has seen nothing.
+        # transformers would classify a causal model at [CLS], which has seen no other token.
         return super().runs(head, config) and (config.attends_both_ways or head.kind not in POOLING_HEADS)
 
 
 class UnknownToTransformers(Bert):
-    """Shapes that it has no class for, such as ELMo's. Its `Auto` classes refuse this type, where BERT's would err."""
+    """Architectures that transformers lacks, such as ELMo's. `AutoModel` refuses this type, and so cannot err."""
 
     model_type = "bert_tf"
 
 
 def _is_decoder(fields: Fields) -> bool:
-    """One of ours. Others' may attend to an encoder."""
+    """Whether it is a causal model from bert-tf. Other decoders may use cross-attention."""
     return fields.get("context") == "left_to_right"

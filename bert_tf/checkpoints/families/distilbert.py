@@ -1,9 +1,9 @@
-"""transformers' DistilBERT, which has names of its own for nearly everything."""
+"""transformers' DistilBERT, which names nearly everything differently from BERT."""
 
 import dataclasses
 from typing import TYPE_CHECKING
 
-from bert_tf.checkpoints.families.family import ENDS, Family, Fields
+from bert_tf.checkpoints.families.family import Family, Fields
 from bert_tf.checkpoints.standard_heads import FINE_TUNING_HEADS
 from bert_tf.checkpoints.weight_names import NameTable
 from bert_tf.modeling.config import RELATIVES_FIELDS, BertConfig
@@ -59,10 +59,9 @@ class DistilBert(Family):
             "classifier.": "classifier.",
             "span.": "qa_outputs.",
         },
-        ENDS,
     )
 
     def read_fields(self, fields: Fields) -> Fields:
-        """transformers takes BERT's names for three of the fields too, and they win."""
+        """Also accepts BERT's names for three fields, which take precedence, as in transformers."""
         aliases = ("hidden_size", "num_attention_heads", "num_hidden_layers")
         return super().read_fields(fields) | {name: fields[name] for name in aliases if name in fields}

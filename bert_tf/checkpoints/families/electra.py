@@ -4,7 +4,7 @@ import dataclasses
 from typing import TYPE_CHECKING
 
 from bert_tf.checkpoints.families import bert, roberta
-from bert_tf.checkpoints.families.family import ENDS, Family, Fields
+from bert_tf.checkpoints.families.family import Family, Fields
 from bert_tf.checkpoints.standard_heads import FINE_TUNING_HEADS
 from bert_tf.checkpoints.weight_names import NameTable, Weights
 from bert_tf.modeling.config import BertConfig
@@ -39,7 +39,6 @@ class Electra(Family):
             "discriminator.dense.": "discriminator_predictions.dense.",
             "discriminator.logit.": "discriminator_predictions.dense_prediction.",
         },
-        ENDS,
     )
 
     def sole_values(self, fields: Fields) -> Fields:
@@ -52,7 +51,6 @@ class Electra(Family):
 
     def write(self, tensors: Weights, fields: Fields, tokenizer: BaseTokenizer | None) -> tuple[Weights, Fields]:
         tensors, fields = super().write(tensors, {"embedding_size": fields["hidden_size"]} | fields, tokenizer)
-        # To every other family, that name means BERT's two pretraining heads.
-        return tensors, fields | {
-            "architectures": [fields["architectures"][0].replace("Discriminator", "ForPreTraining")]
-        }
+        # transformers names the discriminator's class as other families name BERT's two pretraining heads.
+        architecture = fields["architectures"][0].replace("Discriminator", "ForPreTraining")
+        return tensors, fields | {"architectures": [architecture]}

@@ -4,7 +4,7 @@ import dataclasses
 from typing import TYPE_CHECKING
 
 from bert_tf.checkpoints.families import bert, roberta
-from bert_tf.checkpoints.families.family import ENDS, Fields
+from bert_tf.checkpoints.families.family import Fields
 from bert_tf.checkpoints.weight_names import NameTable
 from bert_tf.modeling.config import RELATIVES_FIELDS, BertConfig
 
@@ -40,7 +40,6 @@ class MPNet(roberta.Roberta):
             "encoder.blocks.#.attention_norm.": _ATTENTION + "LayerNorm.",
             "encoder.blocks.0.attention.distances.table": "mpnet.encoder.relative_attention_bias.weight",
         },
-        ENDS,
     )
 
     def sole_values(self, fields: Fields) -> Fields:

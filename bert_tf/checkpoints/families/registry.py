@@ -18,19 +18,18 @@ FAMILIES: dict[str, Family] = {family.model_type: family() for family in _ALL}
 
 
 def named_in(fields: Fields, path: str) -> Family:
-    if (kind := str(fields.get("model_type") or "bert")) not in FAMILIES:
-        known = ", ".join(name for name in FAMILIES if name != UnknownToTransformers.model_type)
-        raise InputError(f"{path} has model_type {kind!r}, which bert-tf would run wrongly. Use one of {known}.")
-    return FAMILIES[kind]
+    if (name := str(fields.get("model_type") or "bert")) not in FAMILIES:
+        known = ", ".join(other for other in FAMILIES if other != UnknownToTransformers.model_type)
+        raise InputError(f"{path} has model_type {name!r}, which bert-tf would run wrongly. Use one of {known}.")
+    return FAMILIES[name]
 
 
 def tokenizer_rebuilders() -> dict[str, Rebuilder]:
-    """By the tokenizer's class."""
-    return {kind: own for family in FAMILIES.values() for kind, own in family.tokenizer_rebuilders.items()}
+    return {name: build for family in FAMILIES.values() for name, build in family.tokenizer_rebuilders.items()}
 
 
 def for_new_model(config: BertConfig) -> Family:
-    """For one that was pretrained here, or that comes from a format without families."""
+    """Chooses the family of a model that was pretrained here, or whose format names none."""
     if type(config) is not BertConfig:
         return next(family for family in FAMILIES.values() if family.config_class is type(config))
     if not config.embedding_size and not config.share_blocks:

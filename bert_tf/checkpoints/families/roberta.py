@@ -1,4 +1,4 @@
-"""transformers' RoBERTa, which is a BERT but for its names, its first positions and its classifier's own pooler."""
+"""transformers' RoBERTa: a BERT with other weight names, offset positions, and its pooler in the classifier."""
 
 import re
 from types import MappingProxyType
@@ -7,7 +7,7 @@ import numpy as np
 
 from bert_tf import InputError, files
 from bert_tf.checkpoints.families import bert
-from bert_tf.checkpoints.families.family import ENDS, Family, Fields
+from bert_tf.checkpoints.families.family import Family, Fields
 from bert_tf.checkpoints.standard_heads import FINE_TUNING_HEADS, NO_HEAD, StandardHead
 from bert_tf.checkpoints.tokenizer_files import COMBINED, MERGES, PIECES, TokenizerFiles
 from bert_tf.checkpoints.weight_names import NameTable, Weights
@@ -30,10 +30,8 @@ def _byte_pairs(found: TokenizerFiles) -> Description:
     model = found.combined.get("model", {})
     if not model and (pieces := found.locate(PIECES)) and (merges := found.locate(MERGES)):
         lines = [line.strip() for line in files.read_text(merges).split("\n")]
-        model = {
-            "vocab": files.read_json(pieces),
-            "merges": [line for line in lines if line and line[:8] != "#version"],
-        }
+        pairs = [line for line in lines if line and not line.startswith("#version")]
+        model = {"vocab": files.read_json(pieces), "merges": pairs}
     if "merges" not in model:
         raise InputError(f"The model has no {COMBINED} of RoBERTa's, nor {PIECES} and {MERGES}. Copy them in.")
     spaces = {"add_prefix_space": bool(found.options.get("add_prefix_space")), "trim_offsets": True}
@@ -49,16 +47,16 @@ class Roberta(Family):
     model_type, class_prefix, tokenizer_class = "roberta", "Roberta", "RobertaTokenizer"
     encoder_prefix, decoder_prefix, masked_lm_act = "roberta.", "lm_head.decoder.", "gelu"
     heads = (*FINE_TUNING_HEADS, "ForMaskedLM")
-    names = NameTable(bert.starts("roberta.") | MASKED_LM, ENDS)
+    names = NameTable(bert.starts("roberta.") | MASKED_LM)
     moved = pooler_in_classifier("roberta.pooler.dense")
     tokenizer_rebuilders = MappingProxyType({tokenizer_class: _byte_pairs})
 
     def offset(self, fields: Fields) -> int:
-        """Positions count on from the padding's id, so no token reads the rows up to that."""
+        """Returns the first position's row: RoBERTa counts positions from `pad_token_id` + 1."""
         return fields.get("pad_token_id", 1) + 1
 
     def check_tokenizer(self, tokenizer: BaseTokenizer, fields: Fields, path: str) -> None:
-        """transformers skips the padding's id as it counts positions, even if that id is a real token's."""
+        """Refuses a `pad_token_id` that is a real token's, since transformers gives that id no position."""
         padding, vocabulary = self.offset(fields) - 1, tokenizer.vocabulary
         token = vocabulary[padding] if padding != tokenizer.pad_id and 0 <= padding < len(vocabulary) else "<pad>"
         if not re.fullmatch(r"[<\[](pad|unused\d+)[>\]]", token, re.IGNORECASE):
@@ -83,7 +81,7 @@ class Roberta(Family):
         return super().write(tensors, fields | {"max_position_embeddings": len(tensors[positions])}, tokenizer)
 
     def saved_as(self, head: StandardHead, config: BertConfig, tokenizer: BaseTokenizer | None) -> Family:
-        """As the BERT that it is, if RoBERTa's classes lack its head, or the padding that they count positions by."""
+        """Falls back to BERT if RoBERTa has no class for the head, or the tokenizer has no padding token."""
         pads = isinstance(tokenizer, JsonTokenizer) and "pad_token" in tokenizer.special
         stays = not config.is_plain or (pads and (head == NO_HEAD or self.runs(head, config)))
         return self if stays else bert.Bert()

@@ -6,9 +6,9 @@ from bert_tf.text.json_tokenizer import Description
 
 
 def unigram(found: TokenizerFiles, before: list[Fields], after: list[Fields]) -> Description:
-    """All but the post-processor. The steps of normalising go around SentencePiece's own table, if the file has one."""
-    entries, own = found.description()["model"]["vocab"], found.combined.get("normalizer") or {}
-    table = [step for step in own.get("normalizers", [own]) if step.get("precompiled_charsmap")][:1]
+    """Describes all but the post-processor. `before` and `after` are normalizers around SentencePiece's table."""
+    entries, normalizer = found.description()["model"]["vocab"], found.combined.get("normalizer") or {}
+    table = [step for step in normalizer.get("normalizers") or [normalizer] if step.get("precompiled_charsmap")][:1]
     scheme = "always" if found.options.get("add_prefix_space", True) else "never"
     spaces = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme}
     return {
