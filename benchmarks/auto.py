@@ -1,4 +1,5 @@
-"""Runs the commands with no setting but the model on real data, and prints the figures of docs/accuracy.md.
+"""Runs the commands with no setting but the model on real data, and prints the figures of
+docs/measurements/accuracy.md.
 
 A run sees only its training file. `evaluate` then scores it on rows that chose nothing.
 """

@@ -1,4 +1,4 @@
-"""Runs `distill` on real teachers, and prints the figures of docs/accuracy.md."""
+"""Runs `distill` on real teachers, and prints the figures of docs/measurements/accuracy.md."""
 
 import csv
 import json

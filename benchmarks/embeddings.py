@@ -1,4 +1,7 @@
-"""Trains BERT-Tiny to find a SQuAD question's passage, here and with sentence-transformers. See docs/accuracy.md."""
+"""Trains BERT-Tiny to find a SQuAD question's passage, here and with sentence-transformers.
+
+See docs/measurements/accuracy.md.
+"""
 
 import json
 import time

@@ -1,4 +1,6 @@
-"""Exports an SST-2 classifier, and prints its accuracy, size and speed in each runtime, for docs/performance.md."""
+"""Exports an SST-2 classifier, and prints its accuracy, size and speed in each runtime, for
+docs/measurements/performance.md.
+"""
 
 import argparse
 import sys

@@ -1,4 +1,5 @@
-"""Pretrains from raw Wikipedia by each recipe, fine-tunes the results, and prints the figures of docs/accuracy.md.
+"""Pretrains from raw Wikipedia by each recipe, fine-tunes the results, and prints the figures of
+docs/measurements/accuracy.md.
 
 Settings were chosen on wiki_18, with wiki_00 to wiki_17 for training. The figures are on wiki_19.
 """

@@ -1,4 +1,6 @@
-"""Trains taggers on real data, checks them against seqeval and transformers, and prints docs/accuracy.md's tables."""
+"""Trains taggers on real data, checks them against seqeval and transformers, and prints docs/measurements/accuracy.md's
+tables.
+"""
 
 import json
 from pathlib import Path

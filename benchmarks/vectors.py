@@ -1,6 +1,6 @@
 """Compares vectors with sentence-transformers', and BERTScore with the bert-score package's and with human scores.
 
-Prints the tables of docs/accuracy.md.
+Prints the tables of docs/measurements/accuracy.md.
 """
 
 import argparse

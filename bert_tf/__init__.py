@@ -1,4 +1,7 @@
-"""BERT for TensorFlow and Keras 3. docs/python.md lists the public interface; the rest is internal and may change."""
+"""BERT for TensorFlow and Keras 3.
+
+docs/reference/python.md lists the public interface; the rest is internal and may change.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

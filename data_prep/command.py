@@ -48,7 +48,7 @@ def show(text: str) -> int:
 
 
 def _reader_has_left() -> int:
-    """Such as `head`, which has what it wanted."""
+    """Ends quietly when the reader of a pipe, such as `head`, has closed it."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 141
 
@@ -85,7 +85,7 @@ def given(values: flags.FlagValues, name: str) -> bool:
 
 
 def define_options(values: flags.FlagValues, options: Mapping[str, Option], *left_out: str, **defaults: Any) -> None:
-    """A flag for each option."""
+    """Defines a flag for each option, except those that are left out."""
     for name, option in options.items():
         default = defaults.get(name, None if option.inferred or option.default == () else option.default)
         choices = [option.choices] if option.choices else []
@@ -95,7 +95,7 @@ def define_options(values: flags.FlagValues, options: Mapping[str, Option], *lef
 
 
 def given_options(values: flags.FlagValues, options: Mapping[str, Option]) -> dict[str, Any]:
-    """Those that the user typed. The rest keep their defaults, or what the data or a trained model say."""
+    """Returns the options that the user typed. The others are left to their defaults, the data or the model."""
     typed = (option for name, option in options.items() if name in values and given(values, name))
     return {option.name: option.from_flag(values[option.name].value) for option in typed}
 
@@ -148,7 +148,7 @@ def _describe(values: flags.FlagValues) -> str:
 
 
 def prepare_process() -> None:
-    """Takes effect when TensorFlow is imported, which commands put off until they need it."""
+    """Sets up TensorFlow's environment. Commands do not import TensorFlow until they need it."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "8")  # by default, 64 MB come with each block of records
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":

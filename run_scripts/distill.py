@@ -1,4 +1,4 @@
-"""Teaches a small model to answer as a large one does: with classes, several labels, a number or tags.
+"""Distills a large classifier, regressor or tagger into a small model that gives much the same answers.
 
 bert-tf distill --teacher=large_run --unlabelled_file=texts.txt --output_dir=run
 """
@@ -28,12 +28,16 @@ _STUDENTS_OPTIONS = Classification.options() | Regression.options()
 
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("teacher", None, "The trained model to learn from.", values)
-    flags.DEFINE_string("unlabelled_file", None, "Texts for it to answer, in any form that `predict` reads.", values)
-    flags.DEFINE_enum("input_format", None, ["lines", "table"], "Its layout. By default, told from the file.", values)
+    flags.DEFINE_string(
+        "unlabelled_file", None, "Texts for the teacher to label, in any format that `predict` reads.", values
+    )
+    flags.DEFINE_enum(
+        "input_format", None, ["lines", "table"], "The layout of --unlabelled_file. By default, detected.", values
+    )
     fine_tuning.define_files(values, "labelled rows, if there are any, as the teacher's task reads them")
     command.define_table_options(values, "text_column", "text_pair_column", "label_column", "ignore_labels")
     left_out = ("knowledge_file", "retrain", "probe")
-    fine_tuning.define_flags(values, _STUDENTS_OPTIONS, *left_out, kind=DistillationOptions)
+    fine_tuning.define_flags(values, _STUDENTS_OPTIONS, *left_out, options_class=DistillationOptions)
     for name in ("do_train", "do_eval", "do_predict"):  # it always trains, and uses each file that is given
         delattr(values, name)
     values["labels"].help = "Your names for the teacher's classes, in its order."
@@ -42,7 +46,7 @@ def define_flags(values: flags.FlagValues) -> None:
 def main(values: flags.FlagValues) -> None:
     command.require(values, "teacher")
     shared_flags.check_output_dir(values, training=True)
-    with fine_tuning.fine_tuner(values, training=True, kind=DistillationOptions) as tuner:
+    with fine_tuning.fine_tuner(values, training=True, options_class=DistillationOptions) as tuner:
         from bert_tf.distillation.distilling import distill
         from bert_tf.distillation.teacher import Teacher
 
@@ -59,9 +63,11 @@ def main(values: flags.FlagValues) -> None:
         if rows and str(source).endswith(".txt"):  # the column flags are for the other files
             options = TableOptions(encoding=options.encoding)
         unlabelled = list(reader_for(teacher.task, options).read_inputs(source, values.input_format) if source else ())
-        tuner.choose_start(teacher.students(), [*unlabelled, *rows.get("train", ())])
+        tuner.choose_checkpoint(teacher.students(), [*unlabelled, *rows.get("train", ())])
         training, size = cast(DistillationOptions, tuner.options), values.predict_batch_size
-        outcome = distill(teacher, given, tuner.start, unlabelled, splits, training, tuner.devices, tuner.run, size)
+        outcome = distill(
+            teacher, given, tuner.checkpoint, unlabelled, splits, training, tuner.devices, tuner.run, size
+        )
         if splits.test:
             tuner.write_answers(outcome)
 

@@ -21,11 +21,13 @@ from run_scripts.runtime import start_tensorflow
 
 def define_flags(values: flags.FlagValues) -> None:
     shared_flags.define_trained_model(values)
-    flags.DEFINE_string("input_file", None, "Labelled rows, in any form that the task trains on.", values)
-    flags.DEFINE_string("output_dir", None, "For eval_results.txt, dev_predictions.jsonl and report.html.", values)
+    flags.DEFINE_string("input_file", None, "Labelled rows, in any format that the task trains on.", values)
+    flags.DEFINE_string("output_dir", None, "The folder to write the scores, answers and report to.", values)
     flags.DEFINE_bool("overwrite", False, "Replace an earlier evaluation in --output_dir, and nothing else.", values)
-    flags.DEFINE_integer("eval_batch_size", 32, "Examples in a step.", 1, None, values)
-    flags.DEFINE_integer("max_seq_length", None, "By default, as in training.", 4, None, values)
+    flags.DEFINE_integer("eval_batch_size", 32, "The batch size.", 1, None, values)
+    flags.DEFINE_integer(
+        "max_seq_length", None, "By default, the length that the model was trained at.", 4, None, values
+    )
     shared_flags.define_labelled_file(values)
 
 

@@ -1,4 +1,4 @@
-"""What the fine-tuning commands share: their flags, and the call of the library's sequence."""
+"""What the fine-tuning commands share: their flags, and the call to the library's `fine_tune`."""
 
 import contextlib
 import dataclasses
@@ -28,9 +28,9 @@ _MODEL_FLAGS = ("init_checkpoint", "model_size", "bert_config_file", "vocab_file
 
 
 def define_files(values: flags.FlagValues, formats: str) -> None:
-    flags.DEFINE_string("train_file", None, f"To train on: {formats}.", values)
-    flags.DEFINE_string("dev_file", None, "To evaluate on, in the same form.", values)
-    flags.DEFINE_string("test_file", None, "To predict for. It needs no labels.", values)
+    flags.DEFINE_string("train_file", None, f"The training data: {formats}.", values)
+    flags.DEFINE_string("dev_file", None, "The data to evaluate on, in the same format.", values)
+    flags.DEFINE_string("test_file", None, "The data to predict for. It needs no labels.", values)
     command.define_table_options(values, "delimiter", "skip_bad_rows")
 
 
@@ -38,22 +38,22 @@ def define_flags(
     values: flags.FlagValues,
     task_options: Mapping[str, Option],
     *left_out: str,
-    kind: type[FineTuningOptions] = FineTuningOptions,
+    options_class: type[FineTuningOptions] = FineTuningOptions,
 ) -> None:
     command.define_options(values, task_options, *left_out)
     shared_flags.define_training(values, "num_warmup_steps")
-    command.define_options(values, kind.options(), *TrainingOptions.options(), *left_out)
+    command.define_options(values, options_class.options(), *TrainingOptions.options(), *left_out)
     values["init_checkpoint"].help += " By default, one that suits the task and the text's language."
     flags.DEFINE_bool("do_eval", False, "Score the model on the dev data.", values)
     flags.DEFINE_bool("do_predict", False, "Write the model's answers.", values)
-    flags.DEFINE_integer("predict_batch_size", 32, "Examples in a prediction step.", 1, None, values)
+    flags.DEFINE_integer("predict_batch_size", 32, "The batch size for prediction.", 1, None, values)
     command.define_table_options(values, "encoding")
 
 
-def read_files(values: flags.FlagValues, kind: type[SupervisedTask]) -> Splits:
-    """Those of `define_files` that the --do_* flags need."""
+def read_files(values: flags.FlagValues, task_class: type[SupervisedTask]) -> Splits:
+    """Reads whichever of the training, dev and test files the --do_* flags need."""
     command.require(values, "output_dir")
-    read = reader_for(kind, command.table_options(values)).read_file
+    read = reader_for(task_class, command.table_options(values)).read_file
     possible = {"do_train": values.train_file, "do_eval": values.dev_file, "do_predict": values.test_file}
     do_train, do_eval, do_predict = shared_flags.actions(values, **possible)
 
@@ -75,19 +75,22 @@ def holds_out(values: flags.FlagValues, do_train: bool) -> bool:
 
 @contextlib.contextmanager
 def fine_tuner(
-    values: flags.FlagValues, training: bool, long_rows: bool = False, kind: type[FineTuningOptions] = FineTuningOptions
+    values: flags.FlagValues,
+    training: bool,
+    long_rows: bool = False,
+    options_class: type[FineTuningOptions] = FineTuningOptions,
 ) -> Iterator["FineTuner"]:
     """Loads TensorFlow, and holds the run folder for the length of the block."""
     command.require(values, "output_dir")
-    given = command.given_options(values, kind.options())
+    given = command.given_options(values, options_class.options())
     is_originals_line = shared_flags.is_originals_line(values) and not values.auto
-    options = kind(**given, given=frozenset(given), is_originals_line=is_originals_line)
+    options = options_class(**given, given=frozenset(given), is_originals_line=is_originals_line)
     devices = shared_flags.devices(values, long_rows)
     with shared_flags.run_folder(values, devices) as run:
         names_model = any(values[name].value for name in _MODEL_FLAGS)
         leaves_choice = training and options.auto and not names_model
-        start = None if leaves_choice else shared_flags.starting_checkpoint(values, run, training)
-        yield FineTuner(values, devices, options, run, start)
+        checkpoint = None if leaves_choice else shared_flags.starting_checkpoint(values, run, training)
+        yield FineTuner(values, devices, options, run, checkpoint)
 
 
 @dataclasses.dataclass
@@ -96,35 +99,35 @@ class FineTuner:
     devices: "Devices"
     options: FineTuningOptions
     run: "RunFolder"
-    _start: Checkpoint | None  # None until --auto has chosen it
+    _checkpoint: Checkpoint | None  # None until --auto has chosen it
 
     @property
-    def start(self) -> Checkpoint:
-        assert self._start is not None
-        return self._start
+    def checkpoint(self) -> Checkpoint:
+        assert self._checkpoint is not None
+        return self._checkpoint
 
-    def choose_start(self, models: dict[str, str], rows: Sequence[Row]) -> None:
-        """Takes the model for the rows' language, unless the user has named one."""
+    def choose_checkpoint(self, models: dict[str, str], rows: Sequence[Row]) -> None:
+        """Picks the model for the rows' language, unless the user has named one."""
         from bert_tf.training import starting_model
 
-        if self._start is None:
+        if self._checkpoint is None:
             name = starting_model.choose(models, rows, self.run, self.options.overwrite)
-            self._start = shared_flags.checkpoint(self._values, name)
+            self._checkpoint = shared_flags.checkpoint(self._values, name)
 
-    def fine_tune(self, kind: type[SupervisedTask], splits: Splits, **settings: Any) -> "Outcome":
-        """`settings` go to the task, in place of its flags or beside them."""
+    def fine_tune(self, task_class: type[SupervisedTask], splits: Splits, **settings: Any) -> "Outcome":
+        """Trains, or with no training rows only scores. `settings` are given to the task, and override its flags."""
         from bert_tf.training.fine_tuning import fine_tune
         from bert_tf.training.scoring_only import score_trained
 
         if splits.train:
-            self.choose_start(kind.starting_models(splits.train, self.devices.kind != "CPU"), splits.train)
+            self.choose_checkpoint(task_class.starting_models(splits.train, self.devices.kind != "CPU"), splits.train)
         values = self._values
-        given = command.given_options(values, kind.options()) | settings
+        given = command.given_options(values, task_class.options()) | settings
         if path := given.get("knowledge_file"):
             given["knowledge_file"] = Knowledge.read(path, values.encoding)
         sequence = score_trained if splits.train is None else fine_tune
         return sequence(
-            kind, given, self.start, splits, self.options, self.devices, self.run, values.predict_batch_size
+            task_class, given, self.checkpoint, splits, self.options, self.devices, self.run, values.predict_batch_size
         )
 
     def write_answers(self, outcome: "Outcome", suffix: str = "") -> list[Row]:

@@ -38,10 +38,12 @@ _TASK_OPTIONS = Classification.options() | Regression.options()
 def define_flags(values: flags.FlagValues) -> None:
     fine_tuning.define_files(values, "a table, or a folder for each class")
     command.define_table_options(values, "text_column", "text_pair_column", "label_column", "ignore_labels")
-    flags.DEFINE_enum("problem", None, PROBLEMS, "By default, told from the data.", values)
-    flags.DEFINE_string("task_name", None, "A GLUE task, AX or XNLI. Not needed for your own tables.", values)
-    flags.DEFINE_string("data_dir", None, "The task's folder.", values)
-    flags.DEFINE_string("language", "zh", "For XNLI.", values)
+    flags.DEFINE_enum("problem", None, PROBLEMS, "By default, inferred from the labels.", values)
+    flags.DEFINE_string("task_name", None, "A GLUE task, AX or XNLI. Not needed for your tables.", values)
+    flags.DEFINE_string(
+        "data_dir", None, "The folder of --task_name's files, or a folder with your train, dev and test files.", values
+    )
+    flags.DEFINE_string("language", "zh", "The language of XNLI to use.", values)
     command.define_tfds(values)
     fine_tuning.define_flags(values, _TASK_OPTIONS)
 
@@ -68,22 +70,20 @@ def _run(
 
     # Reading the training table, or else the model, sets `data.problem` and `data.columns` for the other tables.
     train = data.read("train")[""] if do_train else None
-    settings = data.task_settings() if do_train else _follow_model(values, data, tuner.start)
+    settings = data.task_settings() if do_train else _follow_model(values, data, tuner.checkpoint)
     wants_dev = do_eval or (do_train and (values.dev_file or values.eval_steps or tuner.options.chooses_best))
     if fine_tuning.holds_out(values, do_train):
         wants_dev = values.dev_file or (data.has("dev") and not values.dev_fraction)
     splits = Splits(train, data.read("dev") if wants_dev else {}, data.read("test") if do_predict else {})
 
-    kind, labels = (
-        trainable()[str(data.problem)],
-        tuple(values.labels or (data.glue_task.labels if data.glue_task else ())),
-    )
+    task_class = trainable()[str(data.problem)]
+    labels = tuple(values.labels or (data.glue_task.labels if data.glue_task else ()))
     if values.problem == "classification" and data.labels == ("0", "1"):  # two classes, even from a cross-encoder
         labels = labels or (data.labels if do_train else ())
-    unused = _TASK_OPTIONS.keys() - kind.options().keys()
+    unused = _TASK_OPTIONS.keys() - task_class.options().keys()
     if refused := sorted(name for name in unused if values[name].value and command.given(values, name)):
-        raise InputError(f"A {kind.name} model takes no --{refused[0]}. Drop it, or set --problem.")
-    outcome = tuner.fine_tune(kind, splits, **settings, **({"labels": labels} if labels else {}))
+        raise InputError(f"A {task_class.name} model takes no --{refused[0]}. Drop it, or set --problem.")
+    outcome = tuner.fine_tune(task_class, splits, **settings, **({"labels": labels} if labels else {}))
 
     for suffix, rows in splits.test.items():
         _write_originals_files(rows, tuner.write_answers(outcome, suffix), labels, data, tuner.run, suffix)
@@ -106,22 +106,24 @@ def _data(values: flags.FlagValues) -> ClassifierData:
     )
 
 
-def _follow_model(values: flags.FlagValues, data: ClassifierData, start: Checkpoint) -> dict[str, Any]:
-    """Has the tables read as the trained model needs them. Returns the settings that it lacks."""
-    task = task_of(start)
+def _follow_model(values: flags.FlagValues, data: ClassifierData, checkpoint: Checkpoint) -> dict[str, Any]:
+    """Makes `data` read its tables as the trained model needs. Returns any settings that the model lacks."""
+    task = task_of(checkpoint)
     if task.name not in PROBLEMS:
-        raise InputError(f"{start.name} has no trained classifier, so its answers would be random. Add --do_train.")
+        raise InputError(
+            f"{checkpoint.name} has no trained classifier, so its answers would be random. Add --do_train."
+        )
     if data.problem not in (None, task.name):
-        raise InputError(f"{start.name} was trained for {task.name}, not {data.problem}. Name another model.")
+        raise InputError(f"{checkpoint.name} was trained for {task.name}, not {data.problem}. Name another model.")
     data.follow(task)
-    from_elsewhere = "task" not in start.settings  # so it records no length
-    return {"max_seq_length": min(values.max_seq_length, task.max_seq_length)} if from_elsewhere else {}
+    is_imported = "task" not in checkpoint.settings  # so it records no length
+    return {"max_seq_length": min(values.max_seq_length, task.max_seq_length)} if is_imported else {}
 
 
 def _write_originals_files(
     rows: list[Row], answers: list[Row], labels: tuple[str, ...], data: ClassifierData, run: "RunFolder", suffix: str
 ) -> None:
-    """test_results.tsv, and what GLUE's or SemEval's scorer takes."""
+    """Writes the original's test_results.tsv, and the file that GLUE's or SemEval's scorer takes."""
 
     def numbers(answer: Row) -> list[float]:
         if "value" in answer:

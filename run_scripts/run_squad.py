@@ -67,7 +67,7 @@ def _run(
 
 
 def read(values: flags.FlagValues, flag: str, split: str, need_answers: bool) -> list[Row]:
-    """From the flag's file or, without one, from that split of --tfds_name."""
+    """Reads the questions from the flag's file or, without one, from that split of --tfds_name."""
     if values.tfds_name and not values[flag].value:
         rows = squad.read_tfds(values.tfds_name, split, values.tfds_data_dir)
     else:
@@ -86,7 +86,7 @@ def read(values: flags.FlagValues, flag: str, split: str, need_answers: bool) ->
 
 
 def write_predictions(run: "RunFolder", task: QuestionAnswering, rows: list[Row], rankings: list[Ranking]) -> None:
-    """The original's three files, each a JSON object by question id."""
+    """Writes the original's three files, each a JSON object by question id."""
 
     def n_best(ranking: Ranking) -> list[Row]:
         return [

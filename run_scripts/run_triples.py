@@ -58,7 +58,7 @@ def _run(
     values: flags.FlagValues, tuner: FineTuner, graph: Graph, splits: Splits, labels: list[str], test: list[Triple]
 ) -> None:
     of_relations = values.problem == "relation"
-    if splits.train is None and tuner.start.settings.get("labels") != labels:
+    if splits.train is None and tuner.checkpoint.settings.get("labels") != labels:
         raise InputError(
             f"The model was not trained on this graph with --problem={values.problem}. "
             "Give the --problem and --data_dir that it was trained with."

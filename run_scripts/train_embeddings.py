@@ -1,4 +1,4 @@
-"""Trains a model's vectors for search and similarity, on pairs that match or on texts with labels.
+"""Trains embeddings for search and similarity, with a contrastive loss, on matching pairs or on labelled texts.
 
 bert-tf train_embeddings --train_file=pairs.csv --output_dir=run
 """
@@ -16,10 +16,10 @@ from run_scripts import fine_tuning
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    fine_tuning.define_files(values, "a table of text and text_pair, perhaps with negative; or of text and label")
+    fine_tuning.define_files(values, "a table of text, text_pair and optionally negative, or one of text and label")
     command.define_table_options(values, "text_column", "text_pair_column", "label_column", "ignore_labels")
     fine_tuning.define_flags(values, Retrieval.options(), "probe", "calibrate")
-    values["test_file"].help = "To score the final model on, in the same form."
+    values["test_file"].help = "The data to score the final model on, in the same format."
     values["do_predict"].help = "Score the model on --test_file."
 
 

@@ -54,7 +54,7 @@ def unavailable(reason):
 
 @pytest.fixture(scope="session")
 def shared():
-    """The folder of real data, which docs/data.md lays out."""
+    """The folder of real data, which docs/measurements/data.md lays out."""
     folder = Path(os.environ.get("BERT_TF_SHARED", ROOT.parent / "shared"))
     if not (folder / "data").is_dir():
         unavailable(f"no reference data in {folder}; set BERT_TF_SHARED")

@@ -1,4 +1,4 @@
-"""Times bert-tf and each peer in turn on the same work, and prints the tables of docs/performance.md."""
+"""Times bert-tf and each peer in turn on the same work, and prints the tables of docs/measurements/performance.md."""
 
 import argparse
 import json

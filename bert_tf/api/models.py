@@ -67,26 +67,26 @@ def fine_tune(
 
     >>> model = bert_tf.fine_tune("google-bert/bert-base-uncased", train="train.csv", dev="dev.csv")
     """
-    if task not in (task_classes := trainable()):
-        raise InputError(f"There is no task {task!r}. Choose one of {', '.join(task_classes)}.")
+    if not (task_class := trainable().get(task)):
+        raise InputError(f"There is no task {task!r}. Choose one of {', '.join(trainable())}.")
 
     options |= {"overwrite": overwrite, "eval_batch_size": eval_batch_size, "num_layers": num_layers}
     given = take(options, FineTuningOptions.options())
-    training_options = FineTuningOptions(**given, given=frozenset(given))
-    task_options, device_options, table_options = _other_options("fine_tune", options, task_classes[task])
+    training = FineTuningOptions(**given, given=frozenset(given))
+    task_options, device_options, table_options = _other_options("fine_tune", options, task_class)
 
     with _logging(verbose):
-        _check_free(output_dir, training_options)
-        reader = reader_for(task_classes[task], table_options, [str(label) for label in task_options.get("labels", ())])
+        _check_free(output_dir, training)
+        reader = reader_for(task_class, table_options, [str(label) for label in task_options.get("labels", ())])
         train_rows = labelled("train", train, reader)
         task_options |= reader.task_settings()
         splits = Splits(train_rows, {} if dev is None else {"": labelled("dev", dev, reader)}, {})
         with _run_folder(output_dir, device_options) as (run, placement):
             if name is None:
-                models = task_classes[task].starting_models(train_rows, has_accelerator=placement.kind != "CPU")
-                name = _chosen_model(models, train_rows, training_options, run)
+                models = task_class.starting_models(train_rows, has_accelerator=placement.kind != "CPU")
+                name = _chosen_model(models, train_rows, training, run)
             outcome = fine_tuning.fine_tune(
-                task_classes[task], task_options, _checkpoint(name), splits, training_options, placement, run
+                task_class, task_options, _checkpoint(name), splits, training, placement, run
             )
             return _loaded(run, outcome.model)
 
@@ -120,14 +120,14 @@ def distill(
     given = take(options, DistillationOptions.options())
     if refused := given.keys() & {"retrain", "probe"}:
         raise TypeError(f"distill() has no option {refused.pop()!r}.")
-    training_options = DistillationOptions(**given, given=frozenset(given))
+    training = DistillationOptions(**given, given=frozenset(given))
     labels = take(options, {"labels": Classification.options()["labels"]}).get("labels", ())
 
     with _logging(verbose):
-        _check_free(output_dir, training_options)
-        teacher_model = Teacher(_checkpoint(teacher), list(map(str, labels)))
-        task_options, device_options, table_options = _other_options("distill", options, type(teacher_model.task))
-        reader = reader_for(teacher_model.task, table_options)
+        _check_free(output_dir, training)
+        taught_by = Teacher(_checkpoint(teacher), list(map(str, labels)))
+        task_options, device_options, table_options = _other_options("distill", options, type(taught_by.task))
+        reader = reader_for(taught_by.task, table_options)
         data = (("train", train), ("dev", dev))
         rows = {name: labelled(name, v, reader) for name, v in data if v is not None}
         splits = Splits(rows.get("train"), {"": rows["dev"]} if "dev" in rows else {}, {})
@@ -135,11 +135,9 @@ def distill(
         texts = [] if source is None else list(to_predict(source, reader))
         with _run_folder(output_dir, device_options) as (run, placement):
             if student is None:
-                student = _chosen_model(
-                    teacher_model.students(), [*texts, *rows.get("train", ())], training_options, run
-                )
+                student = _chosen_model(taught_by.students(), [*texts, *rows.get("train", ())], training, run)
             outcome = distilling.distill(
-                teacher_model, task_options, _checkpoint(student), texts, splits, training_options, placement, run
+                taught_by, task_options, _checkpoint(student), texts, splits, training, placement, run
             )
             return _loaded(run, outcome.model)
 

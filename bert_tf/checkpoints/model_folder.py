@@ -1,4 +1,4 @@
-"""The model folder, which is Hugging Face's format plus bert_tf.json. docs/formats.md describes it."""
+"""The model folder, which is Hugging Face's format plus bert_tf.json. docs/reference/formats.md describes it."""
 
 import functools
 from collections.abc import Iterator, Mapping

@@ -97,7 +97,7 @@ def export(
         log.info(
             f"This model reads a text in windows of {task.max_seq_length} tokens and pools their logits. {whole}"
             "A program that passes token ids gets the logits of one window for each row, and must split and pool "
-            'as "Long documents" in docs/export.md shows.'
+            'as "Long documents" in docs/guides/export.md shows.'
         )
 
 

@@ -1,4 +1,4 @@
-"""The pretrained models that `--auto` starts from, by language. docs/auto.md gives the reasons."""
+"""The pretrained models that `--auto` starts from, by language. docs/reference/auto.md gives the reasons."""
 
 from bert_tf.text.language import CHINESE, ENGLISH, OTHER
 

@@ -1,4 +1,4 @@
-"""The rules of `--auto` for fine-tuning, as docs/auto.md states them. Each choice is the value of a flag.
+"""The rules of `--auto` for fine-tuning, as docs/reference/auto.md states them. Each choice is the value of a flag.
 
 The task chooses its own options, such as max_seq_length, in `auto_settings`. What it asks of the training options
 arrives here as `requests`. "A guess" marks a constant that was set by hand: `benchmarks.auto` measures the rules only

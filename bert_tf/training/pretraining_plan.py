@@ -1,4 +1,4 @@
-"""What `pretrain` chooses, as docs/pretraining.md states it. Each choice is a flag's value."""
+"""What `pretrain` chooses, as docs/guides/pretraining.md states it. Each choice is a flag's value."""
 
 import math
 from typing import NamedTuple

@@ -123,7 +123,9 @@ def test_the_graph_makes_the_windows_that_training_makes(graph_tokenizer, pairs)
 
 def test_the_rule_in_the_docs_gives_the_stored_answers_from_litert(cli, tmp_path):
     assert "one window for each row" in cli("export", model=STORED, format="litert", output_dir=tmp_path).err
-    code = re.search(r"def document_logits.*?(?=```)", (ROOT / "docs/export.md").read_text("utf-8"), re.DOTALL)[0]
+    code = re.search(r"def document_logits.*?(?=```)", (ROOT / "docs/guides/export.md").read_text("utf-8"), re.DOTALL)[
+        0
+    ]
     exec(code, names := {"np": np})
     tokenizer, settings = (
         bert_tf.Tokenizer.from_pretrained(tmp_path),

@@ -9,6 +9,7 @@ from bert_tf.api.predictor import Predictor
 from bert_tf.data.batching.masking import Masking, unmasked
 from bert_tf.data.batching.packing import Packer
 from bert_tf.data.records.record_reader import Records
+from bert_tf.distribute.devices import for_serving
 from bert_tf.errors import InputError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.tasks.classification.task import Classification
@@ -17,6 +18,7 @@ from bert_tf.tasks.language_model.task import LanguageModel
 from bert_tf.tasks.network import build
 from bert_tf.tasks.pretraining.recipes import RECIPES
 from bert_tf.tasks.pretraining.task import Pretraining
+from bert_tf.training.options import FineTuningOptions
 from tests import toys
 
 TOKENIZER = toys.start().tokenizer
@@ -167,6 +169,13 @@ def test_a_one_way_classifier_reads_its_whole_text_packed_or_not(shape):
         alone.masked_lm = network.masked_lm
         whole = alone.loss_sums(batch, alone.forward(batch))["next_token"]
         assert float(padded_losses["next_token"]) == pytest.approx(0.5 * float(whole))
+
+
+def test_auto_keeps_a_causal_models_next_token_loss(tmp_path):
+    rows = [{"text": text, "label": text} for text in ("good", "bad")]
+    options = FineTuningOptions(dev_fraction=0, given=frozenset({"dev_fraction"}))
+    plan = toys.plan(Classification, rows, toys.start(context="left_to_right"), options, for_serving(), tmp_path)
+    assert (plan.task.language_model_weight, plan.task.max_seq_length) == (0.5, toys.CONFIG.max_position_embeddings)
 
 
 def test_a_plain_bert_may_have_an_embedding_size():

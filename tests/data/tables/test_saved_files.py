@@ -456,6 +456,6 @@ def test_predicts_input_streams(header, row):
 
 
 def test_the_manual_states_the_limits(pytestconfig):
-    page = (pytestconfig.rootpath / "docs/limits.md").read_text()
+    page = (pytestconfig.rootpath / "docs/reference/limits.md").read_text()
     for name in ("LINE", "DOCUMENT", "CONFIG", "VOCABULARY", "SENTENCE", "COLUMNS", "SHEET_ROWS", "EXPANSION"):
         assert f"| {getattr(limits, name):,} " in page

@@ -330,10 +330,11 @@ def test_the_manual_names_every_flag_and_every_field_of_a_manifest(prepare, pyte
     prepare("天天\n天\n\n天\n天", "--do_whole_word_mask", "--segmenter=jieba")
     manifest, values = files.read_json("out/a.manifest.json"), absl.flags.FlagValues()
     create_pretraining_data.define_flags(values)
-    manual = (pytestconfig.rootpath / "docs/records.md").read_text("utf-8")
+    manual = (pytestconfig.rootpath / "docs/reference/records.md").read_text("utf-8")
     section = manual.partition("## Manifest")[2].partition("\n## ")[0]
     assert not [name for name in (*manifest, *manifest["settings"], *manifest["counts"]) if f"`{name}`" not in section]
-    assert not [name for name in values if f"| `--{name}`" not in manual and f", `--{name}` |" not in manual]
+    reference = (pytestconfig.rootpath / "docs/reference/flags.md").read_text("utf-8")
+    assert not [name for name in values if f"| `--{name}`" not in reference]
 
 
 def test_casing_is_read_off_the_vocabulary_and_a_contradiction_is_refused(prepare):
