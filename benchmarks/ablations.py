@@ -1,6 +1,5 @@
 """Pretrains BERT and its relatives alike, fine-tunes each with three seeds, and prints and plots
-docs/measurements/accuracy.md's
-comparison. It is sized for two CPU cores: --steps makes it larger.
+docs/measurements/accuracy.md's comparison. It is sized for two CPU cores: --steps makes it larger.
 """
 
 import argparse

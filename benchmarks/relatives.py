@@ -1,4 +1,4 @@
-"""Runs KG-BERT, K-BERT and the domain recipe on real data, and prints their figures in docs/measurements/accuracy.md."""
+"""Runs KG-BERT, K-BERT and the domain recipe on real data, and prints figures for docs/measurements/accuracy.md."""
 
 import json
 import random
