@@ -34,17 +34,6 @@ def pytest_collection_finish():
     if tf := sys.modules.get("tensorflow"):
         cpu = tf.config.list_physical_devices("CPU")[0]
         tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-        _untune_the_replicas_queues()
-
-
-def _untune_the_replicas_queues():
-    """A strategy puts a queue before each replica, which no option reaches. Their tuners cost the suite minutes."""
-    from tensorflow.python.data.ops import multi_device_iterator_ops as queues
-
-    from bert_tf.data.batching.sources import untuned
-
-    create = queues._create_device_dataset
-    queues._create_device_dataset = lambda *arguments: untuned(create(*arguments))
 
 
 def unavailable(reason):

@@ -18,7 +18,11 @@ class WorkerDone(Exception):
 @dataclasses.dataclass(frozen=True)
 class Cluster:
     workers: int = 1  # with the chief
-    is_chief: bool = True
+    index: int = 0  # of this worker; the chief's is 0
+
+    @property
+    def is_chief(self) -> bool:
+        return self.index == 0
 
     @classmethod
     def from_environment(cls) -> "Cluster":
@@ -35,7 +39,7 @@ class Cluster:
             ) from error
         if others := jobs.keys() - {"chief", "worker"}:
             raise InputError(f"TF_CONFIG has the job {others.pop()!r}. bert-tf uses only chief and worker: remove it.")
-        return cls(workers, (job, index) == ("chief" if "chief" in jobs else "worker", 0))
+        return cls(workers, index + len(jobs.get("chief", ())) * (job == "worker"))
 
     def leave_to_chief(self) -> None:
         if not self.is_chief:

@@ -9,7 +9,7 @@ import functools
 import tensorflow as tf
 
 from bert_tf import InputError
-from bert_tf.data.batching.sharding import count_micro_batches, distribute, shard
+from bert_tf.data.batching.sharding import count_micro_batches, distribute, next_shares, shard
 from bert_tf.data.batching.sources import BatchSource
 from bert_tf.modeling.layers import Tensors
 from bert_tf.runtime.model import Model
@@ -60,13 +60,13 @@ class Step:
             )
             return self._source.shuffled(size, devices.xla, options.seed, self._model.step, part).map(split)
 
-        return distribute(devices.strategy, sharded)
+        return distribute(devices, sharded)
 
     def _run(self, iterator: tf.data.Iterator, step: tf.Tensor, stop: tf.Tensor) -> tuple:
         strategy = self._model.devices.strategy
 
         def body(step: tf.Tensor, totals: Tensors) -> tuple[tf.Tensor, Tensors]:
-            report = strategy.run(self.on_replica, (next(iterator), step))
+            report = strategy.run(self.on_replica, (next_shares(self._model.devices, iterator), step))
             return step + 1, {
                 name: total + strategy.reduce("SUM", report[name], None) for name, total in totals.items()
             }

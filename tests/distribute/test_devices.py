@@ -114,9 +114,10 @@ def test_legacy_keras_is_named(monkeypatch):
 @pytest.mark.parametrize(
     ("config", "expected"),
     [
-        ({"cluster": {"worker": ["a:1"]}}, Cluster(1, True)),
-        ({"cluster": {"worker": ["a:1", "b:1"]}, "task": {"type": "worker", "index": 0}}, Cluster(2, True)),
-        ({"cluster": {"chief": ["a:1"], "worker": ["b:1"]}, "task": {"type": "worker", "index": 0}}, Cluster(2, False)),
+        ({"cluster": {"worker": ["a:1"]}}, Cluster(1, index=0)),
+        ({"cluster": {"worker": ["a:1", "b:1"]}, "task": {"type": "worker", "index": 0}}, Cluster(2, index=0)),
+        ({"cluster": {"chief": ["a:1"], "worker": ["b:1"]}, "task": {"type": "worker", "index": 0}}, Cluster(2, 1)),
+        ({"cluster": {"chief": ["a:1"], "worker": ["b:1"]}, "task": {"type": "chief", "index": 0}}, Cluster(2, 0)),
         ({"cluster": {"worker": ["a:1", "b:1"]}, "task": {"type": "worker", "index": 2}}, "a task in it"),
         ({"cluster": {"worker": ["a:1"], "ps": ["b:1"]}, "task": {"type": "ps", "index": 0}}, "the job 'ps'"),
     ],
@@ -125,6 +126,7 @@ def test_tf_config_is_read_without_reaching_for_its_hosts(monkeypatch, config, e
     monkeypatch.setenv("TF_CONFIG", json.dumps(config))
     if isinstance(expected, Cluster):
         assert Cluster.from_environment() == expected
+        assert expected.is_chief == (expected.index == 0)
     else:
         with pytest.raises(InputError, match=expected):
             Cluster.from_environment()

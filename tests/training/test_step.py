@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
-from bert_tf.data.batching.sharding import shard
+from bert_tf.data.batching.sharding import distribute, next_shares, shard
 from bert_tf.data.records.record_reader import Records
 from bert_tf.distribute import devices
 from bert_tf.runtime.model import Model
@@ -77,6 +77,21 @@ def test_mixed_precision_follows_float32(records, plain, tmp_path, dtype):
     half = trained(records, tmp_path, {"dtype": dtype, "num_cpu_replicas": 1 + (dtype == "float16")})
     assert losses(half) != losses(plain)
     assert_allclose(losses(half), losses(plain), atol=0.1)
+
+
+def test_mirrored_replicas_read_one_pipeline_in_turn_and_start_no_autotuner(monkeypatch):
+    """Dropping an iterator that has an autotuner can block for a minute."""
+    chosen, autotuned, iterate = devices.choose(num_cpu_replicas=2), [], tf.data.Dataset.__iter__
+
+    def watched(dataset):
+        autotuned.append(dataset.options().autotune.enabled)
+        return iterate(dataset)
+
+    monkeypatch.setattr(tf.data.Dataset, "__iter__", watched)
+    iterator = distribute(chosen, lambda part, replicas: tf.data.Dataset.range(4).batch(replicas))
+    read = tf.function(lambda: next_shares(chosen, iterator).values)
+    assert [np.array(read()).tolist() for _ in range(2)] == [[0, 1], [2, 3]]
+    assert autotuned == [False]
 
 
 def make_step(records, chosen, **options):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from bert_tf.data.batching.sources import BatchSource, untuned
+from bert_tf.distribute.devices import Devices
 from bert_tf.modeling.layers import Tensors
 
 
@@ -34,17 +35,26 @@ def count_micro_batches(share: Tensors) -> tf.Tensor:
     return tf.reduce_sum(tf.sign(tf.reduce_max(share["example_ids"], axis=[1, 2])))
 
 
-def distribute(strategy: tf.distribute.Strategy, sharded: Callable[[slice, int], tf.data.Dataset]) -> tf.data.Iterator:
-    """Hands each replica its share. `sharded(part, replicas)` gives a host's part of each batch as [replica, ...].
+def distribute(devices: Devices, sharded: Callable[[slice, int], tf.data.Dataset]) -> tf.data.Iterator:
+    """Returns the iterator for `next_shares`. `sharded(part, replicas)` gives a host's batches as [replica, ...].
 
-    The hosts take turns at a batch's examples, so what an update learns from does not depend on their number.
+    Each host takes every nth example of a batch, so an update does not depend on the number of hosts.
     """
 
-    @tf.autograph.experimental.do_not_convert  # no pipeline has Python control flow on tensors, and converting is slow
+    @tf.autograph.experimental.do_not_convert  # converting is slow, and no pipeline branches on a tensor
     def shares(context: tf.distribute.InputContext) -> tf.data.Dataset:
         hosts = context.num_input_pipelines
         local = context.num_replicas_in_sync // hosts
-        own = sharded(slice(context.input_pipeline_id, None, hosts), local)
-        return untuned(own.unbatch().prefetch(2 * local))
+        return untuned(sharded(slice(context.input_pipeline_id, None, hosts), local).unbatch().prefetch(2 * local))
 
-    return iter(strategy.distribute_datasets_from_function(shares))
+    if devices.kind == "TPU":  # only the strategy can start a pipeline on each host of a pod
+        return iter(devices.strategy.distribute_datasets_from_function(shares))
+    # The strategy would add a queue for each replica, whose autotuner no option turns off; see `untuned`.
+    return iter(shares(tf.distribute.InputContext(devices.cluster.workers, devices.cluster.index, devices.replicas)))
+
+
+def next_shares(devices: Devices, iterator: tf.data.Iterator) -> Tensors:
+    """Returns each local replica's share of the next batch, for `strategy.run`."""
+    if devices.kind == "TPU":
+        return next(iterator)
+    return devices.strategy.experimental_distribute_values_from_function(lambda _: next(iterator))
