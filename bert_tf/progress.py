@@ -1,4 +1,4 @@
-"""How the library speaks: through the `bert_tf` logger, never by printing."""
+"""Logging and progress lines. The library uses the `bert_tf` logger, and never prints."""
 
 import contextlib
 import logging
@@ -70,7 +70,7 @@ class ConsoleHandler(logging.Handler):
 
 @contextlib.contextmanager
 def showing(stream: TextIO) -> Iterator[None]:
-    """Shows the log on a stream for the length of the block."""
+    """Shows the log on a stream within the block."""
     handler, before = ConsoleHandler(stream), (log.level, log.propagate)
     log.addHandler(handler)
     log.setLevel(logging.INFO)
@@ -86,21 +86,17 @@ def showing(stream: TextIO) -> Iterator[None]:
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
-    """Around a trial of something that will be done again for real."""
-
-    def nothing(_: logging.LogRecord) -> bool:
-        return False
-
-    log.addFilter(nothing)
+    """Mutes the log within the block."""
+    log.addFilter(reject := lambda _: False)
     try:
         yield
     finally:
-        log.removeFilter(nothing)
+        log.removeFilter(reject)
 
 
 @contextlib.contextmanager
 def silenced_stderr() -> Iterator[None]:
-    """For libraries that write to the descriptor itself."""
+    """Mutes file descriptor 2, to which native libraries write."""
     sys.stderr.flush()
     with open(os.dup(2)) as standard_error, open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)

@@ -1,4 +1,4 @@
-"""The `bert-tf` command, which hands over to the script that its first word names."""
+"""The `bert-tf` command, which runs the script that its first argument names."""
 
 import importlib
 import sys
@@ -10,20 +10,20 @@ from data_prep import command
 COMMANDS = {
     "vocab": ("data_prep.create_vocab", "learn a WordPiece vocabulary, or add words to a model"),
     "prepare": ("data_prep.create_pretraining_data", "turn text into pretraining records"),
-    "pretrain": ("run_scripts.run_pretraining", "train on masked words and next sentences"),
+    "pretrain": ("run_scripts.run_pretraining", "pretrain a masked language model"),
     "classify": ("run_scripts.run_classifier", "fine-tune on GLUE or on your own table"),
     "squad": ("run_scripts.run_squad", "fine-tune to answer questions"),
     "tag": ("run_scripts.run_tagging", "fine-tune to tag words: entities or parts of speech"),
     "choose": ("run_scripts.run_multiple_choice", "fine-tune to pick one of several choices"),
     "triples": ("run_scripts.run_triples", "fine-tune to complete a knowledge graph"),
-    "distill": ("run_scripts.distill", "teach a small model to answer as a large one does"),
-    "train_embeddings": ("run_scripts.train_embeddings", "train vectors for search and similarity"),
-    "features": ("run_scripts.extract_features", "write vectors of tokens or of texts"),
+    "distill": ("run_scripts.distill", "train a small model on a large one's soft targets"),
+    "train_embeddings": ("run_scripts.train_embeddings", "train embeddings for search and similarity"),
+    "features": ("run_scripts.extract_features", "write token or text embeddings"),
     "score": ("run_scripts.score", "compare texts with references by BERTScore"),
     "predict": ("run_scripts.predict", "run a trained model on text"),
     "evaluate": ("run_scripts.evaluate", "score a trained model on a labelled file"),
     "export": ("run_scripts.export", "write a model for serving"),
-    "serve": ("run_scripts.serve", "answer over HTTP"),
+    "serve": ("run_scripts.serve", "serve a model over HTTP"),
 }
 
 

@@ -1,4 +1,4 @@
-"""Loads TensorFlow with process-wide settings, which are a command's to make and not a library's."""
+"""Loads TensorFlow with process-wide settings, which a command may change but a library must not."""
 
 import contextlib
 import ctypes
@@ -18,10 +18,10 @@ _IF_PRESENT = ("jax", "matplotlib", "pandas", "sklearn")  # Keras imports these,
 
 
 def start_tensorflow(long_rows: bool = False) -> None:
-    """With `long_rows`, turns on oneDNN, which TensorFlow does only on some processors.
+    """Imports TensorFlow. `long_rows` turns on oneDNN, which by default is on only for some processors.
 
-    Its attention products are twice as fast as the default's, but it prepares anew for each shape, and on short
-    rows that costs more than it saves.
+    oneDNN's attention products are twice as fast as the default's, but it prepares anew for each shape, and on
+    short rows that costs more than it saves.
     """
     if "tensorflow" in sys.modules:
         return
@@ -34,21 +34,21 @@ def start_tensorflow(long_rows: bool = False) -> None:
 
 
 def _import_lean() -> None:
-    """A third faster than a plain import, and in 100 MB less."""
+    """Imports TensorFlow and Keras a third faster than usual, and in 100 MB less."""
     hidden = [name for name in _IF_PRESENT if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # which makes importing them fail
     try:
         with uncollected():
             importlib.import_module("tensorflow")
             importlib.import_module("keras")
-            gc.freeze()  # and later collections pass them by
+            gc.freeze()  # so that garbage collection skips these modules
     finally:
         for name in hidden:
             del sys.modules[name]
 
 
 def _keep_freed_memory() -> None:
-    """Each step allocates the tensors that the last one freed. glibc would hand them back to the kernel in between."""
+    """Stops glibc from returning freed memory to the kernel, since the next step allocates the same tensors."""
     if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)

@@ -1,4 +1,4 @@
-"""The machines of a job, from TF_CONFIG, and how they keep in step. The chief alone decides, evaluates and writes."""
+"""The machines of a job, from TF_CONFIG. The chief alone decides, evaluates and writes."""
 
 import contextlib
 import dataclasses
@@ -12,12 +12,12 @@ _EXAMPLE = '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type
 
 
 class WorkerDone(Exception):
-    """Ends the command on a worker other than the chief, which has the rest of the work."""
+    """Ends the command on a worker when only the chief has work left."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Cluster:
-    workers: int = 1  # with the chief
+    workers: int = 1  # including the chief
     index: int = 0  # of this worker; the chief's is 0
 
     @property
@@ -32,11 +32,9 @@ class Cluster:
             if (workers := sum(map(len, jobs.values()))) <= 1:
                 return cls()
             job, index = config["task"]["type"], int(config["task"]["index"])
-            jobs[job][index]
+            jobs[job][index]  # raises unless the task is in the cluster
         except (ValueError, TypeError, AttributeError, LookupError) as error:
-            raise InputError(
-                f"TF_CONFIG does not name a cluster and a task in it. Write it as in {_EXAMPLE}"
-            ) from error
+            raise InputError(f"TF_CONFIG must name a cluster and a task in it, as in {_EXAMPLE}") from error
         if others := jobs.keys() - {"chief", "worker"}:
             raise InputError(f"TF_CONFIG has the job {others.pop()!r}. bert-tf uses only chief and worker: remove it.")
         return cls(workers, index + len(jobs.get("chief", ())) * (job == "worker"))
@@ -50,14 +48,10 @@ class Cluster:
         import tensorflow as tf
 
         errors = tf.errors
+        lost = errors.UnavailableError, errors.AbortedError, errors.CancelledError, errors.DeadlineExceededError
         try:
             yield
-        except (
-            errors.UnavailableError,
-            errors.AbortedError,
-            errors.CancelledError,
-            errors.DeadlineExceededError,
-        ) as error:
+        except lost as error:
             if self.workers == 1:
                 raise
             raise InputError(

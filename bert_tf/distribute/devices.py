@@ -35,19 +35,19 @@ class Devices:
         return "float32" if self.dtype == "float32" else f"mixed_{self.dtype}"
 
     def alone(self) -> "Devices":
-        """For work that the other workers take no part in."""
+        """Returns devices for work that this worker does alone."""
         if self.cluster.workers == 1:
             return self
         return dataclasses.replace(self, strategy=tf.distribute.get_strategy(), cluster=Cluster())
 
     def gather(self, number: int) -> list[int]:
-        """The number that each worker gives. Every worker must call it, and waits for the others."""
+        """Returns every worker's `number`. It blocks until all workers have called it."""
         if self.cluster.workers == 1:
             return [number]
         return _gather(self.strategy)(tf.constant([number], tf.int64)).numpy().tolist()
 
     def check_reachable(self, flag: str, paths: str | None) -> None:
-        """A pod's hosts read the records and write the logs themselves, so a local path would mean their own disks."""
+        """Refuses a local path on a TPU pod, whose hosts read the records and write the logs themselves."""
         local = [path for path in (paths or "").split(",") if path.strip() and not files.is_remote(path)]
         if self.kind == "TPU" and local:
             hosts = map(tf.DeviceSpec.from_string, self.strategy.extended.worker_devices)
@@ -63,7 +63,7 @@ class Devices:
 
 
 def choose(**keywords: Any) -> Devices:
-    """From `DeviceOptions`' fields. Call it before any other TensorFlow work, which would fix the set of devices."""
+    """Chooses devices from `DeviceOptions`' fields. Call it before TensorFlow's first op, which freezes the devices."""
     _check_environment()
     options = DeviceOptions(**keywords)
     strategy_name, cpus = options.distribution_strategy, options.num_cpu_replicas
@@ -98,13 +98,14 @@ def choose(**keywords: Any) -> Devices:
     if on_tpu and dtype == "float16":
         raise InputError("TPUs have no float16. Use --dtype=bfloat16.")
     # On a CPU, compiling the model costs seconds for each shape and wins nothing, but the update does gain.
-    compile_model, fuse_update = kind != "CPU" if xla is None else xla, xla is not False and not on_tpu
+    compile_model = kind != "CPU" if xla is None else xla
+    fuse_update = xla is not False and not on_tpu
     pack = not on_tpu if options.pack is None else options.pack
     return Devices(strategy, kind, dtype, compile_model, fuse_update, pack, cluster)
 
 
 def for_serving(dtype: str = "float32") -> Devices:
-    """One device, with no compiling, so that the first answer comes at once."""
+    """Chooses one device, without XLA, so that the first answer comes at once."""
     _check_environment()
     gpus = _gpus()
     # By default TensorFlow reserves nearly all of every GPU. Once it has, or the program has set a limit, that stands.
@@ -154,12 +155,12 @@ def _fastest_dtype(kind: str, gpus: list[tf.config.PhysicalDevice]) -> str:
 
 @functools.cache
 def _mirrored(*names: str) -> tf.distribute.Strategy:
-    """Once in a process: two strategies on the same devices give their collectives the same keys, and abort."""
+    """Cached, since two strategies on the same devices give their collectives the same keys, and abort."""
     return tf.distribute.MirroredStrategy(list(names) or None)
 
 
 def _multi_worker(on_gpus: bool) -> tf.distribute.Strategy:
-    """Left to choose, it sends gradients through the hosts' memory and over gRPC, even between GPUs."""
+    """Asks for NCCL on GPUs, since by default gradients go through the hosts' memory and over gRPC."""
     ways = tf.distribute.experimental.CommunicationImplementation
     options = tf.distribute.experimental.CommunicationOptions(implementation=ways.NCCL if on_gpus else ways.AUTO)
     return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)

@@ -1,4 +1,4 @@
-"""ALBERT (Lan et al. 2020): narrow embeddings, and one block that runs again and again."""
+"""ALBERT (Lan et al. 2020): factorized embeddings, and blocks that share their weights."""
 
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.encoder import Block, Embeddings

@@ -34,7 +34,11 @@ Layer = int | str  # as in the original, 0 is the first block and -1 the last; o
 class BertConfig:
     """An encoder's shape, under the field names that Google and Hugging Face share. The defaults are BERT-Base.
 
-    `hidden_act` follows Hugging Face: "gelu" is the erf form, and "gelu_new" the tanh form of Google's code.
+    Args:
+        hidden_act: As in Hugging Face, "gelu" is the erf form, and "gelu_new" the tanh form of Google's code.
+        embedding_size: The width of ALBERT's factorized embeddings, which are projected to `hidden_size`.
+        share_blocks: Whether all blocks have the same weights, as in ALBERT.
+        context: "bidirectional", "left_to_right" for GPT's causal attention, or "recurrent" for ELMo's LSTMs.
     """
 
     vocab_size: int = 30522
@@ -49,18 +53,16 @@ class BertConfig:
     type_vocab_size: int = 2
     initializer_range: float = 0.02
     layer_norm_eps: float = 1e-12
+    embedding_size: int | None = None
+    share_blocks: bool = False
+    context: str = "bidirectional"
 
-    # For BERT's relatives.
-    embedding_size: int | None = None  # ALBERT: narrow embeddings, which a product widens to hidden_size
-    share_blocks: bool = False  # ALBERT: every block has the same weights
-    context: str = "bidirectional"  # GPT: "left_to_right". ELMo: "recurrent".
-
-    # What a family's subclass says of its architecture, for the heads and the files.
+    # A family's subclass overrides these, for the heads and the checkpoint formats.
     reads_segments: ClassVar[bool] = True
     has_biases: ClassVar[bool] = True
     has_final_norm: ClassVar[bool] = False
     has_plain_attention: ClassVar[bool] = True  # zero queries give a mean over the tokens, whatever their positions
-    heads_with_pooler: ClassVar[tuple[str, ...]] = ()  # of transformers' kinds, those that need one whatever the task
+    heads_with_pooler: ClassVar[tuple[str, ...]] = ()  # transformers' head classes that always need a pooler
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -87,24 +89,24 @@ class BertConfig:
         if self.context not in CONTEXTS:
             raise InputError(f"context is {self.context!r}. It must be one of {', '.join(CONTEXTS)}.")
         if type(self) is not BertConfig and (self.share_blocks or not self.attends_both_ways):
-            raise InputError("Only BERT's own blocks can be shared or read one way. Choose another recipe or config.")
+            raise InputError("Only BERT's blocks can be shared, causal or recurrent. Choose another recipe or config.")
         if self.is_recurrent and (2 * self.word_size != self.hidden_size or self.share_blocks):
             raise InputError("A recurrent model needs an embedding_size of half its hidden_size, and shares no blocks.")
 
     def architecture(self) -> "Architecture":
-        """The parts that the encoder is made of. A family with parts of its own subclasses the config to name them."""
+        """Returns the encoder's parts. A family with other parts overrides this in a subclass."""
         from bert_tf.modeling import relatives  # here, since a config needs no Keras
 
         return relatives.architecture(self)
 
     @property
     def is_causal(self) -> bool:
-        """Whether a token knows nothing of those after it, so that only the last can stand for the text."""
+        """Whether attention is left-to-right, so that only the last token sees the whole text."""
         return self.context == "left_to_right"
 
     @property
     def pooling(self) -> str:
-        """What of a text's states the pooler reads."""
+        """Which hidden state the pooler reads."""
         return "lasttoken" if self.is_causal else "cls"
 
     @property
@@ -121,7 +123,7 @@ class BertConfig:
         return self.has_plain_attention and self.attends_both_ways and not self.share_blocks
 
     def depth_of(self, layer: Layer) -> int:
-        """How many blocks a layer's states have been through."""
+        """Returns how many blocks lie below a layer's output."""
         blocks = self.num_hidden_layers
         if layer == "embeddings":
             return 0
@@ -134,7 +136,7 @@ class BertConfig:
 
     @property
     def size(self) -> int:
-        """Roughly, in parameters."""
+        """The approximate number of parameters."""
         rows = self.vocab_size + self.max_position_embeddings + self.type_vocab_size
         block = self.hidden_size * (4 * self.hidden_size + 2 * self.intermediate_size)
         return rows * self.word_size + block * (1 if self.share_blocks else self.num_hidden_layers)
@@ -150,27 +152,33 @@ class BertConfig:
         return type(self) is BertConfig and not self.fields().keys() & set(RELATIVES_FIELDS)
 
     def fields(self) -> dict[str, Any]:
-        """For a config file. A plain BERT's has nothing of its relatives."""
+        """Returns the content of a config file, without any unused `RELATIVES_FIELDS`."""
         unused = [name for name in RELATIVES_FIELDS if getattr(self, name) == getattr(BertConfig, name)]
         return {name: value for name, value in dataclasses.asdict(self).items() if name not in unused}
 
     @classmethod
     def named(cls, size: str, **changes: Any) -> Self:
-        """A published size, as in `BertConfig.named("tiny", vocab_size=8000)`."""
+        """Builds the config of a published size.
+
+        Args:
+            size: tiny, mini, small, medium, base or large.
+            **changes: Fields to override.
+
+        Returns:
+            The config.
+
+        >>> BertConfig.named("tiny", vocab_size=8000).hidden_size
+        128
+        """
         if size not in SIZES:
             raise InputError(f"There is no size {size!r}. Choose one of {', '.join(SIZES)}.")
         layers, hidden = SIZES[size]
-        shape: dict[str, Any] = {
-            "num_hidden_layers": layers,
-            "hidden_size": hidden,
-            "num_attention_heads": hidden // 64,
-            "intermediate_size": 4 * hidden,
-        }
-        return cls(**shape | changes)
+        config = cls(hidden_size=hidden, num_hidden_layers=layers, num_attention_heads=hidden // 64)
+        return dataclasses.replace(config, **{"intermediate_size": 4 * hidden} | changes)
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any], source: str) -> Self:
-        """From the content of a config file, whose other keys mean nothing to an encoder."""
+        """Builds a config from the content of a config file, ignoring other keys."""
         if "vocab_size" not in fields:
             raise InputError(f"{source} has no vocab_size, so it is not a BERT config. Name the model's config file.")
         if fields.get("embedding_size") == fields.get("hidden_size") and not fields.get("share_blocks"):

@@ -10,10 +10,9 @@ from bert_tf.modeling.layers import LayerNorm, Part, Seed, Tensor, dropout
 class WordsAndPositions(Part):
     def __init__(self, config: BertConfig, dtype: str | None = None) -> None:
         super().__init__(config, dtype)
-        self.words = self.matrix(config.vocab_size, config.hidden_size, autocast=False, name="words")
-        self.positions = self.matrix(
-            config.max_position_embeddings, config.hidden_size, autocast=False, name="positions"
-        )
+        size = config.hidden_size
+        self.words = self.matrix(config.vocab_size, size, autocast=False, name="words")
+        self.positions = self.matrix(config.max_position_embeddings, size, autocast=False, name="positions")
         self.norm = LayerNorm(config, "float32")
 
     def call(self, input_ids: Tensor, segment_ids: Tensor | None, position_ids: Tensor | None, seed: Seed) -> Tensor:

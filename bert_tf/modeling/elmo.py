@@ -13,8 +13,8 @@ from bert_tf.modeling.recurrent import LSTM
 
 
 class RecurrentEncoder(keras.Model):
-    """Takes and gives what `Encoder` does. A state's first half has read only leftwards of it, and its second half
-    only rightwards: the two directions meet in no layer, or each would see what the other has to predict.
+    """Has `Encoder`'s inputs and outputs. A state's first half has read the tokens to its left, and its second half
+    those to its right. No layer mixes the directions, or each would see what it has to predict.
     """
 
     def __init__(self, config: BertConfig, *, pooler: bool = True, **kwargs: Any) -> None:
@@ -27,7 +27,7 @@ class RecurrentEncoder(keras.Model):
 
     def call(self, inputs: Mapping[str, Tensor], all_layers: bool = False, seed: Seed = None) -> dict[str, Any]:
         owners = inputs["input_mask"]
-        if "position_ids" in inputs:  # in a shared row, each example starts at position 0
+        if "position_ids" in inputs:  # in a packed row, each example starts at position 0
             owners = owners * ops.cumsum(ops.cast(ops.equal(inputs["position_ids"], 0), owners.dtype), 1)
         words = ops.cast(self.embeddings(inputs["input_ids"]), self.compute_dtype)
         states = [ops.concatenate([words, words], 2)]  # [B, T, H]
@@ -45,7 +45,7 @@ class Words(Part):
         self.words = self.matrix(config.vocab_size, config.word_size, name="words")
 
     def call(self, input_ids: Tensor) -> Tensor:
-        # The table is small in size, as a tied softmax needs, but an LSTM wants inputs of about 1.
+        # The table's values are small, as a tied softmax needs, but an LSTM wants inputs of about 1.
         return ops.take(self.words, ops.cast(input_ids, "int32"), axis=0) / self.config.initializer_range
 
 

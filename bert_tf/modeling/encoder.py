@@ -4,7 +4,7 @@ Shapes are written with a letter per dimension:
 
     B  rows in the batch        H  hidden size
     T  tokens in a row          N  attention heads
-    Q  tokens that ask (T, or   D  size of one head, H / N
+    Q  query tokens (T, or      D  size of one head, H / N
        fewer in the last block)
 """
 
@@ -47,12 +47,19 @@ class Encoder(keras.Model):
         attention_mask    [B, T, T]  1 where token i may look at token j
         output_positions  [B, Q]     run the last block for these tokens alone
 
-    Gives `sequence_output` [B, Q, H], and `pooled_output` [B, H] for its first position. With `all_layers=True` it
-    adds `layer_outputs`, a list of every block's output, and `embedding_output`.
-
     Args:
+        config: The encoder's shape.
         pooler: False leaves out the pooler and `pooled_output`, as token-level tasks do.
-        recompute: Keep only each block's input, and run the block again in the backward pass, to save memory.
+        recompute: Gradient checkpointing: saves memory by running each block again in the backward pass.
+
+    Returns:
+        When called, `sequence_output` [B, Q, H], and `pooled_output` [B, H] for its first position.
+        `all_layers=True` adds `embedding_output`, and `layer_outputs`, a list of every block's output.
+
+    >>> from bert_tf import BertConfig, BertEncoder
+    >>> encoder = BertEncoder(BertConfig.named("tiny", vocab_size=100))
+    >>> tuple(encoder({"input_ids": keras.ops.array([[2, 57, 3]])})["sequence_output"].shape)
+    (1, 3, 128)
     """
 
     def __init__(self, config: BertConfig, *, pooler: bool = True, recompute: bool = False, **kwargs: Any) -> None:
@@ -95,7 +102,7 @@ class Encoder(keras.Model):
 
 
 class Embeddings(Part):
-    """A token's vector is the sum of three: what it is, which text it is in, and where it stands."""
+    """Sums each token's word, segment and position embeddings."""
 
     def __init__(self, config: BertConfig, dtype: str | None = None, size: int | None = None) -> None:
         super().__init__(config, dtype)
@@ -120,7 +127,7 @@ class Embeddings(Part):
 
 
 class Block(Part):
-    """Attention mixes the tokens; the feed-forward network then works on each alone. Norms follow the sums."""
+    """A post-norm Transformer block: self-attention, then a feed-forward network."""
 
     def __init__(self, config: BertConfig, dtype: str | None = None) -> None:
         super().__init__(config, dtype)
@@ -158,14 +165,14 @@ class SelfAttention(Part):
         self.autocast = False  # `bias` stays float32
 
     def call(self, x: Tensor, context: Tensor, bias: Tensor, seed: Seed = None) -> Tensor:
-        """`x` [B, Q, H] asks, and `context` [B, T, H] answers. But for the last block, they are the same."""
+        """Queries come from `x` [B, Q, H], keys and values from `context` [B, T, H]. Only the last block's differ."""
         query, key, value = (
             split_heads(y, self.config.num_attention_heads)  # [B, Q or T, N, D]
             for y in (self.query(x), self.key(context), self.value(context))
         )
-        return self.merge(ops.reshape(self.mix(query, key, value, bias, seed), ops.shape(x)))  # [B, Q, H]
+        return self.merge(ops.reshape(self.attend(query, key, value, bias, seed), ops.shape(x)))  # [B, Q, H]
 
-    def mix(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor, seed: Seed) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor, seed: Seed) -> Tensor:
         return masked_attention(query, key, value, bias, self.config.attention_probs_dropout_prob, seed)
 
 
@@ -174,7 +181,7 @@ def split_heads(x: Tensor, heads: int) -> Tensor:
 
 
 def masked_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, rate: float, seed: Seed) -> Tensor:
-    """For a `bias` [B, 1 or Q, T] that only says where a token may look."""
+    """Attends with a `bias` [B, 1 or Q, T] that is only a mask, which allows a fused kernel."""
     bias = ops.expand_dims(bias, 1)  # the same for every head
     if keras.backend.backend() in _FUSED_ATTENTION and (seed is None or rate == 0):
         return _fused_attention(query, key, value, bias)
@@ -204,10 +211,7 @@ class Pooler(Part):
 
 
 def attention_bias(inputs: Mapping[str, Tensor]) -> Tensor:
-    """What to add to attention scores: [B, 1 or T, T], 0 where a token may look and very low elsewhere.
-
-    Not minus infinity, which would make a row of padding alone NaN.
-    """
+    """Returns the additive mask [B, 1 or T, T]. It uses -1e9, since -inf would make a row of only padding NaN."""
     real = inputs.get("input_mask", ops.ones_like(inputs["input_ids"]))  # [B, T]
     allowed = ops.expand_dims(ops.cast(real, "float32"), 1)
     if "attention_mask" in inputs:
@@ -221,10 +225,7 @@ def new_blocks(config: BertConfig, dtype: str | None) -> list[Part]:
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
-    """The parts above, as `Encoder` asks for them. Another architecture replaces some of them, in a file of its own.
-
-    A part is made from the config and the dtype.
-    """
+    """The parts of `Encoder`, each built from the config and the dtype. Other architectures replace some of them."""
 
     embeddings: Callable[[Any, str | None], Part] = Embeddings
     blocks: Callable[[Any, str | None], list[Part]] = new_blocks
@@ -236,17 +237,17 @@ class Architecture:
 
 
 def _fused_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
-    """The same attention from the backend, asked for in the way that cuDNN's kernel needs."""
-    rows, asking, length = query.shape[0], query.shape[1], key.shape[1]
+    """Calls the backend's attention with the arguments that cuDNN's kernel needs."""
+    rows, queries, length = query.shape[0], query.shape[1], key.shape[1]
     # Not `bias == 0`: padding that may look nowhere must look everywhere, or the kernel's gradients are NaN.
     mask = bias == ops.max(bias, axis=-1, keepdims=True)
-    mask = ops.broadcast_to(mask, (rows, 1, asking, length))
-    even = asking % 2 == 0 and length % 2 == 0  # the kernel has no gradient for odd lengths
+    mask = ops.broadcast_to(mask, (rows, 1, queries, length))
+    even = queries % 2 == 0 and length % 2 == 0  # the kernel has no gradient for odd lengths
     return ops.dot_product_attention(query, key, value, mask=mask, flash_attention=None if even else False)
 
 
 def _check_inputs(inputs: Mapping[str, Tensor], config: BertConfig) -> None:
-    """Mistakes that would give an answer, and a wrong one."""
+    """Refuses inputs that would silently give a wrong answer."""
     if unknown := set(inputs) - set(INPUTS):  # such as token_type_ids
         raise InputError(f"The encoder has no input {unknown.pop()!r}. Its inputs are {', '.join(INPUTS)}.")
     if "attention_mask" in inputs and len(inputs["attention_mask"].shape) != 3:

@@ -1,4 +1,4 @@
-"""GPT's attention (Radford et al. 2018): a token looks only at itself and at those before it."""
+"""GPT's causal attention (Radford et al. 2018), which a config calls left_to_right."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""What sits on the encoder. Every head gives float32 logits, so that losses are safe in mixed precision."""
+"""Output heads. Every head gives float32 logits, so that losses are safe in mixed precision."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from bert_tf.modeling.layers import Dense, LayerNorm, Part, Tensor, activation
 
 
 class MaskedLMHead(Part):
-    """Scores every word of the vocabulary against a state. Give it the masked positions alone: V is large."""
+    """Gives logits over the vocabulary. Pass only the masked positions, since V is large."""
 
     def __init__(self, config: BertConfig, dtype: str | None = None, inputs: int | None = None) -> None:
         super().__init__(config, dtype)
@@ -19,14 +19,14 @@ class MaskedLMHead(Part):
         self.bias = self.add_weight(shape=(config.vocab_size,), initializer="zeros", autocast=False, name="bias")
 
     def call(self, states: Tensor, words: Tensor) -> Tensor:
-        """States [..., H] and the encoder's own word table [V, H], which ties the weights -> [..., V]."""
+        """States [..., H] and the encoder's tied word table [V, H] -> [..., V]."""
         x = self.norm(activation(self.config.hidden_act)(self.dense(states)))
         logits = ops.einsum("ph,vh->pv", ops.reshape(x, (-1, self.config.word_size)), ops.cast(words, x.dtype))
         return ops.reshape(ops.cast(logits, "float32") + self.bias, (*ops.shape(states)[:-1], self.config.vocab_size))
 
 
 class SpanBoundaryHead(Part):
-    """Scores the vocabulary for a masked token from the two states just outside its span, and its place within."""
+    """SpanBERT's head: predicts a masked token from the two states around its span, and its position within."""
 
     _PLACES, _PLACE_SIZE = 64, 200
 
@@ -50,9 +50,9 @@ class LinearHead(Dense):
 
 
 def mean_pooling(cls_state: Tensor, mean_state: Tensor, config: BertConfig) -> Tensor:
-    """What the pooler of a mean-pooled head reads: in effect the tokens' mean, layer-normalized.
+    """Returns the pooler's input for a mean-pooled head: in effect the tokens' mean, layer-normalized.
 
-    A little of [CLS] is in it so that a BERT block can compute exactly this; see `checkpoints.pooling_block`.
+    It includes a little of [CLS] so that a BERT block can compute exactly this; see `checkpoints.pooling_block`.
     """
     x = ops.cast(cls_state, "float32") + MEAN_WEIGHT * mean_state
     centred = x - ops.mean(x, -1, keepdims=True)
@@ -60,7 +60,7 @@ def mean_pooling(cls_state: Tensor, mean_state: Tensor, config: BertConfig) -> T
 
 
 def states_by_depth(outputs: Mapping[str, Any]) -> list[Tensor]:
-    """From what the encoder gives with `all_layers`."""
+    """Lists the hidden states of an encoder called with `all_layers`."""
     return [outputs["embedding_output"], *outputs["layer_outputs"]]
 
 

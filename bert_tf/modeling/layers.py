@@ -45,7 +45,7 @@ class _Fixed(keras.random.SeedGenerator):
 
 
 def fork(seed: Seed, count: int) -> list[Seed]:
-    """`count` unrelated seeds from one."""
+    """Splits a seed into `count` independent seeds."""
     if seed is None:
         return [None] * count
     seeds = keras.random.randint((count, 2), 0, 2**31 - 1, seed=_Fixed(seed))
@@ -53,9 +53,9 @@ def fork(seed: Seed, count: int) -> list[Seed]:
 
 
 def dropout(x: Tensor, rate: float, seed: Seed) -> Tensor:
-    """A pure function of its seed, unlike Keras's layer, whose state gives every replica the same mask.
+    """Stateless dropout. Keras's layer is stateful, and gives every replica the same mask.
 
-    That also makes a resumed run exact, and lets a recomputed block draw its mask again.
+    A seed also makes a resumed run exact, and lets gradient checkpointing draw the same mask again.
     """
     if seed is None or rate == 0:
         return x
@@ -76,21 +76,21 @@ def gather_positions(x: Tensor, positions: Tensor) -> Tensor:
     return ops.take(ops.reshape(x, (-1, width)), flat_positions, axis=0)
 
 
-_STAND_IN: contextvars.ContextVar[Callable[..., Tensor] | None] = contextvars.ContextVar("stand_in", default=None)
+_PLACEHOLDER: contextvars.ContextVar[Callable[..., Tensor] | None] = contextvars.ContextVar("skip", default=None)
 
 
 @contextlib.contextmanager
-def skip_initialization(stand_in: Callable[..., Tensor]) -> Iterator[None]:
-    """For layers whose weights are about to be loaded: matrices start as `stand_in(shape, dtype)`."""
-    token = _STAND_IN.set(stand_in)
+def skip_initialization(placeholder: Callable[..., Tensor]) -> Iterator[None]:
+    """Fills new matrices, which are about to be loaded, with `placeholder(shape, dtype)`."""
+    token = _PLACEHOLDER.set(placeholder)
     try:
         yield
     finally:
-        _STAND_IN.reset(token)
+        _PLACEHOLDER.reset(token)
 
 
 def initialize(weight: keras.Variable) -> None:
-    """Gives it the first value that it would have had outside `skip_initialization`."""
+    """Runs the initializer that `skip_initialization` skipped."""
     if initializer := getattr(weight, "deferred_initializer", None):
         weight.assign(initializer(weight.shape))
 
@@ -107,7 +107,7 @@ class Part(keras.layers.Layer):
 
     def matrix(self, rows: int, columns: int, **options: Any) -> keras.Variable:
         initializer = keras.initializers.TruncatedNormal(stddev=self.config.initializer_range)
-        weight = self.add_weight(shape=(rows, columns), initializer=_STAND_IN.get() or initializer, **options)
+        weight = self.add_weight(shape=(rows, columns), initializer=_PLACEHOLDER.get() or initializer, **options)
         weight.deferred_initializer = initializer
         return weight
 
@@ -128,7 +128,7 @@ class Dense(Part):
 
 
 class LayerNorm(Part):
-    """In float32 whatever the policy, since epsilon is below the smallest float16."""
+    """Always computes in float32, since epsilon is below the smallest float16."""
 
     def __init__(
         self, config: BertConfig, dtype: str | None = None, size: int | None = None, bias: bool = True
@@ -147,10 +147,7 @@ class LayerNorm(Part):
 
 
 def named_weights(layer: keras.layers.Layer, prefix: str = "") -> dict[str, keras.Variable]:
-    """Every weight under the attribute path that leads to it, as in "blocks.0.attention.query.kernel".
-
-    A weight that several paths lead to has the first of them.
-    """
+    """Returns each weight under its first attribute path, such as "blocks.0.attention.query.kernel"."""
     weights: dict[str, keras.Variable] = {}
     for name, value in (vars(layer) | vars(layer).get("_modules", {})).items():  # PyTorch keeps sublayers there
         children = {f"{name}.{i}": v for i, v in enumerate(value)} if isinstance(value, list) else {name: value}

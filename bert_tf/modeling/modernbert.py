@@ -1,11 +1,11 @@
 """ModernBERT (Warner et al. 2024). Where it differs from BERT:
 
-- Norms come before attention and the feed-forward network, so that nothing stands in the sums' way. One more ends it.
-- No table holds positions. Queries and keys are rotated by angles that grow with theirs (Su et al. 2021).
+- Blocks are pre-norm, and a final norm follows them.
+- Positions are rotary embeddings (RoPE; Su et al. 2021).
 - The feed-forward network is gated (Shazeer 2020), and nothing has a bias.
-- Most blocks attend only nearby.
+- Most blocks use sliding-window attention.
 
-Besides the letters of encoder.py: a row is cut into C chunks of S tokens, and each chunk looks at K tokens.
+Besides the letters of encoder.py: a row is cut into C chunks of S tokens, and each chunk attends to K tokens.
 """
 
 import functools
@@ -44,7 +44,7 @@ class Words(Part):
 
 
 class GlobalBlock(Part):
-    """The sums stay float32 whatever the policy: with no norm on their way, they grow into the thousands."""
+    """The residual stream is always float32, since it is never normalized and grows into the thousands."""
 
     kind = "global"
 
@@ -63,7 +63,7 @@ class GlobalBlock(Part):
         config, view, seeds = self.config, bias[self.kind], fork(seed, 3)
         query, key, value = ops.split(self.query_key_value(self.attention_norm(x)), 3, axis=2)
         query, key, value = (split_heads(y, config.num_attention_heads) for y in (query, key, value))
-        mixed = self.mix(rotate(query, view), rotate(key, view), value, view, seeds[0])
+        mixed = self.attend(rotate(query, view), rotate(key, view), value, view, seeds[0])
         attended = dropout(self.merge(ops.reshape(mixed, ops.shape(x))), config.attention_probs_dropout_prob, seeds[1])
         x = x + ops.cast(attended, "float32")
         if positions is not None:
@@ -73,35 +73,35 @@ class GlobalBlock(Part):
         gated = dropout(activation(config.hidden_act)(inner) * gate, config.hidden_dropout_prob, seeds[2])
         return x + ops.cast(self.contract(gated), "float32")
 
-    def mix(self, query: Tensor, key: Tensor, value: Tensor, view: Tensors, seed: Seed) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, view: Tensors, seed: Seed) -> Tensor:
         return masked_attention(query, key, value, view["bias"], self.config.attention_probs_dropout_prob, seed)
 
 
 class LocalBlock(GlobalBlock):
     kind = "local"
 
-    def mix(self, query: Tensor, key: Tensor, value: Tensor, view: Tensors, seed: Seed) -> Tensor:
-        """Each chunk attends as a row of its own would, so the cost grows with T, and not with its square."""
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, view: Tensors, seed: Seed) -> Tensor:
+        """Attends within each chunk, so that the cost is linear in T."""
         rows, length, heads, size = ops.shape(query)
 
         def chunks(x: Tensor, places: Tensor) -> Tensor:  # [B, T, N, D] -> [B × C, S or K, N, D]
-            own = gather_positions(ops.reshape(x, (rows, length, heads * size)), ops.reshape(places, (1, -1)))
-            return ops.reshape(own, (-1, ops.shape(places)[1], heads, size))
+            x = gather_positions(ops.reshape(x, (rows, length, heads * size)), ops.reshape(places, (1, -1)))
+            return ops.reshape(x, (-1, ops.shape(places)[1], heads, size))
 
-        asking, answering = view["asking"], view["answering"]
-        mixed = super().mix(chunks(query, asking), chunks(key, answering), chunks(value, answering), view, seed)
+        queries, keys = view["queries"], view["keys"]
+        mixed = super().attend(chunks(query, queries), chunks(key, keys), chunks(value, keys), view, seed)
         return ops.reshape(mixed, (rows, -1, heads, size))[:, :length]
 
 
 def rotate(x: Tensor, view: Tensors) -> Tensor:
-    """Turns pairs of a head's numbers, each at its own speed. A query times a key then depends on their distance."""
+    """Applies the rotary position embedding."""
     first, second = ops.split(ops.cast(x, "float32"), 2, axis=3)
     cos, sin = view["cos"], view["sin"]
     return ops.cast(ops.concatenate([first * cos - second * sin, second * cos + first * sin], 3), x.dtype)
 
 
 def views(config: ModernBertConfig, inputs: Mapping[str, Tensor]) -> dict[str, Tensors]:
-    """For each kind of block, where its tokens may look and how far they turn."""
+    """Returns the attention mask and RoPE angles for each kind of block."""
     bias, length = encoder.attention_bias(inputs), ops.shape(inputs["input_ids"])[1]
     positions = inputs.get("position_ids", ops.expand_dims(ops.arange(length), 0))
     size = config.hidden_size // config.num_attention_heads
@@ -112,7 +112,7 @@ def views(config: ModernBertConfig, inputs: Mapping[str, Tensor]) -> dict[str, T
 
 
 def _angles(positions: Tensor, theta: float, size: int) -> Tensors:
-    """[B, T, 1, D / 2]."""
+    """Returns RoPE's cosines and sines, [B, T, 1, D / 2]."""
     # Rounded as PyTorch rounds them, since a position in the thousands multiplies the last bit.
     speeds = 1 / (float(theta) ** (np.arange(0, size, 2, dtype=np.float32) / size).astype(float)).astype(np.float32)
     angles = ops.cast(positions, "float32")[:, :, None, None] * ops.convert_to_tensor(speeds)
@@ -120,25 +120,25 @@ def _angles(positions: Tensor, theta: float, size: int) -> Tensors:
 
 
 def _nearby(bias: Tensor, length: Tensor, reach: int) -> Tensors:
-    """The places of each chunk's tokens [C, S], of those that they look at [C, K], and the bias [B × C, S, K]."""
+    """Returns the positions of each chunk's queries [C, S] and keys [C, K], and its bias [B × C, S, K]."""
     # A row of up to 3 × reach is cheaper as one chunk. By arithmetic, since `length` may be a tensor or a number.
     is_short = 6 * reach // (3 * reach + length)
     size, margin = is_short * length + (1 - is_short) * reach, (1 - is_short) * reach
     firsts = ops.expand_dims(ops.arange((length + size - 1) // size, dtype="int32") * size, 1)
-    asking = ops.minimum(firsts + ops.arange(size, dtype="int32"), length - 1)
+    queries = ops.minimum(firsts + ops.arange(size, dtype="int32"), length - 1)
     around = firsts - margin + ops.arange(size + 2 * margin, dtype="int32")
-    answering = ops.maximum(ops.minimum(around, length - 1), 0)
+    keys = ops.maximum(ops.minimum(around, length - 1), 0)
 
-    here, there = ops.expand_dims(asking, 2), ops.expand_dims(answering, 1)
-    near = (ops.abs(here - there) <= reach) & ops.expand_dims(ops.equal(around, answering), 1)  # [C, S, K]
+    here, there = ops.expand_dims(queries, 2), ops.expand_dims(keys, 1)
+    near = (ops.abs(here - there) <= reach) & ops.expand_dims(ops.equal(around, keys), 1)  # [C, S, K]
     pairs = there if bias.shape[1] == 1 else here * length + there
-    own = ops.take(ops.reshape(bias, (ops.shape(bias)[0], -1)), pairs, axis=1)
-    own = ops.minimum(own, (ops.cast(near, "float32") - 1) * 1e9)
-    return {"asking": asking, "answering": answering, "bias": ops.reshape(own, (-1, size, size + 2 * margin))}
+    bias = ops.take(ops.reshape(bias, (ops.shape(bias)[0], -1)), pairs, axis=1)
+    bias = ops.minimum(bias, (ops.cast(near, "float32") - 1) * 1e9)
+    return {"queries": queries, "keys": keys, "bias": ops.reshape(bias, (-1, size, size + 2 * margin))}
 
 
 class Pooler(Part):
-    """Also what the heads for tags and answers read each token through."""
+    """The tagging and question-answering heads also apply this to each token."""
 
     def __init__(self, config: ModernBertConfig, dtype: str | None = None) -> None:
         super().__init__(config, dtype)
@@ -156,7 +156,7 @@ class FinalNorm(LayerNorm):
 
 
 def _mean(states: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
-    """Of a row's tokens, or of those that were asked for."""
+    """Averages a row's tokens, or only its `output_positions`."""
     if "output_positions" in inputs or "input_mask" not in inputs:
         return ops.mean(states, 1)
     real = ops.expand_dims(ops.cast(inputs["input_mask"], "float32"), 2)
@@ -164,10 +164,8 @@ def _mean(states: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
 
 
 def new_blocks(config: ModernBertConfig, dtype: str | None) -> list[Part]:
-    kinds = (
-        LocalBlock if n % config.global_attn_every_n_layers else GlobalBlock for n in range(config.num_hidden_layers)
-    )
-    return [kind(config, dtype, is_first=number == 0) for number, kind in enumerate(kinds)]
+    period, blocks = config.global_attn_every_n_layers, range(config.num_hidden_layers)
+    return [(LocalBlock if n % period else GlobalBlock)(config, dtype, is_first=n == 0) for n in blocks]
 
 
 def architecture(config: ModernBertConfig) -> Architecture:

@@ -1,4 +1,4 @@
-"""The numbers that define a ModernBERT. They are apart from its layers, since a config needs no Keras."""
+"""ModernBERT's config, kept apart from its layers so that it loads without Keras."""
 
 import dataclasses
 from typing import TYPE_CHECKING, Self
@@ -23,7 +23,7 @@ class ModernBertConfig(BertConfig):
     layer_norm_eps: float = 1e-5
 
     global_attn_every_n_layers: int = 3  # from the first; the others are local
-    local_attention: int = 128  # there, a token sees half as many on either side
+    local_attention: int = 128  # the width of the sliding window
     global_rope_theta: int | float = 160_000.0
     local_rope_theta: int | float = 10_000.0
     classifier_pooling: str = "cls"
@@ -44,11 +44,10 @@ class ModernBertConfig(BertConfig):
 
     @classmethod
     def like(cls, bert: BertConfig) -> Self:
-        """As deep and as wide. A gated network has three matrices for BERT's two, so it is a third narrower."""
+        """Matches a BERT's size. The gated network has three matrices for BERT's two, so it is a third narrower."""
         same = {name: getattr(bert, name) for name in _SHARED_WITH_BERT}
-        return cls(
-            **same, intermediate_size=64 * max(1, round(bert.intermediate_size * 2 / 3 / 64)), classifier_pooling="mean"
-        )
+        intermediate_size = 64 * max(1, round(bert.intermediate_size * 2 / 3 / 64))
+        return cls(**same, intermediate_size=intermediate_size, classifier_pooling="mean")
 
     @property
     def size(self) -> int:

@@ -1,6 +1,6 @@
-"""LSTMs (Hochreiter and Schmidhuber 1997) over rows in which several examples may lie end to end.
+"""LSTMs (Hochreiter and Schmidhuber 1997) over packed rows.
 
-`owners` [R, T] says whose each token is, from 1, and is 0 for padding. For rows of one example it is `input_mask`.
+`owners` [R, T] numbers each token's example from 1, and is 0 for padding. For unpacked rows it is `input_mask`.
 """
 
 from typing import Any
@@ -30,9 +30,9 @@ class LSTM(Part):
         if self._backward:
             x, owners = ops.flip(x, 1), ops.flip(owners, 1)
         before = ops.pad(owners, [[0, 0], [1, 0]])[:, :-1]
-        goes_on, real = (ops.expand_dims(ops.cast(m, "float32"), 2) for m in (ops.equal(owners, before), owners > 0))
+        continues, real = (ops.expand_dims(ops.cast(m, "float32"), 2) for m in (ops.equal(owners, before), owners > 0))
         # The input's share of the gates needs no state, so it is one product, outside the loop.
-        y = self._loop(ops.concatenate([ops.cast(self.gates(x), "float32"), goes_on], axis=2)) * real
+        y = self._loop(ops.concatenate([ops.cast(self.gates(x), "float32"), continues], axis=2)) * real
         return ops.cast(ops.flip(y, 1) if self._backward else y, self.compute_dtype)
 
 
@@ -55,7 +55,7 @@ class BiLSTM(Part):
 
 class Gates(Dense):
     def matrix(self, rows: int, columns: int, **options: Any) -> keras.Variable:
-        """BERT's small weights suit sums that are normalized. In an LSTM the signal would fade from layer to layer."""
+        """Uses Glorot's initializer: with BERT's small weights and no norms, the signal would fade with depth."""
         return self.add_weight(shape=(rows, columns), initializer="glorot_uniform", **options)
 
 
@@ -68,8 +68,8 @@ class Cell(Part):
         self.kernel = self.add_weight(shape=(size, 4 * size), initializer="glorot_uniform", name="kernel")
 
     def call(self, step: Tensor, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        gates, goes_on = ops.split(step, [4 * self.output_size], axis=1)  # [R, 4 × size] and [R, 1]
-        hidden, cell = (state * goes_on for state in states)
+        gates, continues = ops.split(step, [4 * self.output_size], axis=1)  # [R, 4 × size] and [R, 1]
+        hidden, cell = (state * continues for state in states)
         input_gate, forget_gate, candidate, output_gate = ops.split(gates + ops.matmul(hidden, self.kernel), 4, axis=1)
         # The forget gate's bias of 1 makes a new cell remember.
         cell = ops.sigmoid(forget_gate + 1) * cell + ops.sigmoid(input_gate) * ops.tanh(candidate)

@@ -1,4 +1,4 @@
-"""From the three fields that `BertConfig` has for BERT's relatives, in any combination, to their parts."""
+"""Builds the parts that a config's `embedding_size`, `share_blocks` and `context` ask for."""
 
 import dataclasses
 

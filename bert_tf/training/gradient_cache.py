@@ -1,8 +1,8 @@
-"""Lets a loss compare all the examples of an update, however they are split among replicas and micro-batches.
+"""Gradient caching (Gao et al. 2021): in-batch negatives across all of an update's replicas and micro-batches.
 
-A first pass gathers every example's vectors, and works out the losses and their gradients by those vectors. Each part
-of the update then runs again, with the same dropout, and takes its own vectors' gradients back through the encoder
-(Gao et al. 2021). Only sums cross between replicas, and none within a compiled part.
+A first pass gathers every example's embeddings, and computes the contrastive loss and its gradient for each. Each
+micro-batch then runs again, with the same dropout, and backpropagates those gradients through the encoder. Only sums
+cross between replicas, and none inside XLA.
 """
 
 from collections.abc import Callable
@@ -10,43 +10,35 @@ from typing import Any
 
 import tensorflow as tf
 
-from bert_tf.data.batching.sharding import count_micro_batches
+from bert_tf.data.batching.sharding import accumulate
 from bert_tf.modeling.layers import Tensors
 
 
-def completed(
+def fill(
     share: Tensors, network: Any, forward: Callable[..., Tensors], seed: Callable[[Any], tf.Tensor], size: int
 ) -> Tensors:
-    """A replica's share [micro-batch, row, slot, ...] of `size` examples, with what its losses need of the others."""
+    """Adds each example's loss and embedding gradients to a replica's share of a batch of `size` examples."""
     context, is_one_part = tf.distribute.get_replica_context(), share["input_ids"].shape[0] == 1
     if not network.uses_in_batch_negatives or (is_one_part and context.num_replicas_in_sync == 1):
         return share
-    places = _places(share["example_ids"] > 0, size)
+    indices = _indices(share["example_ids"] > 0, size)
 
-    def in_place(index: tf.Tensor | int) -> tf.Tensor:
+    def embed(index: tf.Tensor | int) -> tf.Tensor:
         outputs = forward({name: values[index] for name, values in share.items()}, seed(index))
-        return tf.math.unsorted_segment_sum(outputs["embedding"], places[index], size + 1)
+        return tf.math.unsorted_segment_sum(outputs["embedding"], indices[index], size + 1)
 
-    own = in_place(0)
-    if not is_one_part:
-        count = count_micro_batches(share)
-        own = tf.while_loop(
-            lambda index, _: index < count,
-            lambda index, total: (index + 1, total + in_place(index)),
-            (1, own),
-            parallel_iterations=1,
-        )[1]
-    targets = tf.math.unsorted_segment_sum(tf.cast(share["targets"], tf.float32), places, size + 1)
-    vectors, targets = context.all_reduce(tf.distribute.ReduceOp.SUM, [own, targets])
+    local = embed(0) if is_one_part else accumulate(share, embed, embed(0), first=1)
+    targets = tf.math.unsorted_segment_sum(tf.cast(share["targets"], tf.float32), indices, size + 1)
+    vectors, targets = context.all_reduce(tf.distribute.ReduceOp.SUM, [local, targets])
     with tf.GradientTape() as tape:
         tape.watch(vectors)
         losses = network.joint_losses(vectors, targets)
     gradients = tf.convert_to_tensor(tape.gradient(losses, vectors))
-    return share | {"joint_losses": tf.gather(losses, places), "vector_gradients": tf.gather(gradients, places)}
+    return share | {"joint_losses": tf.gather(losses, indices), "vector_gradients": tf.gather(gradients, indices)}
 
 
-def _places(is_example: tf.Tensor, size: int) -> tf.Tensor:
-    """Each slot's number in the whole update. Empty ones share the number `size`."""
+def _indices(is_example: tf.Tensor, size: int) -> tf.Tensor:
+    """Returns each slot's index in the whole batch, or `size` for an empty slot."""
     context, real = tf.distribute.get_replica_context(), tf.cast(is_example, tf.float32)
     replica = tf.one_hot(context.replica_id_in_sync_group, context.num_replicas_in_sync)
     counts = context.all_reduce(tf.distribute.ReduceOp.SUM, replica * tf.reduce_sum(real))

@@ -1,9 +1,8 @@
-"""The one training loop: an eager loop that logs, evaluates and saves, around the compiled one in step.py."""
+"""The training loop: an eager loop that logs, evaluates and saves, around the compiled loop in step.py."""
 
 import collections
 import contextlib
 import dataclasses
-import functools
 import time
 import zlib
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.weight_names import Weights
 from bert_tf.data.batching.sources import BatchSource, explained_errors
 from bert_tf.distribute.devices import Devices
-from bert_tf.interrupts import Stopped
+from bert_tf.interrupts import Stopped, StopRequest, handled_by
 from bert_tf.modeling.config import BertConfig
 from bert_tf.options import fixed_for_run
 from bert_tf.progress import Progress, format_duration, quiet
@@ -26,10 +25,10 @@ from bert_tf.text.vocabulary import fingerprint
 from bert_tf.training import shortening
 from bert_tf.training.options import TrainingOptions
 from bert_tf.training.run_folder import TRAINING_DATA, RunFolder
-from bert_tf.training.signals import Signals
 from bert_tf.training.step import Step
 
-_SECONDS_PER_CALL = 1.0  # how long the compiled loop keeps control from the progress line and from Ctrl-C
+FirstWeights = Callable[[Model], Weights]
+_SECONDS_PER_CALL = 1.0  # of the compiled loop, during which the progress line and Ctrl-C must wait
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,10 +36,7 @@ class HeldOut:
     evaluate: Callable[[Model], dict[str, float]]
     source: BatchSource
     main_metric: str = "loss"  # picks the best step, unless --best_metric names another
-    scores_start: bool = False  # step 0 is evaluated too, and so the starting model can be the best one
-
-
-FirstWeights = Callable[[Model], Weights]
+    scores_start: bool = False  # also evaluate step 0, so that the starting model can be the best
 
 
 def train(
@@ -55,10 +51,10 @@ def train(
     saved_config: BertConfig | None = None,
     **also_fixed: Any,
 ) -> Model:
-    """Trains *to* the last step: from the run's newest checkpoint if it has one, and otherwise from `start`.
+    """Trains to the last step, from the run's newest checkpoint or else from `start`, and returns the final model.
 
-    `first_weights` replace some of those at step 0. They are computed, so a resumed run is not held to their last bit.
-    `saved_config` goes into the final model's folder, in place of the config that it was trained with.
+    `first_weights` computes weights that replace some of `start`'s. Resuming does not check them, as rounding varies.
+    `saved_config` replaces the config in the final model's folder. `also_fixed` are settings that resuming must match.
     """
     total, _ = options.steps(source.size)
     if options.dropout is not None:
@@ -77,9 +73,9 @@ def train(
         | dataclasses.asdict(start.require_config())
         | also_fixed
     )
-    with devices.cluster.explained_lost_workers():  # making a weight is a step that all the workers take together
+    with devices.cluster.explained_lost_workers():  # creating a weight needs every worker
         _check_workers_agree(devices, fixed)
-        # Before the folder is touched, so that a wrong checkpoint costs nothing.
+        # Built before the folder is changed, in case the checkpoint is wrong.
         model = Model.to_train(task, start, devices, options.seed, options.recompute)
     fixed |= fixed_for_run(options, vars(options))
     shortened = shortening.for_run(options, total, model.config, run)
@@ -92,9 +88,7 @@ def train(
         is_unchecked = "best_metric" in options.given and (options.overwrite or not run.has_model)
         if is_unchecked and options.best_metric not in (names := held_out.evaluate(model)):
             raise InputError(f"--best_metric is {options.best_metric!r}. Choose one of {', '.join(names)}.")
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(devices.cluster.explained_lost_workers())
-        stack.enter_context(explained_errors(source))
+    with devices.cluster.explained_lost_workers(), explained_errors(source), contextlib.ExitStack() as stack:
         _check_workers_agree(devices, fixed, data, total, shortened)
         if devices.cluster.is_chief:
             stack.enter_context(run.claimed(fixed, data, options.overwrite))
@@ -117,15 +111,20 @@ def train(
         _Loop(model, step, options, run, held_out).run_to(total)
         if not _restore_best(model, run, options.best_metric):
             model = starting_model(task, start, devices, options.seed, first_weights)
-        run.save_final_model(_with_config(model, saved_config or model.config))
+        final = model
+        if saved_config and saved_config != model.config:
+            with quiet():
+                checkpoint = dataclasses.replace(model.as_checkpoint(), config=saved_config)
+                final = Model.trained(checkpoint, model.devices, model.task)
+        run.save_final_model(final)
     log.info(f"Trained in {format_duration(time.monotonic() - started)}. The model is in {run.model_path}.")
     return model
 
 
-def starting_model(task: Task, start: Checkpoint, devices: Devices, seed: int, first_weights: FirstWeights) -> Model:
-    """The model of step 0. It is built again when it is needed, so a run keeps no checkpoint of it."""
+def starting_model(task: Task, init: Checkpoint, devices: Devices, seed: int, first_weights: FirstWeights) -> Model:
+    """Rebuilds the model of step 0, of which a run keeps no checkpoint."""
     with quiet():
-        model = Model.to_train(task, start, devices.alone(), seed)
+        model = Model.to_train(task, init, devices.alone(), seed)
     _assign(model, first_weights(model))
     return model
 
@@ -135,15 +134,8 @@ def _assign(model: Model, weights: Weights) -> None:
         model.variables[name].assign(value)
 
 
-def _with_config(model: Model, config: BertConfig) -> Model:
-    if config == model.config:
-        return model
-    with quiet():
-        return Model.trained(dataclasses.replace(model.as_checkpoint(), config=config), model.devices, model.task)
-
-
 def _ranked(run: RunFolder, metric: str | None) -> list[dict[str, Any]]:
-    """The run's evaluations, best first, and of equal ones the earliest. With no metric, there are none."""
+    """Returns the run's evaluations, best first; the earliest wins a tie. Returns none without a metric."""
     if not metric:
         return []
     evaluations = (row for row in run.history if row["split"] == "eval")
@@ -152,10 +144,11 @@ def _ranked(run: RunFolder, metric: str | None) -> list[dict[str, Any]]:
 
 def _restore_best(model: Model, run: RunFolder, metric: str | None) -> bool:
     """Gives the model the weights of the best step that can still be read. Returns False if that is step 0."""
+    if not metric:
+        return True
     ranked = _ranked(run, metric)
     last = next((row for row in ranked if row["step"] == model.step), None)
     for row in ranked:
-        assert metric
         scores = f"{row[metric]:.4f}" + (f", against {last[metric]:.4f} at the end" if last and row is not last else "")
         if not row["step"]:
             log.warning(f"No step beat the starting model's {metric} ({scores}), so the result is the starting model.")
@@ -198,7 +191,7 @@ class _Loop:
         self, model: Model, step: Step, options: TrainingOptions, run: RunFolder, held_out: HeldOut | None
     ) -> None:
         self.model, self.step, self.options, self.run, self.held_out = model, step, options, run, held_out
-        self.steps_per_call, self.saved_step, self.signals = 1, model.step, Signals()
+        self.steps_per_call, self.saved_step, self.stop_request = 1, model.step, StopRequest()
         self.progress: Progress | None = None
         self.totals: collections.Counter[str] = collections.Counter()  # since the last row of metrics
 
@@ -206,21 +199,24 @@ class _Loop:
         model, options, cluster = self.model, self.options, self.model.devices.cluster
         if cluster.is_chief:
             self.run.begin(model.step, total)
-        with self.signals.put_off():
-            if cluster.is_chief and self._evaluation_is_due(total):  # of step 0, or the last run was stopped within it
+        with handled_by(self.stop_request):
+            if cluster.is_chief and self._evaluation_is_due(
+                total
+            ):  # at step 0, or if the last run was stopped during one
                 self._evaluate()
             while True:
                 planned = self._next_stop(total) if cluster.is_chief else 0
-                stop, signal = max(model.devices.gather(planned)), max(model.devices.gather(self.signals.received))
+                stop = max(model.devices.gather(planned))
+                signal = max(model.devices.gather(self.stop_request.signal_number))
                 if signal or stop == model.step:
                     break
                 self.totals.update(self._advance(stop))
                 if cluster.is_chief:
-                    self._keep_record(total)
+                    self._log_evaluate_save(total)
             if signal:
                 if cluster.is_chief and model.step != self.saved_step:
                     self._save()
-                model.devices.gather(0)  # a worker that left now could take the chief with it
+                model.devices.gather(0)  # wait, since a worker that exits could crash the saving chief
                 message = f"Stopped at step {model.step}. The same command, without --overwrite, goes on from there."
                 raise Stopped(message, signal)
         cluster.leave_to_chief()
@@ -234,18 +230,22 @@ class _Loop:
         return min(max(1, total // 50), 100), self.options.eval_steps or saves, saves
 
     def _next_stop(self, total: int) -> int:
-        """The step at which the compiled loop hands back control. At the end, the present one."""
+        """Returns the step at which the compiled loop should return: the current step if training is over."""
         step = self.model.step
         if self._out_of_patience():
             return step
         return min(total, step + self.steps_per_call, *((step // n + 1) * n for n in self._intervals(total)))
 
-    def _keep_record(self, total: int) -> None:
+    def _log_evaluate_save(self, total: int) -> None:
         step = self.model.step
         logs, _, saves = (step % n == 0 or step == total for n in self._intervals(total))
-        self._show(self.totals, total)
+        metrics = self._mean_metrics()
+        # Started after the first call, whose compilation says nothing about the time left.
+        self.progress = self.progress or Progress("training", total, step)
+        speed = f"{metrics['tokens_per_second']:,.0f} tokens/s"
+        self.progress.update(step, f"step {step:,}/{total:,}  loss {metrics['loss']:.3f}  {speed}")
         if logs:
-            self.run.add_metrics(step, "train", self._summarize(self.totals))
+            self.run.add_metrics(step, "train", metrics)
             self.totals.clear()
         if self._evaluation_is_due(total):
             self._evaluate()
@@ -257,7 +257,7 @@ class _Loop:
         self.saved_step = self.model.step
 
     def _advance(self, stop: int) -> dict[str, float]:
-        """One call of the compiled loop."""
+        """Calls the compiled loop once, and sizes the next call."""
         first, started = self.model.step, time.monotonic()
         report = self.step.run_to(stop)
         if report.pop("diverged"):
@@ -272,7 +272,8 @@ class _Loop:
         self.steps_per_call = max(1, min(fitting, self.options.iterations_per_loop))
         return report | {"steps": stop - first, "seconds": seconds}
 
-    def _summarize(self, totals: collections.Counter[str]) -> dict[str, float]:
+    def _mean_metrics(self) -> dict[str, float]:
+        totals = self.totals
         losses = {f"{name}_loss": totals[name] / totals["steps"] for name in self.model.network.loss_names}
         return {
             "loss": sum(losses.values()),
@@ -281,24 +282,18 @@ class _Loop:
             "tokens_per_second": totals["tokens"] / totals["seconds"],
         }
 
-    def _show(self, totals: collections.Counter[str], total: int) -> None:
-        # Started after the first call, whose compilation says nothing about the time left.
-        self.progress = self.progress or Progress("training", total, self.model.step)
-        now = self._summarize(totals)
-        detail = f"step {self.model.step:,}/{total:,}  loss {now['loss']:.3f}  {now['tokens_per_second']:,.0f} tokens/s"
-        self.progress.update(self.model.step, detail)
-
     def _evaluation_is_due(self, total: int) -> bool:
         step = self.model.step
         if self.held_out is None:
             return False
-        due = step % self._intervals(total)[1] == 0 or step == total if step else self.held_out.scores_start
+        due = (step % self._intervals(total)[1] == 0 or step == total) if step else self.held_out.scores_start
         return due and not any(row["split"] == "eval" and row["step"] == step for row in self.run.history)
 
     def _evaluate(self) -> None:
-        assert self.held_out
+        held_out = self.held_out
+        assert held_out
         try:
-            metrics = self.signals.unless_stopped(functools.partial(self.held_out.evaluate, self.model))
+            metrics = self.stop_request.unless_stopped(lambda: held_out.evaluate(self.model))
         except InputError:  # a fault in the evaluation data should not cost the training so far
             if self.model.step:
                 self._save()

@@ -13,33 +13,31 @@ import tensorflow as tf
 BETA_1, BETA_2, EPSILON, MAX_NORM = 0.9, 0.999, 1e-6, 1.0
 MUON_MOMENTUM, BETA_2_BESIDE_MUON = 0.95, 0.98
 _FIRST_LOSS_SCALE, _LOSS_SCALE_GROWTH_STEPS = 2.0**15, 1000
+Scale = float | tuple[float, ...]  # one for a layer, or one for each of its outputs
 
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    """Up in a line from 0 during warm-up, then down in a line to 0."""
+    """Linear warm-up from 0, then linear decay to 0."""
 
     peak: float
     warmup_steps: int
     total_steps: int
-    # The original's descent starts at step 0, so its rate drops when warm-up ends. And its recorded runs read the
+    # The original BERT's decay starts at step 0, so its rate drops when warm-up ends. Its recorded runs read the
     # step counter after the increment: the first update has the rate of step 1.
     original: bool
-    decay_proportion: float = 1.0  # the most that the descent takes of all steps; until then the peak is held
+    decay_proportion: float = 1.0  # the decay takes at most this fraction of the steps; the peak is held before it
 
     def __call__(self, step: tf.Tensor | int) -> tf.Tensor:
         t = tf.cast(step + self.original, tf.float32)
-        descent = self.total_steps if self.original else max(1, self.total_steps - self.warmup_steps)
-        descent = min(descent, max(1, round(self.decay_proportion * self.total_steps)))
-        rising, falling = t / max(1, self.warmup_steps), tf.minimum((self.total_steps - t) / descent, 1.0)
+        decay = self.total_steps if self.original else max(1, self.total_steps - self.warmup_steps)
+        decay = min(decay, max(1, round(self.decay_proportion * self.total_steps)))
+        rising, falling = t / max(1, self.warmup_steps), tf.minimum((self.total_steps - t) / decay, 1.0)
         return self.peak * tf.where(t < self.warmup_steps, rising, falling)
 
 
-Scale = float | tuple[float, ...]  # of a layer, or of each of its outputs
-
-
 class Optimizer:
-    """Create it in the strategy's scope. The step number is the caller's, so its only state is in `state`."""
+    """Must be created in the strategy's scope. The caller counts the steps, so `state` is all that is saved."""
 
     def __init__(
         self,
@@ -53,7 +51,7 @@ class Optimizer:
         unfreeze_steps: int = 0,
         weight_scales: Mapping[str, Scale] | None = None,
     ) -> None:
-        """A weight with a scale s is trained as if the variable were the weight / s. A layer's weights share theirs."""
+        """A weight with a scale s is trained as if the variable were the weight / s. A layer has a single scale."""
         self._weight_scales = weight_scales or {}
         self._layer_rate_decay, self._unfreeze_steps = layer_rate_decay, unfreeze_steps
         self.variables, self.schedule = dict(variables), schedule
@@ -68,7 +66,7 @@ class Optimizer:
         }
 
     def _moments_of(self, name: str) -> str:
-        """Muon keeps one, and is for the blocks' matrices. Tables, heads and vectors stay with Adam."""
+        """Muon trains the blocks' matrices, with one moment. Adam trains all other weights, with two."""
         return "m" if self._name == "muon" and ".blocks." in name and name.endswith(".kernel") else "mv"
 
     @property
@@ -76,10 +74,7 @@ class Optimizer:
         return self.moments | ({"loss_scale": self.loss_scale} if self._scale_loss else {})
 
     def apply(self, gradients: Sequence[tf.Tensor], step: tf.Tensor) -> tf.Tensor:
-        """On a replica: sums all replicas' gradients, clips once, and updates its own copy of the weights.
-
-        Returns False on divergence.
-        """
+        """Sums all replicas' gradients, clips once, and updates this replica's weights. Returns False on divergence."""
         context = tf.distribute.get_replica_context()
         named = dict(zip(self.variables, context.all_reduce(tf.distribute.ReduceOp.SUM, list(gradients)), strict=True))
         named |= {name: named[name] * scale for name, scale in self._weight_scales.items()}
@@ -93,9 +88,9 @@ class Optimizer:
         beta_2 = BETA_2_BESIDE_MUON if self._name == "muon" else BETA_2
 
         @functools.cache
-        def numbers(first_step: int, rate_share: float, weight_scale: Scale) -> dict[str, tf.Tensor]:
-            t = tf.cast(step + 1 - first_step, tf.float32)  # the layer's own updates, with this one
-            # The moments start at 0, so early on they are too small by these factors. The original ignores that.
+        def scalars(first_step: int, rate_factor: float, weight_scale: Scale) -> dict[str, tf.Tensor]:
+            t = tf.cast(step + 1 - first_step, tf.float32)  # counts updates since the layer was unfrozen
+            # Adam's bias correction, which the original BERT leaves out.
             m_bias, v_bias = (
                 tf.constant(1.0) if self._name == "bert_adam" else 1 - beta ** tf.maximum(t, 1)
                 for beta in (BETA_1, beta_2)
@@ -103,22 +98,22 @@ class Optimizer:
             return {
                 "finite": finite,
                 "gradient_factor": factor,
-                "rate": tf.where(t > 0, rate * rate_share, 0.0),
+                "rate": tf.where(t > 0, rate * rate_factor, 0.0),
                 "weight_decay": tf.constant(self._weight_decay, tf.float32),
                 "m_bias": m_bias / weight_scale,  # which scales Adam's change, and not the decay
                 "v_bias": v_bias,
             }
 
-        update, own = (_fused_update, _own_copy) if self._fuse else (_update, lambda variable: variable)
+        update, local = (_fused_update, _local_copy) if self._fuse else (_update, lambda variable: variable)
         for (depth, _), layer in itertools.groupby(named, lambda name: (self._depths[name], _layer_of(name))):
             names = list(layer)
             tensors = [
-                (own(self.variables[n]), named[n], [own(self.moments[f"{n}.{key}"]) for key in self._moments_of(n)])
+                (local(self.variables[n]), named[n], [local(self.moments[f"{n}.{m}"]) for m in self._moments_of(n)])
                 for n in names
             ]
             weight_scale = self._weight_scales.get(names[0], 1.0)
-            layers_numbers = numbers(depth * self._unfreeze_steps, self._layer_rate_decay**depth, weight_scale)
-            update(tensors, layers_numbers, beta_2, lamb=self._name == "lamb", guard=self._scale_loss)
+            layer_scalars = scalars(depth * self._unfreeze_steps, self._layer_rate_decay**depth, weight_scale)
+            update(tensors, layer_scalars, beta_2, lamb=self._name == "lamb", guard=self._scale_loss)
         if self._scale_loss:
             grown = tf.where((step + 1) % _LOSS_SCALE_GROWTH_STEPS == 0, 2 * loss_scale, loss_scale)
             self.loss_scale.assign(tf.where(finite, grown, loss_scale / 2))
@@ -126,23 +121,23 @@ class Optimizer:
         return finite | (loss_scale > 1)
 
 
-def _update(tensors: list[tuple], numbers: dict, beta_2: float, lamb: bool, guard: bool) -> None:
+def _update(tensors: list[tuple], scalars: dict, beta_2: float, lamb: bool, guard: bool) -> None:
     for weight, scaled_gradient, moments in tensors:
-        gradient = scaled_gradient * numbers["gradient_factor"]
-        change, *new = _muon(gradient, *moments) if len(moments) == 1 else _adam(gradient, numbers, beta_2, *moments)
-        if len(weight.shape) > 1:  # every vector is a bias or a norm's, and those do not decay
-            change += numbers["weight_decay"] * weight
+        gradient = scaled_gradient * scalars["gradient_factor"]
+        change, *new = _muon(gradient, *moments) if len(moments) == 1 else _adam(gradient, scalars, beta_2, *moments)
+        if len(weight.shape) > 1:  # biases and norms do not decay
+            change += scalars["weight_decay"] * weight
             if lamb:  # You et al. 2020: a layer moves in proportion to its own size
                 weight_norm, change_norm = tf.norm(weight), tf.norm(change)
                 change *= tf.where((weight_norm > 0) & (change_norm > 0), weight_norm / change_norm, 1.0)
-        for variable, value in (*zip(moments, new, strict=True), (weight, weight - numbers["rate"] * change)):
-            variable.assign(tf.where(numbers["finite"], value, variable) if guard else value)
+        for variable, value in (*zip(moments, new, strict=True), (weight, weight - scalars["rate"] * change)):
+            variable.assign(tf.where(scalars["finite"], value, variable) if guard else value)
 
 
-def _adam(gradient: tf.Tensor, numbers: dict, beta_2: float, m: tf.Variable, v: tf.Variable) -> tuple[tf.Tensor, ...]:
+def _adam(gradient: tf.Tensor, scalars: dict, beta_2: float, m: tf.Variable, v: tf.Variable) -> tuple[tf.Tensor, ...]:
     m = BETA_1 * m + (1 - BETA_1) * gradient
     v = beta_2 * v + (1 - beta_2) * tf.square(gradient)
-    return (m / numbers["m_bias"]) / (tf.sqrt(v / numbers["v_bias"]) + EPSILON), m, v
+    return (m / scalars["m_bias"]) / (tf.sqrt(v / scalars["v_bias"]) + EPSILON), m, v
 
 
 def _muon(gradient: tf.Tensor, m: tf.Variable) -> tuple[tf.Tensor, ...]:
@@ -153,7 +148,7 @@ def _muon(gradient: tf.Tensor, m: tf.Variable) -> tuple[tf.Tensor, ...]:
     m = MUON_MOMENTUM * m + (1 - MUON_MOMENTUM) * gradient
     x = MUON_MOMENTUM * m + (1 - MUON_MOMENTUM) * gradient
     x, is_tall = x / tf.maximum(tf.norm(x), 1e-7), x.shape[0] > x.shape[1]
-    for _ in range(5):  # Newton-Schulz: each turn takes a singular value s to 3.4445 s - 4.775 s³ + 2.0315 s⁵
+    for _ in range(5):  # Newton-Schulz: each pass takes a singular value s to 3.4445 s - 4.775 s³ + 2.0315 s⁵
         gram = tf.matmul(x, x, transpose_a=is_tall, transpose_b=not is_tall)  # the smaller of the two
         odd = -4.775 * gram + 2.0315 * gram @ gram
         x = 3.4445 * x + (x @ odd if is_tall else odd @ x)
@@ -161,12 +156,12 @@ def _muon(gradient: tf.Tensor, m: tf.Variable) -> tuple[tf.Tensor, ...]:
 
 
 def _layer_of(name: str) -> list[str]:
-    """Such as encoder, blocks, 3."""
+    """Returns the path of a weight's layer, such as ["encoder", "blocks", "3"]."""
     return name.split(".")[: 3 if ".blocks." in name else 2 if name.startswith("encoder.") else 1]
 
 
 def _depths(names: Iterable[str]) -> dict[str, int]:
-    """How far each weight lies below the heads and the pooler: 1 in the last block, and most in the embeddings."""
+    """Returns each weight's depth: 0 in the heads and the pooler, 1 in the last block, and most in the embeddings."""
     layers = {name: _layer_of(name) for name in names}
     blocks = len({layer[2] for layer in layers.values() if len(layer) == 3})
     return {
@@ -180,8 +175,8 @@ def _depths(names: Iterable[str]) -> dict[str, int]:
 _fused_update = tf.function(_update, jit_compile=True, autograph=False)
 
 
-def _own_copy(variable: tf.Variable) -> tf.Variable:
-    """A traced function keeps the first mirrored variable that it is given, whatever later calls pass."""
+def _local_copy(variable: tf.Variable) -> tf.Variable:
+    """Returns this replica's copy, since a traced function keeps the first mirrored variable that it is given."""
     context = tf.distribute.get_replica_context()
     copies = context.strategy.experimental_local_results(variable)
     return copies[int(tf.get_static_value(context.replica_id_in_sync_group)) % len(copies)]

@@ -9,7 +9,7 @@ import functools
 import tensorflow as tf
 
 from bert_tf import InputError
-from bert_tf.data.batching.sharding import count_micro_batches, distribute, next_shares, shard
+from bert_tf.data.batching.sharding import accumulate, distribute, next_shares, shard
 from bert_tf.data.batching.sources import BatchSource
 from bert_tf.modeling.layers import Tensors
 from bert_tf.runtime.model import Model
@@ -42,22 +42,21 @@ class Step:
         self._traced_run = tf.function(self._run, autograph=False)
 
     def run_to(self, stop: int) -> dict[str, float]:
-        """Updates the model until its step is `stop`, or until an update diverges. Returns the updates' totals."""
+        """Updates the model until its step is `stop`, or until an update diverges. Returns the summed losses."""
         step, totals = self._traced_run(self.batches, tf.constant(self._model.step), tf.constant(stop))
         self._model.step = int(step)
         return {name: float(total) for name, total in totals.items()}
 
     @functools.cached_property
     def batches(self) -> tf.data.Iterator:
-        """Made at the first update, when a resumed model is at its step."""
+        """The input pipeline. It is created lazily, so that it starts at a resumed model's step."""
         devices, options, size = self._model.devices, self._options, self._options.train_batch_size
 
         def sharded(part: slice, replicas: int) -> tf.data.Dataset:
             if size < part.step:
                 raise InputError(f"--train_batch_size={size} is too few for {part.step} workers. Raise it.")
-            split = shard(
-                self._source, -(-size // part.step), replicas, options.gradient_accumulation_steps, devices.xla
-            )
+            host_size = -(-size // part.step)  # rounded up
+            split = shard(self._source, host_size, replicas, options.gradient_accumulation_steps, devices.xla)
             return self._source.shuffled(size, devices.xla, options.seed, self._model.step, part).map(split)
 
         return distribute(devices, sharded)
@@ -77,14 +76,12 @@ class Step:
         )
 
     def on_replica(self, share: Tensors, step: tf.Tensor) -> Tensors:
-        """One update, from this replica's share [micro-batch, row, ...]. Reports its part of each loss."""
+        """Runs one update on this replica's share [micro-batch, row, ...], and returns its part of each loss."""
         context = tf.distribute.get_replica_context()
         counts = context.all_reduce(tf.distribute.ReduceOp.SUM, self._model.network.loss_counts(share))
         loss_scale = self.optimizer.loss_scale.read_value()
         seed = functools.partial(dropout_seed, self._options.seed, step, context.replica_id_in_sync_group)
-        share = gradient_cache.completed(
-            share, self._model.network, self._forward, seed, self._options.train_batch_size
-        )
+        share = gradient_cache.fill(share, self._model.network, self._forward, seed, self._options.train_batch_size)
 
         def micro_batch(index: tf.Tensor | int) -> tuple[list[tf.Tensor], Tensors]:
             batch = {name: values[index] for name, values in share.items()}
@@ -94,13 +91,7 @@ class Step:
             gradients, losses = micro_batch(0)
         else:
             zeros = [tf.zeros(variable.shape) for variable in self._variables], dict.fromkeys(counts, 0.0)
-            count = count_micro_batches(share)
-            _, (gradients, losses) = tf.while_loop(
-                lambda index, _: index < count,
-                lambda index, sums: (index + 1, tf.nest.map_structure(tf.add, sums, micro_batch(index))),
-                (0, zeros),
-                parallel_iterations=1,  # or several micro-batches would be in memory at once
-            )
+            gradients, losses = accumulate(share, micro_batch, zeros)
 
         healthy = self.optimizer.apply(gradients, step) & tf.math.is_finite(sum(losses.values()))
         tokens = tf.reduce_sum(share["input_mask"])

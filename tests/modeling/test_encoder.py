@@ -1,4 +1,5 @@
 import dataclasses
+import doctest
 
 import keras
 import numpy as np
@@ -122,3 +123,10 @@ def test_dropout_follows_the_seed_or_else_the_training_flag(encoder):
 def test_an_impossible_config_names_its_field(change):
     with pytest.raises(InputError, match=next(iter(change))):
         BertConfig(**change)
+
+
+@pytest.mark.parametrize("documented", [Encoder, BertConfig.named])
+def test_the_docstrings_example_runs(documented):
+    (example,) = doctest.DocTestFinder(recurse=False).find(documented)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed

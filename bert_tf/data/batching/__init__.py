@@ -1,1 +1,1 @@
-"""Examples to batches, and batches to devices, in pure `tf.data`. Training and prediction share it."""
+"""Batches examples and shards them among devices, in `tf.data`, for training and prediction."""

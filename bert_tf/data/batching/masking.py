@@ -1,6 +1,6 @@
-"""Masks that are drawn in `tf.data` as training goes, so that each pass over the records has new ones.
+"""Dynamic masking: `tf.data` draws new masks for each pass over the records.
 
-Dimensions: B records, L tokens in a record, P places for masks.
+Dimensions: B records, L tokens in a record, P masked positions at most.
 """
 
 import dataclasses
@@ -13,12 +13,12 @@ from bert_tf.modeling.layers import Tensors
 from bert_tf.text.base import BaseTokenizer
 
 Noise = Callable[[int, int], tf.Tensor]  # (which draw, N) -> [B, N], uniform in [0, 1)
-_TRIES = 4  # for each place
+_TRIES = 4  # to place a span, for each of P
 
 
 def unmasked(batch: Tensors) -> Tensors:
-    """Records with their hidden tokens put back, and without their masks."""
-    used = tf.where(batch["masked_lm_weights"][:, 0] > 0)  # [masks, 2]: the record, and the place
+    """Returns the records with their masked tokens restored."""
+    used = tf.where(batch["masked_lm_weights"][:, 0] > 0)  # [masks, 2]: indices into B and P
     positions, ids = (tf.gather_nd(batch[name][:, 0], used) for name in ("masked_lm_positions", "masked_lm_ids"))
     places = tf.stack([tf.cast(used[:, 0], tf.int32), positions], 1)
     text = tf.tensor_scatter_nd_update(batch["input_ids"], places, ids)
@@ -28,10 +28,10 @@ def unmasked(batch: Tensors) -> Tensors:
 @dataclasses.dataclass(frozen=True)
 class Masking:
     tokenizer: BaseTokenizer
-    odds: tuple[float, ...]  # of a span of 1, 2, 3... words. With one alone, each piece counts as a word.
-    by_span: bool = False  # a span's tokens become [MASK], random or stay all together
+    odds: tuple[float, ...]  # of spans of 1, 2, 3... words. A single value masks word pieces instead.
+    by_span: bool = False  # choose [MASK], random or unchanged once for a whole span
     share: float = 0.15
-    at_once: bool = False  # faster, for single pieces. It draws other masks, so a stored run must keep its way
+    at_once: bool = False  # faster for word pieces, but draws other masks, so a resumed run must not switch
 
     def __call__(self, batch: Tensors, noise: Noise) -> Tensors:
         batch = unmasked(batch)
@@ -63,7 +63,7 @@ class Masking:
     def _spans(
         self, ids: tf.Tensor, is_text: tf.Tensor, wanted: tf.Tensor, places: int, noise: Noise
     ) -> list[tf.Tensor]:
-        """For each token [B, L], the positions just outside its span; both 0 if it is in none."""
+        """Returns the positions just before and after each token's span, [B, L] each, or 0 if it is unmasked."""
         starts_word, spans = is_text, len(self.odds) > 1
         if spans:
             starts_word &= tf.gather(self.tokenizer.starts_word, ids) | ~tf.roll(is_text, 1, 1)
@@ -72,33 +72,33 @@ class Masking:
         counts = 1 + np.arange(len(odds))
         enough = tf.maximum(0.5, wanted - float(odds @ counts**2 / (odds @ counts)) / 2)  # less the mean overshoot
         sizes = 1 + tf.reduce_sum(tf.cast(noise(2, places)[..., tf.newaxis] > odds.cumsum()[:-1], tf.int32), 2)
-        wheres = noise(3, _TRIES * places)
+        starts = noise(3, _TRIES * places)
 
         def lacking(after: tf.Tensor) -> tf.Tensor:
             return tf.cast(_count(after > 0), tf.float32) < enough
 
-        def try_span(turn: tf.Tensor, done: tf.Tensor, before: tf.Tensor, after: tf.Tensor) -> tuple:
+        def try_span(tries: tf.Tensor, done: tf.Tensor, before: tf.Tensor, after: tf.Tensor) -> tuple:
             # A span that does not fit tries another start, and keeps its size.
             size = tf.minimum(tf.gather(sizes, tf.minimum(done, places - 1), batch_dims=1), (words + 1) // 2)
-            first = tf.cast(wheres[:, turn, tf.newaxis] * tf.cast(words - size + 1, tf.float32), tf.int32)
-            own = is_text & (first <= word) & (word < first + size)
-            left = tf.argmax(own, 1, tf.int32)[:, tf.newaxis] - 1
-            right = left + _count(own) + 1
-            near = (left <= position) & (position <= right) if spans else own  # its two neighbours must stay visible
-            clashes = _count(near & (after > 0)) + _count(own & (position >= right))  # the second: [SEP] lies within
-            fits = lacking(after) & (clashes == 0) & (_count(own | (after > 0)) <= places)
-            own &= fits
-            return turn + 1, done + tf.cast(fits, tf.int32), tf.where(own, left, before), tf.where(own, right, after)
+            first = tf.cast(starts[:, tries, tf.newaxis] * tf.cast(words - size + 1, tf.float32), tf.int32)
+            span = is_text & (first <= word) & (word < first + size)
+            left = tf.argmax(span, 1, tf.int32)[:, tf.newaxis] - 1
+            right = left + _count(span) + 1
+            near = (left <= position) & (position <= right) if spans else span  # its two neighbours must stay visible
+            clashes = _count(near & (after > 0)) + _count(span & (position >= right))  # the second: [SEP] lies within
+            fits = lacking(after) & (clashes == 0) & (_count(span | (after > 0)) <= places)
+            span &= fits
+            return tries + 1, done + tf.cast(fits, tf.int32), tf.where(span, left, before), tf.where(span, right, after)
 
         return tf.while_loop(
-            lambda turn, done, before, after: (turn < _TRIES * places) & tf.reduce_any(lacking(after)),
+            lambda tries, done, before, after: (tries < _TRIES * places) & tf.reduce_any(lacking(after)),
             try_span,
             (0, tf.zeros_like(words), tf.zeros_like(ids), tf.zeros_like(ids)),
         )[2:]
 
 
 def _pieces(is_text: tf.Tensor, wanted: tf.Tensor, noise: Noise) -> list[tf.Tensor]:
-    """As `_spans`, for spans of one token. They may touch, so all are drawn at once."""
+    """Returns what `_spans` does, for one-token spans. These may touch, so all are drawn at once."""
     length = is_text.shape[1]
     rank = tf.argsort(tf.argsort(tf.where(is_text, noise(2, length), 1.0), stable=True))
     chosen = tf.cast(is_text & (rank < tf.cast(wanted, tf.int32)), tf.int32)

@@ -1,4 +1,4 @@
-"""Batches from examples in memory, with short examples sharing a row so that little work goes on padding."""
+"""Sequence packing: batches of examples in memory, in which short examples share a row to save padding."""
 
 import math
 from collections.abc import Iterator
@@ -45,11 +45,11 @@ class Packer(BatchSource):
         return chosen.map(lambda indices: self.batch(indices[part], static))
 
     def once(self, batch_size: int, static: bool) -> Iterator[Tensors]:
-        # Like lengths together: the row is then no longer than its examples need, and attention costs least.
+        # Sorting by length keeps rows short, which makes attention cheap.
         order = np.argsort(-self._examples.lengths, kind="stable").astype(np.int32)
         while len(order):
             width = min(self._static_width if static else int(self._examples.lengths[order[0]]), self._longest_text)
-            # Attention's memory grows with the square of the length, so rows beyond BERT's go in fewer.
+            # Attention's memory grows with the square of the length, so very long rows get smaller batches.
             size = max(1, batch_size * _USUAL_LENGTH**2 // max(_USUAL_LENGTH, width) ** 2)
             yield self.batch(tf.constant(order[:size]), static)
             order = order[size:]
@@ -62,15 +62,15 @@ class Packer(BatchSource):
         return min(batch_size, math.ceil(1.1 * rows + math.sqrt(rows))) if self._pack else batch_size
 
     def batch(self, chosen: tf.Tensor, static: bool = False) -> Tensors:
-        """The batch that holds the E examples with these indices."""
+        """Returns the batch of the E examples with these indices."""
         shape = (self._static_width, math.ceil(2 * self._per_row)) if static else None
         with tf.device("CPU"):
             return _traced_batch(*self._tensors, chosen, self._pack, shape)
 
 
 def _grouped(order: tf.Tensor, lengths: np.ndarray, batch_size: int, seed: int, epoch: tf.Tensor) -> tf.Tensor:
-    """An epoch whose batches each have like lengths, but for the two that it shares with the epochs beside it."""
-    # So many examples complete the last batch of the epoch before.
+    """Reorders an epoch so that each batch has similar lengths, except the two shared with neighbouring epochs."""
+    # The first examples complete the previous epoch's last batch.
     first = tf.cast(tf.minimum(-epoch * len(lengths) % batch_size, len(lengths)), tf.int32)
     count = (len(lengths) - first) // batch_size
     before, whole, after = tf.split(order, [first, count * batch_size, -1], num=3)
@@ -111,23 +111,18 @@ def _batch(
 
     per_example = {name: tf.gather(values, chosen) for name, values in fields.items()}
     per_example |= {"starts": start, "lengths": lengths, "example_ids": chosen + 1}
-    return {
-        **{
-            name: tf.scatter_nd(token_places, values, [rows, width, *values.shape[1:]])
-            for name, values in per_token.items()
-        },
-        **{
-            name: tf.scatter_nd(tf.stack([row, slot], axis=1), values, [rows, slots, *values.shape[1:]])
-            for name, values in per_example.items()
-        },
-    }
+
+    def scattered(arrays: Tensors, places: tf.Tensor, columns: tf.Tensor | int) -> Tensors:
+        return {name: tf.scatter_nd(places, x, [rows, columns, *x.shape[1:]]) for name, x in arrays.items()}
+
+    return scattered(per_token, token_places, width) | scattered(per_example, tf.stack([row, slot], axis=1), slots)
 
 
 _traced_batch = for_any_size(_batch, free_axes=1)
 
 
 def first_fit(lengths: tf.Tensor, width: tf.Tensor | int, max_slots: tf.Tensor | int) -> list[tf.Tensor]:
-    """Each example's row, slot and start. Longest first, each goes into the first row that has room."""
+    """Returns each example's row, slot and start. Longest first, each goes into the first row with room."""
     order = tf.argsort(lengths, direction="DESCENDING", stable=True)
     lengths = tf.gather(lengths, order)
     costs = tf.maximum(lengths, -(-width // max_slots))  # so that no row takes more examples than it has slots
@@ -138,6 +133,6 @@ def first_fit(lengths: tf.Tensor, width: tf.Tensor | int, max_slots: tf.Tensor |
         return tf.where(rows == row, state[0] - cost, state[0]), row
 
     _, row = tf.scan(place, costs, (tf.zeros_like(rows) + width, tf.constant(0)))  # each row's room, and the choice
-    before = tf.cast((row[:, tf.newaxis] == row) & (rows[:, tf.newaxis] > rows), tf.int32)  # [E, E]: in my row
+    before = tf.cast((row[:, tf.newaxis] == row) & (rows[:, tf.newaxis] > rows), tf.int32)  # [E, E]: earlier in the row
     places = row, tf.reduce_sum(before, 1), tf.reduce_sum(before * lengths, 1)
     return [tf.gather(values, tf.math.invert_permutation(order)) for values in places]

@@ -1,7 +1,8 @@
-"""Shards a batch's rows among replicas and micro-batches, in turn."""
+"""Deals a batch's rows to replicas and micro-batches, round robin."""
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
@@ -11,10 +12,10 @@ from bert_tf.modeling.layers import Tensors
 
 
 def shard(source: BatchSource, batch_size: int, replicas: int, parts: int, static: bool) -> Callable[..., Tensors]:
-    """A function from a batch [R, ...] to [replica, micro-batch, row, ...], with filler rows to make it even.
+    """Returns a function that pads a batch [R, ...] with empty rows and splits it: [replica, micro-batch, row, ...].
 
     Dynamic shapes give `parts` micro-batches, as small as the batch allows. Static shapes give micro-batches of
-    one size, and as many as the worst batch could need. Those past `count_micro_batches` are all filler.
+    one size, and as many as the worst batch could need. `accumulate` skips the empty ones.
     """
     static_rows = math.ceil(source.typical_rows(batch_size) / (replicas * parts))
     if static:
@@ -31,8 +32,19 @@ def shard(source: BatchSource, batch_size: int, replicas: int, parts: int, stati
 
 
 def count_micro_batches(share: Tensors) -> tf.Tensor:
-    """How many of a replica's micro-batches hold an example. They come first."""
+    """Returns how many of a replica's micro-batches hold an example. The empty ones come last."""
     return tf.reduce_sum(tf.sign(tf.reduce_max(share["example_ids"], axis=[1, 2])))
+
+
+def accumulate(share: Tensors, function: Callable[[tf.Tensor], Any], total: Any, first: int = 0) -> Any:
+    """Adds `function(index)` to `total` for each micro-batch of a replica's share that is not empty, from `first`."""
+    count = count_micro_batches(share)
+    return tf.while_loop(
+        lambda index, _: index < count,
+        lambda index, total: (index + 1, tf.nest.map_structure(tf.add, total, function(index))),
+        (first, total),
+        parallel_iterations=1,  # or several micro-batches would be in memory at once
+    )[1]
 
 
 def distribute(devices: Devices, sharded: Callable[[slice, int], tf.data.Dataset]) -> tf.data.Iterator:

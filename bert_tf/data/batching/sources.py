@@ -13,35 +13,32 @@ ALL = slice(None)
 
 
 class BatchSource(abc.ABC):
-    """Gives batches of `batch_size` examples, however many rows those take. With `static`, only R varies."""
+    """Gives batches of `batch_size` examples, in any number of rows. With `static`, only the row count varies."""
 
     size: int | None  # in examples, if known
 
     @abc.abstractmethod
     def shuffled(self, batch_size: int, static: bool, seed: int, first_step: int, part: slice = ALL) -> tf.data.Dataset:
-        """Endless, and the batch of a step depends on the seed alone, not on `first_step`.
-
-        A worker gets only its `part` of each batch's examples.
-        """
+        """Returns this worker's `part` of each batch, endlessly. A step's batch does not depend on `first_step`."""
 
     def index(self, known: Any = None) -> Any:
-        """Learns what `shuffled` needs to start at any step. Given what it returned before, it reads nothing."""
+        """Returns an index that lets `shuffled` start at any step. Pass an earlier result to skip the reading."""
         return None
 
     @abc.abstractmethod
     def once(self, batch_size: int, static: bool) -> Iterable[dict[str, tf.Tensor]]:
-        """Every example once, in any order, with `example_ids` that count them in their own order."""
+        """Yields every example once, in any order. `example_ids` gives their original order."""
 
     @abc.abstractmethod
     def fingerprint(self) -> str:
         """Changes when the data does, so that a run is not resumed on other data."""
 
     def find_fault(self, failure: tf.errors.OpError) -> str | None:
-        """If the data caused the failure: what is wrong with it and where, which TensorFlow's error does not say."""
+        """Returns what is wrong with the data and where, if the data caused the failure."""
         return None
 
     def typical_rows(self, batch_size: int) -> int:
-        """Enough rows for most batches, when shapes are static."""
+        """Returns enough rows for most batches, when shapes are static."""
         return batch_size
 
 
@@ -51,7 +48,7 @@ def permutation(size: int | tf.Tensor, seed: int, epoch: tf.Tensor) -> tf.Tensor
 
 
 def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """The tuner's thread can miss its signal to stop, and dropping the iterator then blocks for up to a minute."""
+    """Turns off the autotuner, whose thread can miss its stop signal and block the iterator's deletion for a minute."""
     options = tf.data.Options()
     options.autotune.enabled = False
     return dataset.with_options(options)
@@ -59,13 +56,14 @@ def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
 
 @contextlib.contextmanager
 def explained_errors(source: BatchSource | None = None) -> Iterator[None]:
-    """Puts TensorFlow's errors into plain words, where the user can do something about them."""
+    """Raises `InputError` for the TensorFlow errors that the user can fix."""
     try:
         yield
     except tf.errors.ResourceExhaustedError as error:
         raise InputError(
             "The device ran out of memory. In training, raise --gradient_accumulation_steps, which keeps the result, "
-            "or try --dtype=bfloat16 or --recompute. Otherwise lower --eval_batch_size or --predict_batch_size."
+            "or try --dtype=bfloat16 or --recompute (gradient checkpointing). Otherwise lower --eval_batch_size or "
+            "--predict_batch_size."
         ) from error
     except (tf.errors.DataLossError, tf.errors.InvalidArgumentError) as error:
         if source and (fault := source.find_fault(error)):

@@ -1,4 +1,4 @@
-"""Traces less: a function once for batches of every size, and a block once for all that are like it."""
+"""Saves tracing time, with one trace for all batch sizes, and one for all of BERT's blocks."""
 
 import contextlib
 import functools
@@ -28,7 +28,7 @@ def for_any_size(function: Callable[..., Any], free_axes: int) -> Callable[..., 
 
 @contextlib.contextmanager
 def traced_as_one(blocks: Sequence[keras.layers.Layer]) -> Iterator[None]:
-    """BERT's blocks differ only in their weights, so within this they share a function that takes those.
+    """Makes BERT's blocks share one traced function, which takes a block's weights as arguments.
 
     TensorFlow inlines it, and so runs the same graph. With gradients it would save no time.
     """
