@@ -174,7 +174,8 @@ class BertConfig:
             raise InputError(f"There is no size {size!r}. Choose one of {', '.join(SIZES)}.")
         layers, hidden = SIZES[size]
         config = cls(hidden_size=hidden, num_hidden_layers=layers, num_attention_heads=hidden // 64)
-        return dataclasses.replace(config, **{"intermediate_size": 4 * hidden} | changes)
+        changes.setdefault("intermediate_size", 4 * hidden)
+        return dataclasses.replace(config, **changes)
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any], source: str) -> Self:
