@@ -1,1 +1,1 @@
-"""Files in, examples or TFRecords out. These are commands, not an importable interface."""
+"""The commands that turn text into a vocabulary and into pretraining records."""

@@ -16,7 +16,6 @@ if not __package__:  # run by path: make the checkout importable
 import dataclasses
 import functools
 from collections import Counter
-from typing import Any
 
 import loky
 from absl import flags
@@ -40,7 +39,6 @@ from data_prep.corpus.shards import SHARD_BYTES, ShardStore
 from data_prep.corpus.sources import Corpus, FileCorpus, TfdsCorpus
 from data_prep.corpus.words import choose_segmenter
 
-_MARK_DOCUMENTS = "put a blank line between documents (if each line is one, give --input_format=documents)"
 _MASKED_LM_ALONE = "prepare masked LM alone with --nonext_sentence"
 
 
@@ -51,7 +49,7 @@ def define_flags(values: flags.FlagValues) -> None:
     shards_help = "Split each output X into this many files, named as X-00003-of-00200."
     flags.DEFINE_integer("num_output_shards", 1, shards_help, 1, 99_999, values)
     flags.DEFINE_string("vocab_file", None, "A new model's vocab.txt; `bert-tf vocab` learns one.", values)
-    flags.DEFINE_string("model", None, "In place of --vocab_file, a model whose tokenizer and recipe to use.", values)
+    flags.DEFINE_string("model", None, "Use this model's tokenizer and recipe, not --vocab_file.", values)
     flags.DEFINE_enum("input_format", None, list(INPUT_FORMATS), f"Detected if not given. {layouts}.", values)
     flags.DEFINE_string("text_field", "text", "The column of a table or --tfds_name that holds the text.", values)
     command.define_tfds(values)
@@ -59,7 +57,7 @@ def define_flags(values: flags.FlagValues) -> None:
     command.define_table_options(values, "encoding", "delimiter")
     flags.DEFINE_bool("do_lower_case", None, "By default, true unless the vocabulary is cased.", values)
     flags.DEFINE_integer("num_workers", None, "Processes; by default, one a core.", lower_bound=1, flag_values=values)
-    flags.DEFINE_enum("runner", "local", ["local", "beam"], "What makes the records: this machine or Beam.", values)
+    flags.DEFINE_enum("runner", "local", ["local", "beam"], "Make the records on this machine or on Beam.", values)
     beam_help = "Beam's pipeline options in one string, as in '--runner=FlinkRunner --flink_master=...'."
     flags.DEFINE_string("beam_options", None, f"{beam_help} By default, Beam runs on this machine.", values)
     command.define_options(values, RecordSettings.options())
@@ -69,12 +67,13 @@ def main(values: flags.FlagValues) -> None:
     command.require(values, "output_file")
     model = _model(values)
     tokenizer, settings = model.require_tokenizer(), _with_room_for_masks(_settings(values, model), values)
-    _check_settings(settings)
+    if settings.segmenter and not settings.do_whole_word_mask:
+        raise InputError("--segmenter finds the words to mask whole. Add --do_whole_word_mask, or drop it.")
     runner = _runner(values, output_names(values.output_file)[0])
     corpus = _corpus(values)
     inputs = corpus.paths if isinstance(corpus, FileCorpus) else []
     outputs = parse_outputs(values.output_file, [*inputs, values.vocab_file or values.model], values.num_output_shards)
-    _ = tokenizer.mask_id  # if there is none, say so before reading the corpus
+    _ = tokenizer.mask_id  # raises now if there is no [MASK], before the corpus is read
 
     with scratch_for(outputs[0]) as scratch:
         # Compressed text, a pipe or TFDS shows its size only once it has been read.
@@ -83,9 +82,13 @@ def main(values: flags.FlagValues) -> None:
         shards = ShardStore(corpus, scratch)
         if (read := (len(shards) - 1) * SHARD_BYTES) > text_bytes:
             check_space(outputs, read * settings.dupe_factor)
-        if not command.given(values, "next_sentence"):
+        if settings.pairs == "next" and not command.given(values, "next_sentence"):
             settings = _without_faulty_pairs(settings, shards, tokenizer)
-        _check_corpus(shards, settings)
+        if settings.pairs == "next" and shards.num_documents == 1:
+            raise InputError(
+                f"{pair_faults.ONE_DOCUMENT} Either put a blank line between documents (if each line is one, give "
+                f"--input_format=documents), or {_MASKED_LM_ALONE}."
+            )
         if settings.do_whole_word_mask:
             settings = dataclasses.replace(settings, segmenter=choose_segmenter(shards.texts(), settings.segmenter))
         job = ShardJob(shards, tokenizer, settings, scratch)
@@ -98,7 +101,7 @@ def main(values: flags.FlagValues) -> None:
 
 
 def _model(values: flags.FlagValues) -> Checkpoint:
-    """The one that the records are for. Its weights are never read."""
+    """Returns the model that the records are for. Its weights are never read."""
     if bool(values.model) == bool(values.vocab_file):
         raise InputError("Give either --vocab_file, for a new model, or --model, for one that is trained further.")
     if values.model:
@@ -111,44 +114,42 @@ def _model(values: flags.FlagValues) -> Checkpoint:
 def _settings(values: flags.FlagValues, model: Checkpoint) -> RecordSettings:
     given, family = command.given_options(values, RecordSettings.options()), model.family or Bert()
     takes_pairs = family.takes_pairs(model.tokenizer)
-    own = [name for name in ("next_sentence", "do_whole_word_mask", "segmenter") if name in given]
-    if "recipe" not in given and not own and (recipe := _own_recipe(model, family)) != "bert":
-        log.info(f"Using --recipe={recipe}, which suits {model.name}.")
-        given["recipe"] = recipe
-    recipe = given.get("recipe", "bert")
-    if not takes_pairs and (given.get("next_sentence") or (recipe != "bert" and RECIPES[recipe].pairs)):
-        raise InputError(
-            f"{model.name} has no head for pairs. Drop --{'next_sentence' if recipe == 'bert' else 'recipe'}."
-        )
-    if recipe == "bert":
+    custom = [name for name in ("next_sentence", "do_whole_word_mask", "segmenter") if name in given]
+    if "recipe" not in given and not custom and (name := _recipe_for(model, family)) != RecordSettings.recipe:
+        log.info(f"Using --recipe={name}, which suits {model.name}.")
+        given["recipe"] = name
+    recipe = RECIPES[given.get("recipe", RecordSettings.recipe)]
+    if recipe.uses_stored_masks:
         given.setdefault("next_sentence", takes_pairs)
-        return RecordSettings(**given)
-    if refused := [name for name in own if (recipe, name) != ("fast", "next_sentence")]:
-        raise InputError(f"--recipe={recipe} has its own pairs and masks. Drop --{refused[0]}.")
-    # These draw their masks in training or have none, so without pairs a second pass would only repeat the first.
-    unpaired: dict[str, Any] = {"next_sentence": False, "dupe_factor": 1, "short_seq_prob": 0.0}
-    return RecordSettings(**given if RECIPES[recipe].pairs else unpaired | given)
+    if not takes_pairs and (given.get("next_sentence") or (recipe.pairs and not recipe.uses_stored_masks)):
+        flag = "next_sentence" if recipe.uses_stored_masks else "recipe"
+        raise InputError(f"{model.name} has no head for pairs. Drop --{flag}.")
+    refused = [name for name in custom if (name, recipe.pairs) != ("next_sentence", "next")]
+    if refused and not recipe.uses_stored_masks:
+        raise InputError(f"--recipe={recipe.name} has its own pairs and masks. Drop --{refused[0]}.")
+    if not recipe.pairs:  # with no pairs and no stored masks to vary, a second pass would only repeat the first
+        given = {"next_sentence": False, "dupe_factor": 1, "short_seq_prob": 0.0} | given
+    return RecordSettings(**given)
 
 
 def _with_room_for_masks(settings: RecordSettings, values: flags.FlagValues) -> RecordSettings:
     wanted, room = round(settings.max_seq_length * settings.masked_lm_prob), settings.max_predictions_per_seq
     if not command.given(values, "max_predictions_per_seq"):
         return dataclasses.replace(settings, max_predictions_per_seq=max(room, wanted))
-    if room < wanted and settings.recipe == "bert":
+    if room < wanted and RECIPES[settings.recipe].uses_stored_masks:
         log.info(f"--max_predictions_per_seq={room} masks {room / settings.max_seq_length:.1%} of a full record.")
     return settings
 
 
 def _without_faulty_pairs(settings: RecordSettings, shards: ShardStore, tokenizer: BaseTokenizer) -> RecordSettings:
-    """Masked LM alone keeps every token of any text, so it stands in where next-sentence pairs would not work."""
-    has_pairs = settings.next_sentence and RECIPES[settings.recipe].pairs == "next"
-    if not (has_pairs and (faults := pair_faults.in_trial(shards, tokenizer, settings))):
+    """Falls back to masked LM alone, which works on any text, if next-sentence pairs would not work."""
+    if not (faults := pair_faults.in_trial(shards, tokenizer, settings)):
         return settings
     log.info(f"{' '.join(faults)} So these records are for masked LM alone, as with --nonext_sentence.")
     return dataclasses.replace(settings, next_sentence=False)
 
 
-def _own_recipe(model: Checkpoint, family: Family) -> str:
+def _recipe_for(model: Checkpoint, family: Family) -> str:
     if model.config and not model.config.attends_both_ways:
         return next(name for name, recipe in RECIPES.items() if recipe.context == model.config.context)
     return family.recipe if family.takes_pairs(model.tokenizer) else "roberta"
@@ -156,11 +157,8 @@ def _own_recipe(model: Checkpoint, family: Family) -> str:
 
 def _corpus(values: flags.FlagValues) -> Corpus:
     if values.tfds_name:
-        _refuse(
-            values,
-            ["input_file", "input_format", "encoding", "delimiter"],
-            "is for files. Drop it, or drop --tfds_name.",
-        )
+        file_flags = ["input_file", "input_format", "encoding", "delimiter"]
+        _refuse(values, file_flags, "is for files. Drop it, or drop --tfds_name.")
         return TfdsCorpus(values.tfds_name, values.tfds_split, values.tfds_data_dir, values.text_field)
     _refuse(values, ["tfds_data_dir", "tfds_split"], "needs --tfds_name.")
     command.require(values, "input_file")
@@ -183,16 +181,6 @@ def _refuse(values: flags.FlagValues, names: list[str], reason: str) -> None:
             raise InputError(f"--{name} {reason}")
 
 
-def _check_settings(settings: RecordSettings) -> None:
-    if settings.segmenter and not settings.do_whole_word_mask:
-        raise InputError("--segmenter finds the words to mask whole. Add --do_whole_word_mask, or drop it.")
-
-
-def _check_corpus(shards: ShardStore, settings: RecordSettings) -> None:
-    if settings.next_sentence and RECIPES[settings.recipe].pairs == "next" and shards.num_documents == 1:
-        raise InputError(f"{pair_faults.ONE_DOCUMENT} Either {_MARK_DOCUMENTS}, or {_MASKED_LM_ALONE}.")
-
-
 def _check_counts(counts: Counter[str], settings: RecordSettings) -> None:
     if not counts["tokens"]:
         raise InputError("The corpus holds only characters that the tokenizer drops. Check its encoding.")
@@ -206,13 +194,14 @@ def _report(counts: Counter[str], outputs: list[str], settings: RecordSettings) 
         f"Read {counts['documents']:,} document{'s' * (counts['documents'] > 1)}, {counts['sentences']:,} sentences "
         f"and {tokens:,} tokens, {counts['unknown_tokens'] / tokens:.2%} of them [UNK]."
     )
-    masks = f", {counts['predictions'] / counts['record_tokens']:.1%} of them to predict" * (settings.recipe == "bert")
+    masked = counts["predictions"] / counts["record_tokens"]
+    masks = f", {masked:.1%} of them to predict" if RECIPES[settings.recipe].uses_stored_masks else ""
     log.info(
         f"Wrote {records:,} records to {outputs[0] if len(outputs) == 1 else f'{len(outputs):,} files'}: "
         f"{counts['record_tokens'] / records:.1f} tokens long on average{masks}."
     )
     if records < len(outputs):
-        log.info(f"{len(outputs) - records:,} files are empty, for lack of records. `pretrain` passes over them.")
+        log.info(f"{len(outputs) - records:,} files are empty, for lack of records. `pretrain` skips them.")
     if settings.next_sentence:
         _report_pairs(counts, settings)
 
@@ -221,15 +210,15 @@ def _report_pairs(counts: Counter[str], settings: RecordSettings) -> None:
     records, tokens = counts["records"], counts["tokens"]
     random_share = counts["random_next"] / records
     held = (counts["record_tokens"] - 3 * records) / (tokens * settings.dupe_factor)  # less [CLS] and each [SEP]
-    if settings.recipe == "albert" and held < 0.7:
+    if settings.pairs == "order" and held < 0.7:
         log.warning(
             f"The records hold {held:.0%} of the text: a pair needs two sentences of one document, and room. "
             "Keep blank lines between documents only, or raise --max_seq_length."
         )
-    other = "swapped" if settings.recipe == "albert" else "random"
+    other = "swapped" if settings.pairs == "order" else "random"
     log.info(f"Next sentence: {1 - random_share:.1%} true, {random_share:.1%} {other}.")
-    if faults := pair_faults.in_counts(counts, settings):  # pairs were asked for, or the first shard misled
-        alone = f", or {_MASKED_LM_ALONE}" if RECIPES[settings.recipe].pairs == "next" else ""
+    if faults := pair_faults.in_counts(counts, settings):  # the user asked for pairs, or the trial missed this
+        alone = f", or {_MASKED_LM_ALONE}" if settings.pairs == "next" else ""
         log.warning(f"{' '.join(faults)} Check --input_format and the blank lines, or raise --max_seq_length{alone}.")
 
 

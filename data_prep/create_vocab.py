@@ -22,15 +22,13 @@ from bert_tf.text.normalizer import Normalizer
 from bert_tf.text.tokenizer import WordPieceTokenizer, require_wordpiece, warn_of_unknowns
 from bert_tf.text.vocabulary import CASED, UNK, looks_cased, write_vocabulary
 from data_prep import command
-from data_prep.corpus.documents import INPUT_FORMATS, read_documents
+from data_prep.corpus.documents import INPUT_FORMATS, read_chunks
 
 
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("input_file", None, "The text: files, folders or patterns, separated by commas.", values)
     flags.DEFINE_string("output_file", None, "Where to write the vocabulary, as in vocab.txt.", values)
-    flags.DEFINE_integer(
-        "vocab_size", 30000, "Entries in all. With --model, by default its own + 1000.", 1, None, values
-    )
+    flags.DEFINE_integer("vocab_size", 30000, "Total entries. By default, --model gains 1000.", 1, None, values)
     flags.DEFINE_string("model", None, "A trained model to add words to, from --words and --input_file.", values)
     flags.DEFINE_list("words", None, "With --model: the words to add, separated by commas.", values)
     flags.DEFINE_string("output_dir", None, "With --model: where to write the model with its new words.", values)
@@ -94,7 +92,7 @@ def _learn(paths: list[str], values: flags.FlagValues) -> None:
     learning.check_vocab_size(values.vocab_size)
     counts = learning.count_words(_read_sentences(paths, values), Normalizer(values.do_lower_case))
     vocabulary = learning.learn_vocabulary(counts, values.vocab_size)
-    if not values.do_lower_case and not looks_cased(vocabulary):  # or its readers would strip capitals and accents
+    if not values.do_lower_case and not looks_cased(vocabulary):  # or it would be loaded as uncased
         vocabulary = [*vocabulary[: values.vocab_size - 1], CASED]
     write_vocabulary(values.output_file, vocabulary)
 
@@ -106,13 +104,13 @@ def _learn(paths: list[str], values: flags.FlagValues) -> None:
 
 def _read_sentences(paths: list[str], values: flags.FlagValues) -> Iterator[str]:
     sizes = [files.size(path) for path in paths]
-    # A file's size may be compressed, so the share done is known only between files.
+    # A file may be compressed, so progress is known only between files.
     total = sum(sizes) if len(paths) > 1 else None
     progress, bytes_done, sentences = Progress("Counting words", total), 0, 0
     for path, size in zip(paths, sizes, strict=True):
-        for document in read_documents(path, values.input_format, values.encoding, values.text_field, values.delimiter):
-            yield from document
-            sentences += len(document)
+        for chunk in read_chunks(path, values.input_format, values.encoding, values.text_field, values.delimiter)[1]:
+            yield from chunk.sentences
+            sentences += len(chunk.sentences)
             progress.update(bytes_done if total else sentences, f"{sentences:,} sentences" if total else "sentences")
         bytes_done += size
 

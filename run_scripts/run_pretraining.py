@@ -9,29 +9,23 @@ import sys
 if not __package__:  # run by path: make the checkout importable
     sys.path[0] += "/.."
 
-from typing import Any
+import functools
 
 from absl import flags
 
-from bert_tf.tasks.pretraining.recipes import RECIPES
-from bert_tf.training.options import PretrainingOptions, TrainingOptions
+from bert_tf.training.options import TrainingOptions
+from bert_tf.training.pretraining_options import PretrainingOptions
 from data_prep import command
 from run_scripts import shared_flags
 
-# The original's. --auto chooses the first two.
-_DEFAULTS: dict[str, Any] = {"num_train_steps": 100_000, "num_warmup_steps": 10_000, "eval_batch_size": 8}
-
 
 def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("input_file", None, "Records to train on: files or patterns, with commas between.", values)
-    flags.DEFINE_string("eval_file", None, "Held-out records, evaluated as training goes.", values)
+    flags.DEFINE_string("input_file", None, "Records to train on: files or patterns, separated by commas.", values)
+    flags.DEFINE_string("eval_file", None, "Held-out records, evaluated during training.", values)
     flags.DEFINE_bool("do_eval", False, "Evaluate on --eval_file or, without one, on --input_file.", values)
-    flags.DEFINE_integer("max_eval_steps", 100, "The most steps in an evaluation; 0 for all records.", 0, None, values)
-    for name in ("max_seq_length", "max_predictions_per_seq"):
-        flags.DEFINE_integer(name, None, "If given, checked against the records.", 1, None, values)
-    flags.DEFINE_enum("recipe", None, list(RECIPES), "The objective. By default, to suit the records.", values)
-    shared_flags.define_training(values, "num_train_epochs", "warmup_proportion", **_DEFAULTS)
     command.define_options(values, PretrainingOptions.options(), *TrainingOptions.options())
+    defaults = {name: option.default for name, option in PretrainingOptions.options().items()}
+    shared_flags.define_training(values, "num_train_epochs", "warmup_proportion", **defaults)
 
 
 def main(values: flags.FlagValues) -> None:
@@ -41,14 +35,15 @@ def main(values: flags.FlagValues) -> None:
         command.require(values, "input_file")
     given = command.given_options(values, PretrainingOptions.options())
     is_originals = shared_flags.is_originals_line(values) and not values.auto
-    options = PretrainingOptions(**_DEFAULTS | given, given=frozenset(given), is_originals_line=is_originals)
+    options = PretrainingOptions(**given, given=frozenset(given), is_originals_line=is_originals)
     devices = shared_flags.devices(values, long_rows=True)
     for flag in ("input_file", "eval_file"):
         devices.check_reachable(f"--{flag}", values[flag].value)
     with shared_flags.run_folder(values, devices) as run:
-        from run_scripts.pretraining_run import PretrainingRun
+        from bert_tf.training.pretraining import pretrain
 
-        PretrainingRun(values, options, run, do_train).carry_out(devices, do_eval)
+        init = functools.partial(shared_flags.starting_checkpoint, values, run, do_train)
+        pretrain(values.input_file, values.eval_file, init, options, devices, run, do_train=do_train, do_eval=do_eval)
 
 
 if __name__ == "__main__":

@@ -18,9 +18,9 @@ def _ours(folder: Path, name: str, **flags: object) -> Usage:
 
 def prepare(folder: Path) -> Iterator[str]:
     """The peer reads only a sentence a line, so it gets the text split already. We get it raw."""
-    from data_prep.corpus.documents import read_documents
+    from data_prep.corpus.documents import read_chunks
 
-    documents = (document for path in sorted(_WIKIPEDIA.iterdir()) for document in read_documents(str(path)))
+    documents = (chunk.sentences for path in sorted(_WIKIPEDIA.iterdir()) for chunk in read_chunks(str(path))[1])
     (folder / "sentences.txt").write_text("".join("\n".join(document) + "\n\n" for document in documents), "utf-8")
     flags = {"vocab_file": VOCAB_FILE, "dupe_factor": 5, "output_file": folder / "wikipedia.tfrecord"}
     ours = sorted((_ours(folder, "prepare", input_file=_WIKIPEDIA, **flags) for _ in range(3)), key=lambda u: u.seconds)

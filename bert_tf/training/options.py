@@ -84,10 +84,3 @@ class FineTuningOptions(TrainingOptions):
 
 class DistillationOptions(FineTuningOptions):
     augment: int | None = _free(None, "Changed copies of each text. By default, more for less text.", at_least=0)
-
-
-class PretrainingOptions(TrainingOptions):
-    masked_lm_prob: float | None = option(
-        None, "The share of tokens to predict, if the recipe draws its masks in training.", above=0, at_most=1
-    )
-    held_out_records: int = option(0, "With no --eval_file, keep this many out of training.", at_least=0)

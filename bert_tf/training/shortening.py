@@ -11,7 +11,7 @@ RECORD_KEY = "shortened"  # in run.json, whose settings keep the values that wer
 
 
 def for_run(options: TrainingOptions, total_steps: int, config: BertConfig, run: RunFolder) -> dict[str, Any]:
-    """The options to replace. A resumed run keeps those that it began with, however many steps it now has."""
+    """Returns the options to override. A resumed run keeps its first overrides, even if it has more steps now."""
     if run.has_model and not options.overwrite:
         return dict(run.record.get(RECORD_KEY, {}))
     if options.is_originals_line:
@@ -19,7 +19,7 @@ def for_run(options: TrainingOptions, total_steps: int, config: BertConfig, run:
     changes = {}
     if (options.num_warmup_steps or 0) >= total_steps:
         changes["num_warmup_steps"] = int(total_steps * options.warmup_proportion)
-    depth = 1 + (1 if config.share_blocks else config.num_hidden_layers)  # the embeddings thaw after the blocks
+    depth = 1 + (1 if config.share_blocks else config.num_hidden_layers)  # the embeddings unfreeze after the blocks
     if depth * options.unfreeze_steps >= total_steps:
         changes["unfreeze_steps"] = total_steps // (2 * depth)  # so that every layer learns for half of the run
     for name, value in changes.items():

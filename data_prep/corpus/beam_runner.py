@@ -22,7 +22,7 @@ from typing import Any
 from bert_tf import InputError, files, log
 from bert_tf.interrupts import uninterrupted
 from data_prep.corpus.job import ShardJob
-from data_prep.corpus.local_runner import children_deaf_to_ctrl_c, exit_with_parent
+from data_prep.corpus.local_runner import children_ignore_ctrl_c, exit_with_parent
 from data_prep.corpus.scratch import NOTE_SUFFIX, WorkerFailed
 
 # Beam's default, DirectRunner, would download a program.
@@ -30,7 +30,7 @@ _LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 
 
 def parse_options(beam_options: str, num_workers: int, output: str) -> list[str]:
-    """Beam's arguments: the user's, and unless those name a runner, ours for this machine before them."""
+    """Returns the user's Beam arguments, after those of a local runner if they name no runner."""
     try:
         options = shlex.split(beam_options)
     except ValueError as error:
@@ -54,7 +54,7 @@ def parse_options(beam_options: str, num_workers: int, output: str) -> list[str]
 
 
 def _check_dataflow(output: str) -> None:
-    """Beam would find these out only when the corpus has been read."""
+    """Fails early, since Beam would notice only after the corpus has been read."""
     try:
         with _beam_quiet():
             importlib.import_module("apache_beam.runners.dataflow.internal.apiclient")
@@ -68,7 +68,7 @@ def _check_dataflow(output: str) -> None:
 
 @contextlib.contextmanager
 def _beam_quiet() -> Iterator[None]:
-    """As it loads, it warns of each optional part that is missing, such as BigQuery."""
+    """Hides Beam's warnings at import about missing optional parts, such as BigQuery."""
     logging.disable(logging.WARNING)
     try:
         yield
@@ -84,10 +84,10 @@ def run(job: ShardJob, numbers: list[int], options: list[str]) -> Generator[int,
     outcome, drivers_end = context.Pipe()
     driver = context.Process(target=_drive, args=(options, drivers_end))
     try:
-        with uninterrupted(), children_deaf_to_ctrl_c():
+        with uninterrupted(), children_ignore_ctrl_c():
             driver.start()
         drivers_end.close()
-        outcome.send((job, numbers))  # not as arguments: with that much, `start` would wait for the driver's imports
+        outcome.send((job, numbers))  # as arguments, these would make `start` wait for the driver's imports
         while not outcome.poll(30 if files.is_remote(job.folder) else 1):
             yield finished() - before
         failure = outcome.recv()
@@ -128,7 +128,7 @@ def _drive(options: list[str], outcome: Connection) -> None:
         if options[0] == f"--runner={_LOCAL_RUNNER}":
             _check_known(parsed)
             threading.excepthook = lambda failure: report(failure.exc_value)  # the only sign of a dead worker
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())  # it logs each traceback several times
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())  # Beam logs each traceback several times
         _run_pipeline(job, numbers, parsed)
         outcome.send("")
     except SystemExit:  # from argparse, which has named the option
@@ -139,7 +139,7 @@ def _drive(options: list[str], outcome: Connection) -> None:
 
 
 def _check_known(options: Any) -> None:
-    """Beam passes over options that it does not know, since a cluster may have some of its own."""
+    """Refuses unknown options, which Beam would ignore."""
     known = options.get_all_options()
     if unknown := [name for name in options.get_all_options(retain_unknown_options=True) if name not in known]:
         raise InputError(f"it has no option --{unknown[0]}")

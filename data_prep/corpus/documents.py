@@ -21,9 +21,8 @@ INPUT_FORMATS = {
     "table": "CSV, TSV, a JSON array, xlsx or Parquet, a document a row",
     "wikitext": "WikiText's articles, under ` = Title = `",
 }
-# All in characters.
-CHUNK_SIZE = 100_000
-_LINE_LIMIT = _SAMPLE_SIZE = 1 << 16
+CHUNK_SIZE = 100_000  # characters
+_LINE_LIMIT = _SAMPLE_SIZE = 1 << 16  # characters
 
 T = TypeVar("T")
 
@@ -35,18 +34,6 @@ class Chunk(NamedTuple):
     sentences: list[str]
 
 
-def read_documents(
-    path: str,
-    input_format: str | None = None,
-    encoding: str | None = None,
-    text_field: str = "text",
-    delimiter: str | None = None,
-) -> Iterator[list[str]]:
-    """The sentences of each document. One of more than `CHUNK_SIZE` characters comes as several."""
-    _, chunks = read_chunks(path, input_format, encoding, text_field, delimiter)
-    return (chunk.sentences for chunk in chunks)
-
-
 def read_chunks(
     path: str,
     input_format: str | None = None,
@@ -54,12 +41,11 @@ def read_chunks(
     text_field: str = "text",
     delimiter: str | None = None,
 ) -> tuple[str, Iterator[Chunk]]:
-    """The file's format, detected if it is not given, and its chunks."""
+    """Returns the file's format, which is detected if not given, and its chunks."""
     columns = Columns(text_field, "")
     if input_format == "table" or (input_format is None and (delimiter or tables.is_binary(path))):
-        return "table", into_chunks(
-            formats.read_table(tables.InputFile(path, encoding, delimiter).table(columns), text_field)
-        )
+        table = tables.InputFile(path, encoding, delimiter).table(columns)
+        return "table", into_chunks(formats.read_table(table, text_field))
     lines = _read_lines(path, encoding)
     if input_format is None:
         sample = next(batches(lines, _SAMPLE_SIZE, len), [])
@@ -72,7 +58,7 @@ def read_chunks(
         "wikiextractor": formats.read_wikiextractor,
         "jsonl": lambda lines: formats.read_jsonl(lines, path, text_field),
         "table": lambda lines: formats.read_table(
-            tables.parse_table(path, _whole(lines, path), columns=columns), text_field
+            tables.parse_table(path, _whole_lines(lines, path), columns=columns), text_field
         ),
         "wikitext": lambda lines: formats.read_wikitext(lines, path),
     }
@@ -87,7 +73,7 @@ def into_chunks(passages: formats.Passages, already_split: bool = False) -> Iter
 
 
 def batches(items: Iterable[T], enough: int, size_of: Callable[[T], int]) -> Iterator[list[T]]:
-    """Runs of items whose sizes add up to `enough`, and then the rest. It never reads ahead."""
+    """Yields lists whose sizes add up to `enough`, and then the rest. It never reads ahead."""
     batch, size = [], 0
     for item in items:
         batch.append(item)
@@ -99,13 +85,13 @@ def batches(items: Iterable[T], enough: int, size_of: Callable[[T], int]) -> Ite
         yield batch
 
 
-def _whole(pieces: Iterable[str], path: str) -> Iterator[str]:
-    for number, own in itertools.groupby(formats.read_document_lines(pieces), key=lambda passage: passage[0]):
-        yield limits.joined((piece for _, piece in own), limits.DOCUMENT, f"{path}, line {number + 1}", "Split it.")
+def _whole_lines(pieces: Iterable[str], path: str) -> Iterator[str]:
+    for number, group in itertools.groupby(formats.read_document_lines(pieces), key=lambda passage: passage[0]):
+        yield limits.joined((piece for _, piece in group), limits.DOCUMENT, f"{path}, line {number + 1}", "Split it.")
 
 
 def _read_lines(path: str, encoding: str | None) -> Iterator[str]:
-    """Lines, a very long one in pieces. Each line ends in LF, and only a blank line gives a blank piece."""
+    """Yields lines, and a very long one in pieces. Each line ends in LF, and only a blank line gives a blank piece."""
     held = ""
     for piece in files.read_lines(path, encoding, _LINE_LIMIT):
         if held and (piece.isspace() or held.isspace()):

@@ -1,4 +1,4 @@
-"""The layouts that a corpus comes in: how to tell them apart, and where each ends a paragraph and a document.
+"""Detects the format of a corpus file, and finds where its paragraphs and documents end.
 
 A reader takes a file's lines, a very long one in pieces, and yields (document number, text).
 Text that ends in LF ends a paragraph.
@@ -19,7 +19,7 @@ from data_prep.corpus.sentences import WINDOW, segment
 
 Passages = Iterator[tuple[int, str]]
 
-# A book has no documents, so its chapters stand in. The minimum keeps a table of contents in one piece.
+# A book has no documents, so each chapter is one. The minimum keeps a table of contents in one piece.
 MIN_CHAPTER, MAX_CHAPTER = 2_000, 50_000  # characters
 _HEADING = re.compile(
     r"(?:(?i:chapter|book|part|letter) +(?:\d+|[IVXLC]+|[A-Z][\w-]+)|[IVXLC]+)\s*(?:[.:—]|$)"
@@ -39,13 +39,13 @@ _WIKIEXTRACTOR_FIELDS = {"id", "url", "title", "text"}
 _WIKITEXT_HEADING = re.compile(r" ?(?:= )+[^=\s].*?(?: =)+ ?$")
 _WIKITEXT_SECTION = re.compile(r" = = .* = = $")
 
-MAX_JSON_LINE = 50_000_000  # characters, some ten times the Bible. Only such a line has to be held whole.
+MAX_JSON_LINE = 50_000_000  # characters, some ten times the Bible. Only JSON lines are held in memory whole.
 _PARAGRAPH = re.compile("[^\n\r\v\f\x1c-\x1e\x85\u2028\u2029]+")  # between the breaks that `splitlines` knows
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def detect(lines: list[str], path: str, text_field: str = "text") -> str:
-    """The format of a file that starts with these lines."""
+    """Returns the format of a file that starts with these lines."""
     filled = [line.strip() for line in lines if not line.isspace()]
     start = "\n".join(filled[:3])  # not the first line alone, or a stray comment would turn markup into prose
     if re.match(r'\[\s*\{\s*"', start):
@@ -77,7 +77,7 @@ def detect(lines: list[str], path: str, text_field: str = "text") -> str:
 
 
 def _is_wrapped(lines: list[str]) -> bool:
-    """Whether the lines inside paragraphs mostly stop in mid-sentence, near one margin."""
+    """Returns whether the lines inside paragraphs mostly stop in mid-sentence, near one margin."""
     inner = [line.rstrip() for line, following in itertools.pairwise(lines) if line.strip() and following.strip()]
     if len(inner) < 3:
         return False
@@ -138,8 +138,7 @@ def read_wikitext(lines: Iterable[str], path: str) -> Passages:
 
 def read_table(table: tables.Table, text_field: str) -> Passages:
     """A row is a document."""
-    columns = Columns(text_field, "")
-    chooser = table.chooser(columns)
+    chooser = table.chooser(Columns(text_field, ""))
     if not (name := chooser.find(text_field) or (text_field == "text" and chooser.known(TEXT_NAMES))):
         raise InputError(
             f"{table.path} is read as a table, but has no column {text_field!r} among {table.columns!r:.200}. Name one "
@@ -147,10 +146,9 @@ def read_table(table: tables.Table, text_field: str) -> Passages:
         )
     for index, (number, row) in enumerate(table):
         if row.get(name) is not None:
-            text = text_cell(row, name, table.where(number))
-            yield from (
-                (index, paragraph) for paragraph in paragraphs_of({**row, name: text}, name, table.where(number))
-            )
+            where = table.where(number)
+            for paragraph in paragraphs_of({**row, name: text_cell(row, name, where)}, name, where):
+                yield index, paragraph
 
 
 def read_jsonl(lines: Iterable[str], path: str, text_field: str) -> Passages:
@@ -167,14 +165,14 @@ def read_jsonl(lines: Iterable[str], path: str, text_field: str) -> Passages:
         if line.isspace():
             continue
         with files.json_errors(path, "Each line must be one whole object.", index + 1):
-            row = json.loads(line.lstrip("\ufeff").rstrip("\n"), strict=False)  # joined files keep their marks
+            row = json.loads(line.lstrip("\ufeff").rstrip("\n"), strict=False)  # concatenated files keep BOMs
         if not isinstance(row, dict):
             raise InputError(f'{where}: not a JSON object. Write each line as {{"{text_field}": "..."}}.')
         yield from ((index, paragraph) for paragraph in paragraphs_of(row, text_field, where))
 
 
 def paragraphs_of(row: dict[str, Any], text_field: str, where: str) -> Iterator[str]:
-    """The lines of a row's text, each ending in LF."""
+    """Yields the lines of a row's text, each ending in LF."""
     if text_field not in row:
         raise InputError(f'{where}: no "{text_field}" among {list(row)}. Name the right field with --text_field.')
     if not isinstance(row[text_field], str):
@@ -188,7 +186,7 @@ def paragraphs_of(row: dict[str, Any], text_field: str, where: str) -> Iterator[
 
 
 def read_wrapped(lines: Iterable[str]) -> Passages:
-    """Hard-wrapped prose: a blank line ends a paragraph; a heading, a wider gap or sheer length ends a document."""
+    """Hard-wrapped prose: a blank line ends a paragraph; a heading, a wider gap or great length ends a document."""
     document = size = blanks = 0
     previous = ""
     for line in lines:

@@ -17,7 +17,7 @@ class InstanceBuilder:
     def build(
         self, ids: np.ndarray, continues_word: np.ndarray, spans: list[Spans], rng: np.random.Generator
     ) -> dict[str, np.ndarray]:
-        """The features of `[CLS] A [SEP] B [SEP]`, or of `[CLS] A [SEP]` where B is empty.
+        """Returns the features of `[CLS] A [SEP] B [SEP]`, or of `[CLS] A [SEP]` where B is empty.
 
         `continues_word` says, for each of the `ids`, whether it is masked together with the one before it.
         """
@@ -48,12 +48,12 @@ class InstanceBuilder:
     def _choose(
         self, starts_word: np.ndarray, is_text: np.ndarray, lengths: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        """The positions to predict, [N, L]: words in random order, passing over any that would exceed the budget."""
+        """Returns the positions to mask, [N, L]. It takes words in random order, and skips any over the budget."""
         settings, (n, length) = self._settings, is_text.shape
         budget = np.rint(lengths * settings.masked_lm_prob).clip(1, settings.max_predictions_per_seq).astype(int)
 
         word = starts_word.cumsum(1) - 1 + length * np.arange(n)[:, None]  # [N, L], numbered through the batch
-        pieces = np.bincount(word[is_text], minlength=n * length)  # of each word; 0 for a number that no word has
+        pieces = np.bincount(word[is_text], minlength=n * length)  # per word; 0 for an unused number
 
         taken = np.zeros(n * length, bool)
         for candidate in rng.permuted(np.arange(n * length).reshape(n, length), axis=1).T:  # [N], a word of each row
@@ -64,7 +64,7 @@ class InstanceBuilder:
         return taken[word] & is_text
 
     def _corrupt(self, input_ids: np.ndarray, chosen: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """Hides the chosen tokens, in place: 80% become [MASK], 10% a random token, and 10% stay."""
+        """Masks the chosen tokens in place: 80% become [MASK], 10% a random token, and 10% stay."""
         used = np.arange(self._settings.max_predictions_per_seq) < chosen.sum(1, keepdims=True)  # [N, P]
         positions, labels = np.zeros((2, *used.shape), np.int32)
         originals = input_ids[chosen]

@@ -1,4 +1,4 @@
-"""What a runner is given: shards to turn into spilled records, in any order and on any machine."""
+"""The job that a runner carries out: turning shards into record files, in any order and on any machine."""
 
 import contextlib
 import dataclasses
@@ -19,7 +19,7 @@ from data_prep.corpus.record_builder import make_records
 from data_prep.corpus.shards import ShardStore
 from data_prep.corpus.words import segmenter_version
 
-# Calls `run_shard` with each number, and now and then yields how many it has finished.
+# A runner calls `run_shard` with each number, and periodically yields how many it has finished.
 Runner = Callable[["ShardJob", list[int]], Generator[int, None, None]]
 
 
@@ -43,20 +43,20 @@ class ShardJob:
         scratch.write_note(self.folder, number, name, offsets=offsets.tolist(), counts=total)
 
     def run(self, runner: Runner) -> None:
-        """Has the runner do the shards that are not finished."""
+        """Runs the unfinished shards."""
         total = len(self._shards)
         left = [number for number in range(total) if not scratch.read_note(self.folder, number)]
         if before := total - len(left):
             log.info(f"Resuming: {before:,} of {total:,} shards are finished.")
         if left:
             progress = Progress("Making records", total, before)
-            with contextlib.closing(runner(self, left)) as finishing:  # which stops its workers, however this ends
+            with contextlib.closing(runner(self, left)) as finishing:  # closing it stops its workers
                 for done in finishing:
                     progress.update(before + done)
 
     @contextlib.contextmanager
     def results(self) -> Iterator[tuple[Iterator[bytes], Counter[str]]]:
-        """The records of all the shards, shuffled and read on demand, and their counts."""
+        """Yields the shuffled records of all shards, which are read lazily, and their counts."""
         spills, counts = {}, Counter(documents=self._shards.num_documents)
         progress = Progress("Collecting", len(self._shards))
         for number in range(len(self._shards)):

@@ -1,10 +1,10 @@
 """Runs the shards on this machine's cores.
 
-With loky, since `multiprocessing.Pool` waits for ever on a dead worker, and the standard `ProcessPoolExecutor` does so
-if one dies while another is starting.
+It uses loky, since `multiprocessing.Pool` waits for ever on a dead worker, and so does `ProcessPoolExecutor` if one
+dies while another is starting.
 
-Ctrl-C is put off while this thread is in the pool's code. Raised there, it can leave a lock held or released twice, and
-the pool then hangs or crashes. So the wait is on a `SimpleQueue`, which is written in C and safe to interrupt.
+Ctrl-C is deferred while this thread is in the pool's code, where it can leave a lock held or released twice, and hang
+or crash the pool. So the wait is on a `SimpleQueue`, which is written in C and safe to interrupt.
 """
 
 import contextlib
@@ -28,7 +28,7 @@ from data_prep.corpus.scratch import WorkerFailed
 
 def run(job: ShardJob, numbers: list[int], num_workers: int) -> Generator[int, None, None]:
     num_workers = min(num_workers, len(numbers))
-    if num_workers == 1 or job.folder.startswith("ram://"):  # which no other process can see
+    if num_workers == 1 or job.folder.startswith("ram://"):  # no other process can see ram://
         yield from (done for done, _ in enumerate(map(job.run_shard, numbers), 1))
         return
     pickled = pickle.dumps(job)  # not for `initargs`: writing that much to a worker that has died blocks for ever
@@ -37,7 +37,7 @@ def run(job: ShardJob, numbers: list[int], num_workers: int) -> Generator[int, N
         # Not fork: the tokenizer's threads, and TensorFlow's if a path is remote, do not survive it.
         pool = loky.ProcessPoolExecutor(num_workers, context=multiprocessing.get_context("spawn"), initializer=_start)
     try:
-        with uninterrupted(), children_deaf_to_ctrl_c():
+        with uninterrupted(), children_ignore_ctrl_c():
             for number in numbers:
                 pool.submit(_run_shard, pickled, number).add_done_callback(finished.put)
         for done in range(1, len(numbers) + 1):
@@ -55,8 +55,8 @@ def run(job: ShardJob, numbers: list[int], num_workers: int) -> Generator[int, N
 
 
 @contextlib.contextmanager
-def children_deaf_to_ctrl_c() -> Iterator[None]:
-    """Ctrl-C reaches every process, but the parent speaks for all. A child inherits the mask before its imports."""
+def children_ignore_ctrl_c() -> Iterator[None]:
+    """Leaves Ctrl-C to the parent. A child inherits the signal mask, so this covers its imports too."""
     with contextlib.ExitStack() as undo:
         if os.name == "posix":
             resource_tracker.ensure_running()  # now, since its start lifts the mask
@@ -79,7 +79,7 @@ def _start() -> None:
 
 
 def exit_with_parent() -> None:
-    """A parent that is killed cannot stop its workers, which would otherwise go on with their shards."""
+    """Exits when the parent dies, since a killed parent cannot stop its workers."""
     if parent := multiprocessing.parent_process():
         parent.join()
         if os.name == "posix" and os.getpgrp() == os.getpid():  # Beam's driver, which has workers of its own

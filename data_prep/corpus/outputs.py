@@ -1,4 +1,4 @@
-"""Puts records under the names that the user gave, all or none, with their vocabulary and manifests."""
+"""Writes the record files, their tokenizer and their manifests atomically."""
 
 import dataclasses
 import itertools
@@ -30,7 +30,7 @@ def output_names(output_file: str) -> list[str]:
 
 
 def parse_outputs(output_file: str, inputs: list[str], shards: int = 1) -> list[str]:
-    """The files to write, once it is clear that writing them destroys nothing."""
+    """Returns the files to write, after checking that they overwrite no input."""
     paths = output_names(output_file)
     for path in paths:
         if path.endswith("/") or files.is_folder(path):
@@ -65,7 +65,7 @@ def _shard_names(path: str, shards: int) -> list[str]:
 
 
 def check_space(paths: list[str], text_bytes: int) -> None:
-    """By an estimate, before the hours of work. `text_bytes` counts the text once for each pass."""
+    """Checks early that the records should fit on the disk. `text_bytes` counts the text once for each pass."""
     total = text_bytes * _RECORD_BYTES_PER_TEXT_BYTE
     if not files.is_remote(paths[0]):
         folder = os.path.dirname(os.path.abspath(paths[0]))
@@ -91,7 +91,7 @@ def write_outputs(
     tokenizer: BaseTokenizer,
     settings: RecordSettings,
 ) -> None:
-    """Splits the records evenly. What an earlier run wrote stays as it was until every new file is whole."""
+    """Splits the records evenly. An earlier run's files stay until every new file is complete."""
     total, firsts, copy, manifests = counts["records"], _first_outputs(paths), manifest.tokenizer_copy(tokenizer), {}
     progress, done, vocab_sha256 = Progress("Writing", total), 0, fingerprint(tokenizer.vocabulary)
     made_with = dataclasses.asdict(settings) | {"segmenter_version": segmenter_version(settings.segmenter)}
@@ -126,5 +126,5 @@ def write_outputs(
 
 
 def _first_outputs(paths: list[str]) -> dict[str, str]:
-    """By folder. The copy of the tokenizer there is named after it."""
+    """Returns the first output in each folder. The tokenizer's files there are named after it."""
     return {os.path.dirname(path): path for path in reversed(paths)}

@@ -1,4 +1,4 @@
-"""The work on one shard, text in and records out: a pure function, which any runner can call anywhere."""
+"""Turns one shard's text into records. It is a pure function, so any runner can call it anywhere."""
 
 import random
 from collections import Counter
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bert_tf.data.records.settings import RecordSettings
+from bert_tf.tasks.pretraining.recipes import RECIPES
 from bert_tf.text.base import BaseTokenizer
 from data_prep.corpus import segments, tfrecord, words
 from data_prep.corpus.instances import InstanceBuilder
@@ -18,18 +19,18 @@ _BATCH_POSITIONS = 1 << 17  # bounds the memory, and keeps the arrays in the cac
 def make_records(
     shard: Shard, tokenizer: BaseTokenizer, settings: RecordSettings
 ) -> Iterator[tuple[list[bytes], Counter[str]]]:
-    """Batches of framed records, with counts that add up to the shard's. Each pass over the text is shuffled."""
-    own_ids, texts = segments.tokenize(shard.chunks, tokenizer)
-    borrowed_ids, borrowed = segments.tokenize(shard.borrowed, tokenizer, start=len(own_ids))
-    ids = np.concatenate([own_ids, borrowed_ids])
+    """Yields batches of records, with counts that add up to the shard's. Each pass over the text is shuffled."""
+    shard_ids, texts = segments.tokenize(shard.chunks, tokenizer)
+    borrowed_ids, borrowed = segments.tokenize(shard.borrowed, tokenizer, start=len(shard_ids))
+    ids = np.concatenate([shard_ids, borrowed_ids])
     continues_word = _continues_word(ids, shard, tokenizer, settings)
 
     room = settings.max_seq_length - (3 if settings.next_sentence else 2)  # less [CLS] and each [SEP]
     lengths = np.diff([0, *(stop for text in texts for stop in text.bounds[1:])])  # of the sentences
     text_counts = Counter(
         sentences=len(lengths),
-        tokens=len(own_ids),
-        unknown_tokens=int((own_ids == tokenizer.unk_id).sum()),
+        tokens=len(shard_ids),
+        unknown_tokens=int((shard_ids == tokenizer.unk_id).sum()),
         overlong_tokens=int((lengths - room).clip(0).sum()),
     )
     yield [], text_counts
@@ -39,12 +40,12 @@ def make_records(
         # Python's generator is the faster for single draws, and NumPy's for arrays.
         rng = random.Random(f"{settings.random_seed} {shard.number} {dupe}")
         array_rng = np.random.default_rng(rng.getrandbits(128))
-        if settings.recipe == "albert":
+        if settings.pairs == "order":
             spans = list(segments.ordered_pairs(texts, room, settings.short_seq_prob, rng))
         elif settings.next_sentence:
             spans = list(segments.segment_pairs(texts, borrowed, room, settings.short_seq_prob, rng))
         else:
-            runs = segments.joined(texts) if settings.recipe in ("roberta", "modernbert") else texts
+            runs = segments.joined(texts) if RECIPES[settings.recipe].joins_documents else texts
             spans = list(segments.single_segments(runs, room, settings.short_seq_prob, rng))
         rng.shuffle(spans)
         for start in range(0, len(spans), batch_size):
@@ -59,12 +60,11 @@ def make_records(
 
 
 def _continues_word(ids: np.ndarray, shard: Shard, tokenizer: BaseTokenizer, settings: RecordSettings) -> np.ndarray:
-    """For each of the shard's ids, whether it is masked together with the one before it."""
+    """Returns, for each id, whether it is masked together with the one before it."""
     if not settings.do_whole_word_mask:
         return np.zeros(len(ids), bool)
     continues = ~tokenizer.starts_word[ids]
     if segmenter := settings.segmenter:
-        chunks = shard.chunks + shard.borrowed
-        own = (segments.as_running_text(chunk.sentences) for chunk in chunks)
-        continues |= np.concatenate([words.continues_chinese_word(texts, tokenizer, segmenter) for texts in own])
+        texts = (segments.as_running_text(chunk.sentences) for chunk in shard.chunks + shard.borrowed)
+        continues |= np.concatenate([words.continues_chinese_word(text, tokenizer, segmenter) for text in texts])
     return continues

@@ -1,7 +1,7 @@
-"""The folder of work in progress, which outlives a run that is stopped, so that the next can resume.
+"""The folder of work in progress, from which a stopped run resumes.
 
-Each stage has a subfolder named by a hash of all that decides its content. So work on other text or with other flags
-is never picked up, even while that job's workers are still writing. A file counts once a note that describes it does.
+Each stage has a subfolder named by a hash of its inputs, so work on other text or with other flags is never reused,
+even while that job's workers are still writing. A file is finished once a note (a small JSON file) describes it.
 """
 
 import contextlib
@@ -20,19 +20,19 @@ NOTE_SUFFIX = ".note"
 
 
 class WorkerFailed(InputError):
-    """A fault of the machines and not of the input, so that another try may get past it."""
+    """A machine failed, not the input, so another try may succeed."""
 
 
 @contextlib.contextmanager
 def scratch_for(output: str) -> Iterator[str]:
-    """A locked folder beside `output`, which other machines can reach if they can reach that. Success removes it."""
+    """Yields a locked folder, beside `output` so that workers can reach it. Success removes it."""
     parent, name = os.path.split(output if files.is_remote(output) else os.path.abspath(output))
     folder = files.join(parent, f".{name}.scratch")
     with files.locked(folder), stopping_on_sigterm():
         try:
             yield folder
         except BaseException as error:
-            # A corpus of one shard has nothing to resume, and a mistake on one should leave no litter.
+            # A corpus of one shard has nothing to resume, so its folder is removed.
             stages = (files.join(folder, stage) for stage in files.list_folder(folder))
             if not any(files.exists(_note_path(stage, 1)) for stage in stages):
                 files.remove(folder)
@@ -50,7 +50,7 @@ def scratch_for(output: str) -> Iterator[str]:
 
 
 def stage_folder(scratch: str, stage: str, identity: Any) -> str:
-    """Where the work that `identity` decides belongs. With no identity, it starts empty."""
+    """Returns the stage's folder for the inputs in `identity`. If that is None, the folder starts empty."""
     key = json.dumps([identity, __version__, sys.version_info[:2]])
     name = f"{stage}-{hashlib.sha256(key.encode()).hexdigest()[:20]}"
     if identity is None:
@@ -72,10 +72,10 @@ def write_note(folder: str, number: int, name: str, **facts: Any) -> dict[str, A
 
 
 def read_note(folder: str, number: int) -> dict[str, Any] | None:
-    """None unless both the note and its file are whole."""
+    """Returns the note, or None unless both it and its file are complete."""
     try:
         note = json.loads(files.read_bytes(_note_path(folder, number)))
-    except ValueError:  # missing, which is an InputError, or torn
+    except ValueError:  # missing, which is an InputError, or cut short
         return None
     path = files.join(folder, note["name"])
     return note if files.exists(path) and files.size(path) == note["bytes"] else None

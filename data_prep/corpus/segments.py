@@ -15,7 +15,7 @@ from data_prep.corpus.documents import Chunk
 
 
 class TokenizedChunk(NamedTuple):
-    """Its sentence i is `ids[bounds[i] : bounds[i + 1]]`, in the ids of the whole shard."""
+    """Sentence i is `ids[bounds[i] : bounds[i + 1]]`, in the ids of the whole shard."""
 
     document: int
     bounds: list[int]
@@ -30,15 +30,15 @@ class Spans(NamedTuple):
 
 
 def as_running_text(sentences: list[str]) -> list[str]:
-    """With the spaces between them, which byte-level tokenizers keep. Chinese has none."""
-    spaced = (own if unicodedata.east_asian_width(own[:1] or " ") in "WF" else f" {own}" for own in sentences[1:])
+    """Restores the spaces between sentences, which byte-level tokenizers keep. Chinese has none."""
+    spaced = (text if unicodedata.east_asian_width(text[:1] or " ") in "WF" else f" {text}" for text in sentences[1:])
     return [*sentences[:1], *spaced]
 
 
 def tokenize(chunks: list[Chunk], tokenizer: BaseTokenizer, start: int = 0) -> tuple[np.ndarray, list[TokenizedChunk]]:
-    """The chunks' ids end to end, and where their sentences lie, counting from `start`."""
+    """Returns the chunks' concatenated ids, and their sentence bounds, counted from `start`."""
     ids, texts = [np.zeros(0, np.int32)], []
-    sentences = iter(tokenizer.batch_ids([own for chunk in chunks for own in as_running_text(chunk.sentences)]))
+    sentences = iter(tokenizer.batch_ids([text for chunk in chunks for text in as_running_text(chunk.sentences)]))
     for chunk in chunks:
         # Control characters alone make a sentence without tokens.
         if filled := list(filter(None, itertools.islice(sentences, len(chunk.sentences)))):
@@ -51,7 +51,7 @@ def tokenize(chunks: list[Chunk], tokenizer: BaseTokenizer, start: int = 0) -> t
 def single_segments(
     texts: list[TokenizedChunk], room: int, short_seq_prob: float, rng: random.Random
 ) -> Iterator[Spans]:
-    """For masked LM alone: consecutive windows, which hold every token once."""
+    """Yields consecutive windows that hold every token once, for masked LM alone."""
     for text in texts:
         start, end = text.bounds[0], text.bounds[-1]
         while start < end:
@@ -63,7 +63,7 @@ def single_segments(
 def segment_pairs(
     texts: list[TokenizedChunk], borrowed: list[TokenizedChunk], room: int, short_seq_prob: float, rng: random.Random
 ) -> Iterator[Spans]:
-    """For next-sentence prediction: A, then the text that follows it or text from another document."""
+    """Yields next-sentence pairs. B either follows A or comes from another document."""
     pool = texts + borrowed
     if len({text.document for text in pool}) == 1 and texts:
         raise InputError(
@@ -74,7 +74,7 @@ def segment_pairs(
         target = _target_length(room, short_seq_prob, rng)  # once a document, as in the original
         first = 0
         while first < len(bounds) - 1:
-            # A run of whole sentences, first to stop, of which A takes some and leaves some if it can.
+            # Sentences first to stop fill the target. A takes some, and leaves some for B if it can.
             stop = _fill(bounds, first, target)
             middle = rng.randrange(first + 1, stop) if stop - first > 1 else stop
             a = bounds[first], bounds[middle]
@@ -89,7 +89,7 @@ def segment_pairs(
 
 
 def ordered_pairs(texts: list[TokenizedChunk], room: int, short_seq_prob: float, rng: random.Random) -> Iterator[Spans]:
-    """For ALBERT's sentence-order prediction: two consecutive segments, swapped half of the time."""
+    """Yields ALBERT's sentence-order pairs: two consecutive segments, swapped half of the time."""
     for _, bounds in texts:
         target, first = _target_length(room, short_seq_prob, rng), 0
         while first < len(bounds) - 2:  # a last sentence alone has no order
@@ -101,17 +101,17 @@ def ordered_pairs(texts: list[TokenizedChunk], room: int, short_seq_prob: float,
 
 
 def joined(texts: list[TokenizedChunk]) -> list[TokenizedChunk]:
-    """For RoBERTa's full rows, which run on from one document into the next."""
+    """Joins all documents into one, as RoBERTa does to fill its rows."""
     return [TokenizedChunk(0, [texts[0].bounds[0], texts[-1].bounds[-1]])] if texts else []
 
 
 def _target_length(room: int, short_seq_prob: float, rng: random.Random) -> int:
-    """Usually all the room there is. Some examples are short, as the inputs of fine-tuning are."""
+    """Returns `room`, or sometimes less, since the inputs of fine-tuning are often short."""
     return rng.randint(2, room) if rng.random() < short_seq_prob else room
 
 
 def _fill(bounds: list[int], first: int, target: int) -> int:
-    """Where sentences from `first` on reach `target` tokens: after one at least, and at the text's end at most."""
+    """Returns where the sentences from `first` reach `target` tokens, or run out. It takes at least one."""
     return bisect.bisect_left(bounds, bounds[first] + target, first + 1, len(bounds) - 1)
 
 
@@ -124,10 +124,10 @@ def _random_span(pool: list[TokenizedChunk], not_document: int, target: int, rng
 
 
 def _truncate(a: tuple[int, int], b: tuple[int, int], room: int, rng: random.Random) -> tuple[int, int, int, int]:
-    """The same as taking one token at a time from the longer span (B on a tie), at either end by chance."""
+    """Truncates as if removing one token at a time from a random end of the longer span (B on a tie)."""
     a_length = min(a[1] - a[0], max(room - (b[1] - b[0]), (room + 1) // 2))
     b_length = min(b[1] - b[0], room - a_length)
-    # A coin for each token to lose; the heads come off the front.
+    # One random bit for each token to remove: a 1 takes it from the front.
     a_start = a[0] + rng.getrandbits(a[1] - a[0] - a_length).bit_count()
     b_start = b[0] + rng.getrandbits(b[1] - b[0] - b_length).bit_count()
     return a_start, a_start + a_length, b_start, b_start + b_length

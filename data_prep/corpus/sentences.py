@@ -9,12 +9,12 @@ WINDOW = 2000
 
 
 def segment(text: str) -> list[str]:
-    """The sentences of a short text. The English rules know Chinese punctuation too."""
+    """Splits a short text. The English rules know Chinese punctuation too."""
     return list(sentencex.segment("en", text))
 
 
 def split_sentences(pieces: Iterable[str], already_split: bool = False) -> Iterator[str]:
-    """The sentences of a text that arrives in pieces. A piece that ends in LF ends a paragraph.
+    """Splits a text that arrives in pieces. A piece that ends in LF ends a paragraph.
 
     With `already_split`, a paragraph is taken to be one sentence, unless it is longer than the window.
     """

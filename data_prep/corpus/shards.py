@@ -19,7 +19,7 @@ _ENOUGH_DOCUMENTS = 8  # for a shard to find varied random segments in itself
 class Shard:
     number: int
     chunks: list[Chunk]
-    borrowed: list[Chunk]  # of other documents, used only as random second segments
+    borrowed: list[Chunk]  # from other documents, used only as random second segments
 
 
 def _text_bytes(chunk: Chunk) -> int:
@@ -31,14 +31,14 @@ def _hash(content: bytes) -> str:
 
 
 class ShardStore:
-    """The corpus, read once into a folder with a file a shard.
+    """Reads the whole corpus into a folder, with one file for each shard.
 
-    So bad input stops a run before the slow work starts, and a shard can borrow from one that comes after it.
+    That way bad input stops a run before the slow work, and a shard can borrow from a later one.
     """
 
     def __init__(self, corpus: Corpus, folder: str) -> None:
         self._folder = scratch.stage_folder(folder, "text", corpus.identity())
-        self._documents: list[range] = []  # the numbers of those in each shard
+        self._documents: list[range] = []  # each shard's document numbers
         self.hashes: list[str] = []  # of each shard's file
         position = ReadPosition()
         while note := scratch.read_note(self._folder, len(self)):
@@ -68,22 +68,21 @@ class ShardStore:
         return self._documents[-1].stop
 
     def load(self, number: int, borrow: bool = True) -> Shard:
-        """A shard. If it has few documents, or lies inside one, it borrows others from a shard picked by chance."""
-        own, borrowed = self._documents[number], []
-        if borrow and len(own) < min(_ENOUGH_DOCUMENTS, self.num_documents):
-            lenders = [n for n, theirs in enumerate(self._documents) if theirs[0] not in own or theirs[-1] not in own]
-            borrowed = [
-                chunk for chunk in self._read(random.Random(number).choice(lenders)) if chunk.document not in own
-            ]
+        """Loads a shard. If it has few documents, it borrows others from a random shard."""
+        here, borrowed = self._documents[number], []
+        if borrow and len(here) < min(_ENOUGH_DOCUMENTS, self.num_documents):
+            lenders = [n for n, there in enumerate(self._documents) if there[0] not in here or there[-1] not in here]
+            lender = random.Random(number).choice(lenders)
+            borrowed = [chunk for chunk in self._read(lender) if chunk.document not in here]
         return Shard(number, self._read(number), borrowed)
 
     def texts(self) -> Iterator[str]:
-        """Each shard's text, a sentence a line."""
+        """Yields each shard's text, a sentence a line."""
         for number in range(len(self)):
             yield "\n".join(sentence for chunk in self._read(number) for sentence in chunk.sentences)
 
     def sample(self) -> list[str]:
-        """Up to 10,000 sentences from across the corpus, for warnings."""
+        """Returns up to 10,000 sentences from across the corpus, for warnings."""
         sample = []
         for number in range(0, len(self), len(self) // 10 + 1):
             sentences = [sentence for chunk in self._read(number) for sentence in chunk.sentences]

@@ -30,7 +30,7 @@ def spill(records: Iterable[bytes], path: str) -> np.ndarray:
 
 
 def read_shuffled(spills: dict[str, np.ndarray], seed: int) -> Generator[bytes, None, None]:
-    """Every record of the spilled files, given with their offsets, once."""
+    """Yields every record once. `spills` maps each file to its block offsets."""
     paths, rng = list(spills), random.Random(f"{seed} shuffle")
     groups = min(len(paths), -(-sum(int(offsets[-1]) for offsets in spills.values()) // GROUP_BYTES))
     if groups > 1:

@@ -1,4 +1,4 @@
-"""Where a corpus comes from, files or TensorFlow Datasets, and reading it on from where an earlier run stopped."""
+"""Reads a corpus from files or TensorFlow Datasets, resuming where an earlier run stopped."""
 
 import dataclasses
 import hashlib
@@ -14,12 +14,12 @@ from data_prep.corpus.documents import INPUT_FORMATS, Chunk, into_chunks, read_c
 
 @dataclasses.dataclass
 class ReadPosition:
-    """How far reading has come. `read` keeps it just after the last chunk that it gave."""
+    """The position after the last chunk that `read` yielded. The scratch folder stores these field names."""
 
     file: int = 0
-    parts: int = 0  # chunks given from this file. The fields are stored in the scratch folder under these names.
+    parts: int = 0  # chunks yielded from this file
     first_document: int = 0  # of this file
-    files_by_format: dict[str, int] = dataclasses.field(default_factory=dict)  # of the files before it, as are the rest
+    files_by_format: dict[str, int] = dataclasses.field(default_factory=dict)  # from here on: earlier files only
     empty_files: int = 0
     first_empty: str = ""
 
@@ -33,7 +33,7 @@ class FileCorpus:
     delimiter: str | None = None
 
     def identity(self) -> list | None:
-        """All that decides the chunks; None for a pipe, which can be read only once.
+        """Returns all that decides the chunks, or None for a pipe, which can be read only once.
 
         Sizes and dates would be quicker than content, but an edit can keep both.
         """
@@ -44,17 +44,11 @@ class FileCorpus:
             with files.open_bytes(path) as stream:
                 hashes.append(hashlib.file_digest(stream, "sha256").hexdigest())
             progress.update(len(hashes))
-        return [
-            hashes,
-            self.input_format,
-            self.encoding,
-            self.text_field,
-            self.delimiter,
-            importlib.metadata.version("sentencex"),
-        ]
+        splitter = importlib.metadata.version("sentencex")
+        return [hashes, self.input_format, self.encoding, self.text_field, self.delimiter, splitter]
 
     def read(self, position: ReadPosition) -> Iterator[Chunk]:
-        """The chunks after `position`, with the documents numbered from 0 throughout."""
+        """Yields the chunks after `position`, with the documents numbered from 0 throughout."""
         sizes = list(map(files.size, self.paths))
         done = sum(sizes[: position.file])
         progress = Progress("Reading", sum(sizes), done)
@@ -96,7 +90,7 @@ class TfdsCorpus:
     text_field: str
 
     def identity(self) -> None:
-        """A name does not vouch for the content, so each run reads it all."""
+        """A name does not identify the content, so each run reads it all."""
 
     def read(self, position: ReadPosition) -> Iterator[Chunk]:
         progress, chunk = Progress("Reading documents", None), None
@@ -116,7 +110,7 @@ Corpus = FileCorpus | TfdsCorpus
 
 
 def _renumbered(chunks: Iterator[Chunk], first: int) -> Iterator[Chunk]:
-    """Without the gaps that empty documents leave."""
+    """Closes the gaps that empty documents leave in the numbers."""
     document, previous = first - 1, None
     for chunk in chunks:
         document += chunk.document != previous

@@ -17,7 +17,7 @@ _NO_BYTE = -1
 
 
 def encode_records(features: dict[str, np.ndarray]) -> list[bytes]:
-    """A framed record for each row of the features, each [N, width] of floats or of integers from 0 up."""
+    """Returns a TFRecord for each row. Each feature is [N, width], of floats or non-negative integers."""
     # Example.features (1) holds Features.feature (1), a map, whose entries have a key (1) and a value (2).
     entries = []
     for name, values in features.items():
@@ -30,7 +30,7 @@ def encode_records(features: dict[str, np.ndarray]) -> list[bytes]:
 
 
 def split_records(data: bytes) -> Iterator[bytes]:
-    """The framed records in a run of them."""
+    """Splits concatenated TFRecords."""
     start = 0
     while start < len(data):
         stop = start + struct.unpack_from("<Q", data, start)[0] + FRAME_BYTES
@@ -39,21 +39,21 @@ def split_records(data: bytes) -> Iterator[bytes]:
 
 
 def _feature(values: np.ndarray) -> np.ndarray:
-    """A Feature's float_list (2) or int64_list (3), which holds the packed values (1)."""
+    """Encodes a Feature's float_list (2) or int64_list (3), which holds the packed values (1)."""
     if values.dtype.kind == "f":
         return _field(2, _field(1, values.astype("<f4").view(np.uint8)))
     return _field(3, _field(1, _varints(values.astype(np.int32))))
 
 
 def _field(number: int, *parts: np.ndarray) -> np.ndarray:
-    """A length-delimited protobuf field: its tag, its length, its content."""
+    """Encodes a length-delimited protobuf field: its tag, its length, its content."""
     length = sum((part >= 0).sum(1, np.int32, keepdims=True) for part in parts)
     tag = np.full((len(parts[0]), 1), number << 3 | 2, np.int16)
     return np.hstack([tag, _varints(np.asarray(length)), *parts])
 
 
 def _varints(values: np.ndarray) -> np.ndarray:
-    """Seven bits a byte, lowest first, with the top bit set on all but a value's last byte."""
+    """Encodes seven bits a byte, lowest first, with the top bit set on all but a value's last byte."""
     columns = [values & 0x7F | (values > 0x7F) * np.int16(0x80)]
     while (values := values >> 7).any():
         columns.append(np.where(values > 0, values & 0x7F | (values > 0x7F) * np.int16(0x80), _NO_BYTE))

@@ -21,7 +21,7 @@ _SEGMENTED_SHARE, _SPELLED_OUT_SHARE = 1 / 3, 0.95
 
 
 def choose_segmenter(texts: Iterable[str], given: str | None) -> str | None:
-    """The given segmenter, or else the one that suits these shards' texts: none unless one of them is Chinese."""
+    """Returns the given segmenter, or else the one that suits the texts, or None if none is Chinese."""
     strays, spacings = 0, []
     for text in texts:
         runs = _RUN.findall(text)
@@ -31,7 +31,7 @@ def choose_segmenter(texts: Iterable[str], given: str | None) -> str | None:
             continue
         gaps = len(_GAP.findall(text))
         spacings.append(gaps / max(1, gaps + ideographs - len(runs)))
-        if spacings[-1] < _SEGMENTED_SHARE:  # which settles it: jieba respects whatever spaces the rest has
+        if spacings[-1] < _SEGMENTED_SHARE:  # jieba is needed, and it respects any spaces in the rest
             break
     if not spacings and not given:
         if strays:
@@ -60,7 +60,7 @@ def segmenter_version(segmenter: str | None) -> str | None:
 
 
 def continues_chinese_word(sentences: list[str], tokenizer: BaseTokenizer, segmenter: str) -> np.ndarray:
-    """For each token of the sentences, whether it is in one Chinese word with the token before it.
+    """Returns, for each token, whether it is in the same Chinese word as the token before it.
 
     Latin letters and digits can be part of such a word, as in T恤. Punctuation cannot. English is left to WordPiece.
     """
@@ -77,9 +77,9 @@ def continues_chinese_word(sentences: list[str], tokenizer: BaseTokenizer, segme
 
 
 def _split(text: str, segmenter: str) -> list[str]:
-    """Words and spaces that, end to end, spell the text."""
+    """Splits the text into words and spaces, dropping nothing."""
     if segmenter == "spaces":
         return re.split(r"(\s)", text)
-    import rjieba  # which loads its dictionary: 0.3 s and 33 MB in each worker
+    import rjieba  # this loads its dictionary: 0.3 s and 33 MB in each worker
 
     return rjieba.cut(text)

@@ -52,11 +52,11 @@ def plan(cli, monkeypatch, tmp_path):
     def planned(**flags):
         seen = {}
 
-        def train(task, start, records, options, devices, run, held_out, *_, recipe, **__):
-            seen.update(vars(options), recipe=recipe, records=records, held_out=held_out)
+        def train(task, start, records, options, devices, run, held_out, *_, **__):
+            seen.update(vars(options), records=records, held_out=held_out)
             raise bert_tf.InputError("planned")
 
-        monkeypatch.setattr("run_scripts.pretraining_run.train", train)
+        monkeypatch.setattr("bert_tf.training.pretraining.train", train)
         said = cli("pretrain", status=2, **{"output_dir": tmp_path / "planned"} | flags).err
         assert "planned" in said.splitlines()[-1], said
         return seen | {"said": said}
@@ -230,7 +230,7 @@ def test_auto_holds_records_out_goes_on_with_more_steps_and_adapts_a_trained_mod
     [
         ({"masked_lm_prob": 0.3, "recipe": "bert"}, "Give --masked_lm_prob to `prepare` instead"),
         ({"eval_file": "input_file"}, "none of it would be held out"),
-        ({"held_out_records": 9}, "stands in for --eval_file, but there is one"),
+        ({"held_out_records": 9}, "both give records to evaluate on"),
         ({"held_out_records": 5000, "eval_file": ""}, "Hold out fewer"),
         ({"held_out_records": 500, "eval_file": ""}, "Hold out fewer"),
     ],

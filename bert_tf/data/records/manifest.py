@@ -30,12 +30,12 @@ class Manifest:
     next_sentence: bool
     vocab_size: int
     vocab_sha256: str
-    vocab_file: str  # a name in the manifest's own folder: of the first of `tokenizer_copy`'s files
-    tokenizer_files: list[str]  # all of those, as they end: an earlier run's may lie there too. May be absent.
-    num_records: int  # of this file, as is num_bytes
+    vocab_file: str  # the name of the tokenizer's first file, in the manifest's folder
+    tokenizer_files: list[str]  # their suffixes, since an earlier run's files may be there too; optional
+    num_records: int  # in this file
     num_bytes: int
-    blocks: Blocks  # may be absent or empty, and the file is then scanned
-    settings: dict[str, Any]  # of the whole run, as are the counts
+    blocks: Blocks  # if absent or empty, the file is scanned
+    settings: dict[str, Any]  # these and the counts describe all files of the run
     counts: dict[str, int]
 
 
@@ -44,12 +44,12 @@ def manifest_path(records_path: files.PathLike) -> str:
 
 
 def is_sidecar(path: files.PathLike) -> bool:
-    """Whether this is one of the files that lie beside records, which a pattern such as out/* also matches."""
+    """Returns whether this is a manifest or a tokenizer file, which a pattern such as out/* also matches."""
     return os.fspath(path).endswith((MANIFEST_SUFFIX, *TOKENIZER_SUFFIXES))
 
 
 def read_manifest(records_path: files.PathLike) -> Manifest | None:
-    """None for records that have no manifest, such as the original's."""
+    """Returns None for records that have no manifest, such as the original's."""
     path = manifest_path(records_path)
     if not files.exists(path):
         return None
@@ -66,7 +66,7 @@ def read_manifest(records_path: files.PathLike) -> Manifest | None:
 
 
 def _blocks_fit(manifest: Manifest) -> bool:
-    """Training reads only what the blocks list, so a wrong list would lose or repeat records in silence."""
+    """Training reads only what the blocks list, so a wrong list would lose or repeat records silently."""
     if not all(isinstance(block, list) and list(map(type, block)) == [int, int] for block in manifest.blocks):
         return False
     starts, sizes = zip(*manifest.blocks, strict=True)
@@ -79,7 +79,7 @@ def _invalid(path: str, field: str) -> InputError:
 
 
 def tokenizer_copy(tokenizer: BaseTokenizer) -> dict[str, str]:
-    """Its files, by what they add to the records' name. With BERT's usual rules, a vocabulary says it all."""
+    """Returns the tokenizer's files by suffix. A standard WordPiece tokenizer needs only its vocabulary."""
     texts = tokenizer_files.texts(tokenizer)
     is_usual = isinstance(tokenizer, WordPieceTokenizer) and tokenizer.has_usual_rules
     names = [tokenizer_files.VOCABULARY] if is_usual else dict.fromkeys([tokenizer_files.OPTIONS, *texts])
@@ -87,16 +87,16 @@ def tokenizer_copy(tokenizer: BaseTokenizer) -> dict[str, str]:
 
 
 def read_manifest_tokenizer(records_path: files.PathLike, manifest: Manifest) -> BaseTokenizer | None:
-    """The one that the records were made with; None if its copy did not travel with them."""
+    """Returns the tokenizer that made the records, or None if its files are not beside them."""
     path = files.join(os.path.dirname(records_path), manifest.vocab_file)
     if not files.exists(path):
         return None
     tokenizer: BaseTokenizer | None
-    if (start := path.removesuffix(tokenizer_files.OPTIONS)) == path:
+    if (prefix := path.removesuffix(tokenizer_files.OPTIONS)) == path:
         tokenizer = WordPieceTokenizer(path, manifest.do_lower_case)
     else:
-        listed = {name: start + name for name in tokenizer_files.NAMES if f".{name}" in manifest.tokenizer_files}
-        present = {name: own for name, own in listed.items() if files.exists(own)}
+        listed = {name: prefix + name for name in tokenizer_files.NAMES if f".{name}" in manifest.tokenizer_files}
+        present = {name: file for name, file in listed.items() if files.exists(file)}
         tokenizer, _ = tokenizer_files.read(present.get, registry.tokenizer_rebuilders())
     if tokenizer and fingerprint(tokenizer.vocabulary) != manifest.vocab_sha256:
         raise InputError(

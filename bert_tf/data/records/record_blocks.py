@@ -18,7 +18,7 @@ def in_order(paths: str | list[str]) -> tf.data.Dataset:
 
 
 def scan(path: str) -> Blocks:
-    """Reads the whole file. Records with a manifest need no scan."""
+    """Finds the blocks of a file that has no manifest, by reading all of it."""
     blocks, start = [], 0
     for sizes in in_order(path).batch(BLOCK_RECORDS).map(tf.strings.length).as_numpy_iterator():
         blocks.append([start, len(sizes)])
@@ -27,8 +27,8 @@ def scan(path: str) -> Blocks:
 
 
 def shuffled(blocks: dict[str, Blocks], seed: int, skip: int) -> tf.data.Dataset:
-    """Endless serialized records, less the first `skip`."""
-    table = np.array([[file, *block] for file, own in enumerate(blocks.values()) for block in own], np.int64)
+    """Returns serialized records without end, after skipping the first `skip`."""
+    table = np.array([[file, *block] for file, path in enumerate(blocks) for block in blocks[path]], np.int64)
     paths, sizes, pools = tf.constant(list(blocks)), table[:, 2], -(-len(table) // POOL_BLOCKS)
 
     def read(block: tf.Tensor) -> tf.data.Dataset:
@@ -41,8 +41,8 @@ def shuffled(blocks: dict[str, Blocks], seed: int, skip: int) -> tf.data.Dataset
         first = number % pools * POOL_BLOCKS
         chosen = tf.gather(table, permutation(len(table), seed, number // pools)[first : first + POOL_BLOCKS])
         records = tf.data.Dataset.from_tensor_slices(chosen).interleave(read, POOL_BLOCKS)
-        own_seed = tf.random.stateless_uniform([], tf.stack([number, seed]), 1, 2**31 - 1, tf.int64)
-        return records.shuffle(POOL_BLOCKS * BLOCK_RECORDS, own_seed, reshuffle_each_iteration=False)
+        pool_seed = tf.random.stateless_uniform([], tf.stack([number, seed]), 1, 2**31 - 1, tf.int64)
+        return records.shuffle(POOL_BLOCKS * BLOCK_RECORDS, pool_seed, reshuffle_each_iteration=False)
 
     epoch, skip = divmod(skip, int(sizes.sum()))
     with tf.init_scope():
@@ -50,4 +50,4 @@ def shuffled(blocks: dict[str, Blocks], seed: int, skip: int) -> tf.data.Dataset
     firsts = np.concatenate([[0], sizes[order].cumsum()])[:-1:POOL_BLOCKS]  # each pool's first record
     done = int(firsts.searchsorted(skip, "right")) - 1
     records = tf.data.Dataset.counter(epoch * pools + done).flat_map(pool).skip(skip - firsts[done])
-    return records.prefetch(min(int(sizes.sum()), POOL_BLOCKS * BLOCK_RECORDS))  # to tide over the next pool's reading
+    return records.prefetch(min(int(sizes.sum()), POOL_BLOCKS * BLOCK_RECORDS))  # while the next pool is read

@@ -22,7 +22,7 @@ from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.vocabulary import fingerprint
 
 _SIZE_SAMPLE = 2000  # records
-_PARSING_FAULTS = "ParseExample|beyond the limit of"  # as `_parse` fails
+_PARSING_FAULTS = "ParseExample|beyond the limit of"  # in the errors of `_parse`
 _PER_TOKEN = ("input_ids", "input_mask", "segment_ids")
 _PER_MASK = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 
@@ -38,7 +38,7 @@ class Layout:
 
 class Records(BatchSource):
     def __init__(self, patterns: str, flag: str, limit: int | None = None, left_out: Collection[str] = ()) -> None:
-        """`limit` cuts `once` short. The files in `left_out` are not read, though the patterns match them."""
+        """`once` gives at most `limit` records. Files in `left_out` are ignored. `flag` is for error messages."""
         paths = [path for path in files.expand(patterns, flag) if not is_sidecar(path) and path not in left_out]
         manifests = {path: read_manifest(path) for path in paths}
         for path, manifest in manifests.items():
@@ -47,30 +47,30 @@ class Records(BatchSource):
                     f"{path} has {files.size(path):,} bytes, but its manifest says {manifest.num_bytes:,}. "
                     "Copy or prepare it again."
                 )
-        self._paths = [path for path in paths if files.size(path)]
-        if not self._paths:
+        self.paths = [path for path in paths if files.size(path)]
+        if not self.paths:
             raise InputError(f"{flag}: {patterns} holds no records. Make some with `bert-tf prepare`.")
-        if empty := sorted(path for path in {*paths} - {*self._paths} if not manifests[path]):
+        if empty := sorted(path for path in {*paths} - {*self.paths} if not manifests[path]):
             log.warning(f"{empty[0]} is empty ({len(empty):,} such files). If it was cut short, copy it again.")
         self._manifests = {path: manifest for path, manifest in manifests.items() if manifest}
-        self._limit = limit
-        self._repeats = 1
+        self.patterns, self._limit, self._repeats = patterns, limit, 1
         self.screen: Callable[[tf.Tensor], tf.Tensor] = tf.identity  # may replace records that are drawn for training
-        self.remask: Callable[[Tensors, Noise], Tensors] | None = None  # replaces the records' own masks
+        self.remask: Callable[[Tensors, Noise], Tensors] | None = None  # replaces the stored masks
         self._blocks = {path: manifest.blocks for path, manifest in self._manifests.items() if manifest.blocks}
-        self._limits: dict[str, int] = {}
+        self._id_limits: dict[str, int] = {}
         counts = [manifest.num_records for manifest in self._manifests.values()]
         self.size = self._limited(sum(counts)) if len(counts) == len(paths) else None
 
-        self.layout = self._layout_of(self._paths[0])
-        for path in self._paths[1:]:
+        self.layout = self._layout_of(self.paths[0])
+        self.has_pairs = self.layout.next_sentence
+        for path in self.paths[1:]:
             self.check(f"{path} has", **dataclasses.asdict(self._layout_of(path)))
 
     def _limited(self, count: int) -> int:
         return min(count, self._limit or count)
 
     def repeat(self, times: int) -> None:
-        """Has `once` give each record this many times, each with other masks from `remask`."""
+        """Makes `once` give each record this many times, with new masks from `remask`."""
         self._repeats, self.size = times, self.size and times * self.size
 
     def _layout_of(self, path: str) -> Layout:
@@ -83,50 +83,47 @@ class Records(BatchSource):
         for name, value in expected.items():
             if value not in (None, getattr(self.layout, name)):
                 raise InputError(
-                    f"{self._paths[0]} was made with {name}={getattr(self.layout, name)}, but {who} {name}={value}. "
-                    "Make them agree. Flags for these may be left out: the records say what they hold."
+                    f"{self.paths[0]} was made with {name}={getattr(self.layout, name)}, but {who} {name}={value}. "
+                    "Make them agree. The flags are optional, since the records store these values."
                 )
 
     def shared_files(self, other: "Records") -> list[str]:
-        """Those of its own that the other has too, under any name."""
-        sizes = set(map(files.size, other._paths))
-        alike = [path for path in self._paths if files.size(path) in sizes]
-        marks = set(map(_mark, other._paths)) if alike else set()
-        return [path for path in alike if _mark(path) in marks]
-
-    def lies_within(self, paths: Collection[str]) -> bool:
-        return all(path in paths for path in self._paths)
+        """Returns the files that `other` has too, under any name."""
+        sizes = set(map(files.size, other.paths))
+        alike = [path for path in self.paths if files.size(path) in sizes]
+        signatures = set(map(_signature, other.paths)) if alike else set()
+        return [path for path in alike if _signature(path) in signatures]
 
     def recorded(self, setting: str) -> set[Any]:
-        """The values that one of `prepare`'s settings had. A file that does not tell counts as having the default."""
-        told = (self._manifests[path].settings if path in self._manifests else {} for path in self._paths)
-        return {settings.get(setting, getattr(RecordSettings, setting)) for settings in told}
+        """Returns the files' values for a setting of `prepare`. A file that stores none has the default."""
+        stored = (self._manifests[path].settings if path in self._manifests else {} for path in self.paths)
+        return {settings.get(setting, getattr(RecordSettings, setting)) for settings in stored}
 
     def recorded_text_rules(self) -> tuple[BaseTokenizer | None, bool | None]:
-        """The tokenizer and `do_lower_case`, as far as the first manifest tells."""
+        """Returns the tokenizer and `do_lower_case` of the first manifest."""
         if not self._manifests:
             return None, None
         path, manifest = next(iter(self._manifests.items()))
         return read_manifest_tokenizer(path, manifest), manifest.do_lower_case
 
     def fit(self, config: BertConfig, tokenizer: BaseTokenizer | None) -> None:
-        """Refuses records that were not made for this model: now where a manifest tells, or else as they are read."""
-        own = fingerprint(tokenizer.vocabulary) if tokenizer else None
+        """Refuses records made for another model. Manifests are checked now, and ids as they are read."""
+        sha256 = fingerprint(tokenizer.vocabulary) if tokenizer else None
         for path, manifest in self._manifests.items():
             if manifest.vocab_size > config.vocab_size:
                 raise InputError(
                     f"{path} was made with a vocabulary of {manifest.vocab_size} entries, but the config's vocab_size "
                     f"is {config.vocab_size}. Use the vocabulary and config that belong together."
                 )
-            own = own or manifest.vocab_sha256
-            if manifest.vocab_sha256 != own or (tokenizer and manifest.do_lower_case != tokenizer.do_lower_case):
+            sha256 = sha256 or manifest.vocab_sha256
+            if manifest.vocab_sha256 != sha256 or (tokenizer and manifest.do_lower_case != tokenizer.do_lower_case):
                 raise InputError(
                     f"{path} was made with another vocabulary or casing than the model and the other records have. "
                     "Prepare it again, with the model as --model."
                 )
-        if tokenizer and _first_record(self._paths[0])["input_ids"][0] != tokenizer.cls_id:
-            raise InputError(f"{self._paths[0]} was made with another vocabulary: [CLS] has another id there.")
-        self._limits = {
+        if tokenizer and _first_record(self.paths[0])["input_ids"][0] != tokenizer.cls_id:
+            raise InputError(f"{self.paths[0]} was made with another vocabulary: [CLS] has another id there.")
+        self._id_limits = {
             "input_ids": config.vocab_size,
             "masked_lm_ids": config.vocab_size,
             "segment_ids": config.type_vocab_size,
@@ -134,16 +131,16 @@ class Records(BatchSource):
         }
 
     def fingerprint(self) -> str:
-        """Of each file's size and start, since reading a whole corpus would take too long."""
+        """Hashes each file's size and first bytes, since reading a whole corpus would take too long."""
         digest = hashlib.sha256()
-        for path in self._paths:
-            digest.update(_mark(path))
+        for path in self.paths:
+            digest.update(_signature(path))
         return digest.hexdigest()[:16]
 
     def index(self, known: dict[str, Blocks] | None = None) -> dict[str, Blocks]:
-        """The blocks of the files whose manifests do not list them, by each file's number."""
+        """Scans the files whose blocks no manifest lists, and returns their blocks by file number."""
         listed = {path for path, manifest in self._manifests.items() if manifest.blocks}
-        unlisted = {str(number): path for number, path in enumerate(self._paths) if path not in listed}
+        unlisted = {str(number): path for number, path in enumerate(self.paths) if path not in listed}
         progress = Progress("indexing the records", len(unlisted))
         for done, (number, path) in enumerate(unlisted.items(), 1):
             self._blocks[path] = self._blocks.get(path) or (known or {}).get(number) or record_blocks.scan(path)
@@ -152,7 +149,7 @@ class Records(BatchSource):
 
     def shuffled(self, batch_size: int, static: bool, seed: int, first_step: int, part: slice = ALL) -> tf.data.Dataset:
         self.index()
-        blocks = {path: self._blocks[path] for path in self._paths}
+        blocks = {path: self._blocks[path] for path in self.paths}
         batches = record_blocks.shuffled(blocks, seed, first_step * batch_size).batch(batch_size, drop_remainder=True)
 
         def batch_at(step: tf.Tensor, records: tf.Tensor) -> Tensors:
@@ -166,38 +163,37 @@ class Records(BatchSource):
         return self.remask(batch, noise) if self.remask else batch
 
     def once(self, batch_size: int, static: bool) -> tf.data.Dataset:
-        batches = record_blocks.in_order(self._paths).take(self._limit or -1).repeat(self._repeats).enumerate()
+        batches = record_blocks.in_order(self.paths).take(self._limit or -1).repeat(self._repeats).enumerate()
         return batches.batch(batch_size).map(
-            lambda numbers, own: self._batch(numbers, own, _noise(tf.stack([numbers[0]] * 2), tf.size(own)))
+            lambda numbers, records: self._batch(numbers, records, _noise(tf.stack([numbers[0]] * 2), tf.size(records)))
         )
 
     def first(self, count: int) -> tf.Tensor:
-        """Serialized."""
+        """Returns the first records, serialized."""
         with explained_errors(self):
-            return next(iter(record_blocks.in_order(self._paths).batch(count)))
+            return next(iter(record_blocks.in_order(self.paths).batch(count)))
 
     def first_texts(self, count: int) -> np.ndarray:
-        records = self.first(count)
         with explained_errors(self):
-            return self.texts(records).numpy()
+            return self.texts(self.first(count)).numpy()
 
     def estimated_count(self) -> int:
-        """From the manifests or, without them, from the files' sizes and the first records'."""
+        """Counts the records by their manifests, or else estimates from the files' sizes."""
         if self.size is not None:
             return self.size
-        bytes_a_record = FRAME_BYTES + tf.strings.length(self.first(_SIZE_SAMPLE)).numpy().mean()
-        return self._repeats * self._limited(round(sum(map(files.size, self._paths)) / bytes_a_record))
+        record_bytes = FRAME_BYTES + tf.strings.length(self.first(_SIZE_SAMPLE)).numpy().mean()
+        return self._repeats * self._limited(round(sum(map(files.size, self.paths)) / record_bytes))
 
     def texts(self, records: tf.Tensor) -> tf.Tensor:
-        """[B, L]: the ids with no masks, and -1 for padding."""
+        """Returns the unmasked token ids, with -1 for padding."""
         batch = unmasked(self._parse(tf.range(tf.size(records)), records))
         return tf.where(batch["input_mask"] > 0, batch["input_ids"], -1)
 
     def find_fault(self, failure: tf.errors.OpError) -> str | None:
         if not isinstance(failure, tf.errors.DataLossError) and not re.search(_PARSING_FAULTS, failure.message):
-            return None  # and a corpus takes hours to read
-        progress = Progress("looking for the faulty record file", len(self._paths))
-        for number, path in enumerate(self._paths):
+            return None  # the data is not at fault, and a corpus takes hours to search
+        progress = Progress("looking for the faulty record file", len(self.paths))
+        for number, path in enumerate(self.paths):
             progress.update(number)
             try:
                 record_blocks.in_order(path).enumerate().batch(1024).map(self._parse).reduce(0, lambda *_: 0)
@@ -213,30 +209,26 @@ class Records(BatchSource):
         shapes: dict[str, tuple[int, ...]] = dict.fromkeys(_PER_TOKEN, (self.layout.max_seq_length,))
         shapes |= dict.fromkeys(_PER_MASK, (1, self.layout.max_predictions_per_seq)) | {"next_sentence_labels": (1,)}
         types = {name: tf.float32 if name == "masked_lm_weights" else tf.int64 for name in shapes}
-        batch = tf.io.parse_example(
-            records, {name: tf.io.FixedLenFeature(shapes[name], types[name]) for name in shapes}
-        )
+        features = {name: tf.io.FixedLenFeature(shapes[name], types[name]) for name in shapes}
+        batch = tf.io.parse_example(records, features)
         # On a GPU or TPU, a lookup out of range gives a wrong vector, not an error.
-        checks = [
-            tf.Assert(
-                tf.reduce_all((batch[name] >= 0) & (batch[name] < limit)), [f"{name} beyond the limit of {limit}"]
-            )
-            for name, limit in self._limits.items()
-        ]
+        checks = []
+        for name, limit in self._id_limits.items():
+            in_range = tf.reduce_all((batch[name] >= 0) & (batch[name] < limit))
+            checks.append(tf.Assert(in_range, [f"{name} beyond the limit of {limit}"]))
         with tf.control_dependencies(checks):
             batch = {name: tf.cast(v, tf.int32) if v.dtype == tf.int64 else v for name, v in batch.items()}
         ids = tf.cast(numbers % (2**31 - 1) + 1, tf.int32)[:, tf.newaxis]
         return batch | {"example_ids": ids, "starts": tf.zeros_like(ids)}
 
 
-def _mark(path: str) -> bytes:
-    """A file's size and start."""
+def _signature(path: str) -> bytes:
     with files.open_bytes(path) as stream:
         return str(files.size(path)).encode() + stream.read(1 << 16)
 
 
 def _noise(seed: tf.Tensor, rows: tf.Tensor | int, part: slice = ALL) -> Noise:
-    """Drawn for the whole batch, so that any number of workers agree."""
+    """Draws noise for the whole batch, so that it is the same with any number of workers."""
 
     def noise(draw: int, count: int) -> tf.Tensor:
         return tf.random.stateless_uniform((rows, count), tf.random.fold_in(seed, tf.constant(draw, tf.int64)))[part]

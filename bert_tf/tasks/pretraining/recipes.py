@@ -1,7 +1,8 @@
 """Ways to pretrain, as changes to BERT's records, masks, shape, objective and training. `--recipe` names one."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Collection
+from typing import Any, Literal
 
 from bert_tf import InputError
 from bert_tf.modeling.config import BertConfig
@@ -9,18 +10,26 @@ from bert_tf.modeling.modernbert_config import ModernBertConfig
 from bert_tf.tasks.language_model.task import LanguageModel
 from bert_tf.tasks.pretraining.task import Pretraining
 
-ALBERT_WORD_SIZE = 128
+_ALBERT_EMBEDDING_SIZE = 128
+
+Pairs = Literal["next", "order"] | None  # next-sentence prediction, sentence-order prediction, or single segments
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
     name: str
-    pairs: str | None = None  # what a record's label tells: "next" sentence or not, or the "order" of two; or no label
-    spans: tuple[float, ...] = ()  # if masks are drawn in training: the odds of one of 1, 2, 3... words
-    span_boundary: bool = False
+    pairs: Pairs = None
+    also_reads: tuple[Pairs, ...] = ()  # the other kinds of record that it can train on
+    joins_documents: bool = False  # a record runs on from one document into the next
+    spans: tuple[float, ...] = ()  # for dynamic masking: the odds of a span of 1, 2, 3... words. (1,) masks tokens.
+    span_boundary: bool = False  # SpanBERT's second objective
     context: str = "bidirectional"
-    also_reads: tuple[str | None, ...] = ()  # other records that it can train on, by their `pairs`
-    is_tuned: bool = False  # it masks more, and even with --noauto it trains as `training.pretraining_plan` says
+    architecture: Literal["bert", "albert", "modernbert"] = "bert"  # of a new model
+    is_tuned: bool = False  # it masks more, and gets the schedule of --auto even with --noauto
+
+    @property
+    def uses_stored_masks(self) -> bool:
+        return self.context == "bidirectional" and not self.spans
 
     def task(self, length: int, pairs: bool) -> Pretraining | LanguageModel:
         if self.context == "bidirectional":
@@ -28,26 +37,25 @@ class Recipe:
         return LanguageModel(max_seq_length=length, both_ways=self.context == "recurrent")
 
     def shape(self, config: BertConfig) -> BertConfig:
-        """A new model's."""
+        """Returns the config of a new model of this size."""
         changes: dict[str, Any] = {"context": self.context}
-        if self.name == "albert":
-            size = config.embedding_size or min(ALBERT_WORD_SIZE, config.hidden_size // 2)
+        if self.architecture == "albert":
+            size = config.embedding_size or min(_ALBERT_EMBEDDING_SIZE, config.hidden_size // 2)
             changes |= {"share_blocks": True, "embedding_size": size}
         if self.context == "recurrent":
             changes |= {"embedding_size": config.hidden_size // 2}
-        if self.name == "modernbert" and config.is_plain:
+        if self.architecture == "modernbert" and config.is_plain:
             config = ModernBertConfig.like(config)
         return dataclasses.replace(config, **changes)
 
     def check(self, config: BertConfig, model_name: str) -> None:
-        if self.name == "modernbert" and not isinstance(config, ModernBertConfig):
-            raise InputError(
-                f"{model_name} is not a ModernBERT. Choose another recipe, or start a new model with --model_size."
-            )
+        advice = "Choose another recipe, or start a new model with --model_size."
+        if self.architecture == "modernbert" and not isinstance(config, ModernBertConfig):
+            raise InputError(f"{model_name} is not a ModernBERT. {advice}")
         if config.context != self.context:
             raise InputError(
                 f"{model_name} is a {config.context} model, but --recipe={self.name} trains a {self.context} one. "
-                "Choose its own recipe, or start a new model with --model_size."
+                + advice
             )
 
 
@@ -55,12 +63,33 @@ RECIPES = {
     recipe.name: recipe
     for recipe in (
         Recipe("bert", pairs="next", also_reads=(None,)),
-        Recipe("fast", pairs="next", spans=(1,), also_reads=(None,), is_tuned=True),
-        Recipe("modernbert", spans=(1,), also_reads=("next", "order"), is_tuned=True),  # Warner et al. 2024
-        Recipe("roberta", spans=(1,)),  # Liu et al. 2019; single pieces, and not words
-        Recipe("albert", pairs="order", spans=(1, 1 / 2, 1 / 3)),  # Lan et al. 2020
+        Recipe("fast", pairs="next", also_reads=(None,), spans=(1,), is_tuned=True),
+        Recipe(  # Warner et al. 2024
+            "modernbert",
+            also_reads=("next", "order"),
+            joins_documents=True,
+            spans=(1,),
+            architecture="modernbert",
+            is_tuned=True,
+        ),
+        Recipe("roberta", joins_documents=True, spans=(1,)),  # Liu et al. 2019
+        Recipe("albert", pairs="order", spans=(1, 1 / 2, 1 / 3), architecture="albert"),  # Lan et al. 2020
         Recipe("spanbert", spans=tuple(0.8**n for n in range(10)), span_boundary=True),  # Joshi et al. 2020
         Recipe("gpt", context="left_to_right"),  # Radford et al. 2018
         Recipe("elmo", context="recurrent"),  # Peters et al. 2018
     )
 }
+
+
+def for_records(name: str | None, made_for: Collection[str], has_pairs: bool) -> Recipe:
+    """Returns the named recipe, or else the one that the records were made for. It must suit the records."""
+    if unknown := {name or "bert", *made_for} - RECIPES.keys():
+        raise InputError(f"This release does not know the recipe {unknown.pop()!r}. Upgrade bert-tf.")
+    origin = f"The records were made for {' and '.join(sorted(made_for))}"
+    if len(made_for) > 1 and not name:
+        raise InputError(f"{origin}. Choose one with --recipe.")
+    recipe = RECIPES[name or min(made_for)]
+    pairs = {RECIPES[other].pairs for other in made_for} if has_pairs else {None}
+    if not pairs <= {recipe.pairs, *recipe.also_reads}:
+        raise InputError(f"{origin}, and do not suit --recipe={recipe.name}. Prepare them with --recipe={recipe.name}.")
+    return recipe

@@ -29,9 +29,9 @@ def test_no_record_with_a_held_out_passage_is_trained_on_wherever_it_was_cut(tmp
     texts[30] = np.r_[texts[0][:12], texts[30][12:]]  # too few to tell from a common phrase
     records = Records(toys.write_records(tmp_path / "train", map(record, texts)), "--input_file")
     held_out = HeldOutText(records, 2)
-    assert held_out.share_of_records == pytest.approx(2 / 38)
+    assert held_out.overlap == pytest.approx(2 / 38)
 
-    records.screen = held_out.replaced
+    records.screen = held_out.replace_overlapping
     batches = list(records.shuffled(batch_size, True, seed=0, first_step=0).take(40 // batch_size))
     drawn = {tuple(np.trim_zeros(ids)) for batch in batches for ids in batch["input_ids"].numpy()}
     assert drawn == {tuple(text) for number, text in enumerate(texts) if number not in (0, 1, 10, 20)}

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from bert_tf.data.records.manifest import is_sidecar, read_manifest, read_manifest_tokenizer
 from bert_tf.errors import InputError
 from data_prep.corpus import documents, formats, segments, shards, shuffle, tfrecord
-from data_prep.corpus.documents import Chunk, read_chunks, read_documents
+from data_prep.corpus.documents import Chunk, read_chunks
 from data_prep.corpus.sentences import WINDOW, split_sentences
 from data_prep.corpus.sources import FileCorpus
 from tests.conftest import FIXTURES
@@ -44,6 +44,10 @@ SAVINGS = {
     "gzip": lambda text: gzip.compress(text.encode("utf-8-sig")),
     "bz2": lambda text: bz2.compress(text.encode()),
 }
+
+
+def read_documents(path, *args, **kwargs):
+    return (chunk.sentences for chunk in read_chunks(path, *args, **kwargs)[1])
 
 
 @pytest.fixture

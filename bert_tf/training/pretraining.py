@@ -1,0 +1,207 @@
+"""The pretraining sequence, from record files to a trained and evaluated model."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from bert_tf import InputError, log
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.families import registry
+from bert_tf.checkpoints.weight_names import Weights
+from bert_tf.data.batching.masking import Masking
+from bert_tf.data.batching.sources import explained_errors
+from bert_tf.data.records.record_reader import Records
+from bert_tf.distribute.devices import Devices
+from bert_tf.runtime.model import Model
+from bert_tf.tasks.pretraining.first_weights import first_weights
+from bert_tf.tasks.pretraining.recipes import RECIPES, Recipe, for_records
+from bert_tf.text.base import BaseTokenizer
+from bert_tf.training import pretraining_data, pretraining_plan
+from bert_tf.training.choices import apply_choices
+from bert_tf.training.loop import HeldOut, starting_model, train
+from bert_tf.training.pretraining_options import PretrainingOptions
+from bert_tf.training.run_folder import RunFolder
+from bert_tf.training.word_frequency import WordFrequency, is_on_plateau
+
+# One draw of masks on under 32 records is too noisy to pick the best step, so they get 8 draws. Both are guesses.
+_FEW_HELD_OUT, _MASK_DRAWS = 32, 8
+
+
+def pretrain(
+    input_file: str | None,
+    eval_file: str | None,
+    checkpoint: Checkpoint | Callable[[BaseTokenizer | None, bool | None], Checkpoint],
+    options: PretrainingOptions,
+    devices: Devices,
+    run: RunFolder,
+    *,
+    do_train: bool = True,
+    do_eval: bool = False,
+) -> Model:
+    """Pretrains a model, or resumes the run in `run`, and returns the model. The scores go into `run`.
+
+    Args:
+        input_file: The training records: files or patterns, separated by commas. Training needs them.
+        eval_file: The records to evaluate on, if any.
+        checkpoint: The model to start from, which is new if it has no weights. Or a function that makes one from the
+            tokenizer and `do_lower_case` stored with the records.
+        options: `options.given` names those that the user set, which --auto leaves alone.
+        do_train: If false, `checkpoint` is only evaluated.
+        do_eval: Evaluate even if nothing is held out, on the first training records.
+    """
+    # 1. Read what the run began with, if it is being resumed.
+    stored = {} if options.overwrite and do_train else run.stored_settings
+    stored_choices = run.stored_choices(options.options()) if stored else {}
+    if do_train and stored:
+        options = _keep_auto(options, run, was_auto="num_train_steps" in stored_choices)
+
+    # 2. Open the records.
+    if eval_file and not do_train:
+        records, trains_on_eval_file = Records(eval_file, "--eval_file"), False
+    else:
+        records, trains_on_eval_file = pretraining_data.open_training(input_file or "", eval_file, options, run)
+    lengths = {"max_seq_length": options.max_seq_length, "max_predictions_per_seq": options.max_predictions_per_seq}
+    records.check("the command has", **lengths)
+
+    # 3. Choose the recipe, and the model's shape.
+    init = checkpoint(*records.recorded_text_rules()) if callable(checkpoint) else checkpoint
+    is_new = not init.weights
+    recipe = for_records(options.recipe or stored.get("recipe"), records.recorded("recipe"), records.has_pairs)
+    has_whole_words = True in records.recorded("do_whole_word_mask")
+    can_remask = recipe.uses_stored_masks and init.tokenizer and not has_whole_words
+    if do_train and options.auto and is_new and can_remask and not (options.recipe or stored):
+        recipe = RECIPES["fast"]
+    if do_train and has_whole_words and recipe.spans == (1,):
+        log.info(f"--recipe={recipe.name} masks single pieces, in place of the records' whole words.")
+    config = recipe.shape(init.require_config()) if is_new else init.require_config()
+    recipe.check(config, init.name)
+    init = replace(init, config=config).with_first_blocks(options.num_layers)
+    config = init.require_config()
+    records.fit(config, init.tokenizer)
+
+    # 4. Settle the options: the defaults, then the choices of --auto or of a tuned recipe, then the user's.
+    options = replace(options, recipe=recipe.name)
+    if eval_file:  # it overrules any choice of records to hold out
+        options = replace(options, given=options.given | {"held_out_records"})
+    is_tuned = options.auto or recipe.is_tuned
+    if do_train and is_tuned:
+        choices = stored_choices or pretraining_plan.choose(recipe, config, is_new, records, options, bool(eval_file))
+        options, _ = apply_choices(options, choices, run, "--auto" if options.auto else f"--recipe={recipe.name}")
+    elif not (do_train or eval_file or options.held_out_records) and run.was_trained_on(records.fingerprint()):
+        options = replace(options, held_out_records=stored.get("held_out_records", 0))
+    _check_options(options, recipe, eval_file)
+    has_held_out = bool(eval_file or options.held_out_records)
+
+    # 5. Open the evaluation records, and set how both kinds are masked.
+    eval_records = pretraining_data.open_evaluation(records, eval_file, recipe, init, options)
+    if do_train and options.held_out_records:
+        pretraining_data.hold_out(records, options.held_out_records)
+    pretraining_data.set_masks(records, recipe, init, options.masked_lm_prob or max(records.recorded("masked_lm_prob")))
+    pretraining_data.set_masks(eval_records, recipe, init, pretraining_data.BERT_MASKED_LM_PROB)
+    are_few = options.auto and 0 < options.held_out_records < _FEW_HELD_OUT and config.attends_both_ways
+    repeats_masks = stored.get("repeats_masks", False) if stored else are_few  # a run's scores must stay comparable
+    if repeats_masks and options.held_out_records and init.tokenizer:
+        eval_records.remask = eval_records.remask or Masking(init.tokenizer, (1,), at_once=True)
+        eval_records.repeat(_MASK_DRAWS)
+
+    # 6. Build the task. Without training, evaluate it and stop.
+    length = max(records.layout.max_seq_length, eval_records.layout.max_seq_length)
+    task = recipe.task(length, records.has_pairs and _has_pair_head(init))
+
+    def score(model: Model) -> dict[str, float]:
+        results = model.inference.run(eval_records, options.eval_batch_size, "evaluating")
+        return task.metrics(results.losses, results.predictions)
+
+    if not do_train:
+        model = Model.trained(init, devices, task)
+        run.write_eval_results(score(model) | {"global_step": model.step})
+        return model
+
+    # 7. Find the baselines: the starting model, and guessing by word frequency.
+    has_head = is_new or "masked_lm.bias" in init.weights
+    scores_start = has_held_out and has_head and not trains_on_eval_file
+    if has_held_out and not has_head:
+        log.info(
+            f"{init.name} has no masked-LM head, so it has no loss before training to compare with. A falling "
+            "loss then shows that the new head learns, and not that the encoder has become better."
+        )
+    baseline = {}
+    if config.attends_both_ways:
+        sample = pretraining_data.training_sample(records, options.held_out_records)
+        frequency = WordFrequency(sample, config.vocab_size)
+        with explained_errors(eval_records):
+            frequency_loss = frequency.loss(eval_records.once(options.eval_batch_size, False).take(100))
+        baseline["word_frequency_loss"] = frequency_loss
+        log.info(f"Guessing by word frequency gives a masked-LM loss of {frequency_loss:.2f}.")
+
+    # 8. Train.
+    scores: dict[int, dict[str, float]] = {}  # by training step, so that the report need not evaluate again
+
+    def evaluate(model: Model) -> dict[str, float]:
+        scores[model.step] = score(model)
+        return scores[model.step] | baseline
+
+    def initialize(model: Model) -> Weights:
+        if is_tuned and pretraining_plan.is_new_masked_lm(config, is_new):
+            return first_weights(model.config, model.weights(), frequency.log_probs, sample)
+        return {}
+
+    if init.tokenizer is None:
+        log.warning("The model will have no vocab.txt, since the records name none. To add it, give --vocab_file.")
+    if options.auto and has_held_out and not options.eval_steps:  # not stored, so it follows a run that is extended
+        options = replace(options, eval_steps=pretraining_plan.eval_steps(options, eval_records.estimated_count()))
+    fixed: dict[str, Any] = {"repeats_masks": repeats_masks}
+    if options.chooses_best:  # these decide which records and masks are scored
+        fixed |= {"max_eval_steps": options.max_eval_steps, "eval_batch_size": options.eval_batch_size}
+    held_out = HeldOut(evaluate, eval_records, scores_start=scores_start) if has_held_out else None
+    # The dropout of 0 that --auto chooses suits pretraining, and fine-tuning must not inherit it.
+    saved_config = config if options.auto and "dropout" not in options.given else None
+    model = train(task, init, records, options, devices, run, held_out, initialize, saved_config, **fixed)
+
+    # 9. Report.
+    last = next((row for row in reversed(run.history) if row["step"] == model.step), {})
+    if baseline and is_on_plateau(loss := last.get("masked_lm_loss", last.get("loss", 0)), frequency_loss):
+        log.warning(
+            f"At a loss of {loss:.2f}, the model is still on the word-frequency plateau: it uses little context. "
+            + (
+                "It needs more text or steps."
+                if is_tuned or not is_new
+                else "With --auto, a new run leaves it in minutes."
+            )
+        )
+    if do_eval or has_held_out:
+        results = (scores.get(model.step) or score(model)) | {"global_step": model.step}
+        if scores_start:
+            before = scores.get(0) or score(starting_model(task, init, devices, options.seed, initialize))
+            results |= {f"{name}_before": value for name, value in before.items()}
+        run.write_eval_results(results)
+    return model
+
+
+def _keep_auto(options: PretrainingOptions, run: RunFolder, was_auto: bool) -> PretrainingOptions:
+    """Turns --auto on or off, as it was when the run began. Release 0.1.0 had it off by default."""
+    if "auto" in options.given and options.auto != was_auto:
+        flag = "--auto" if was_auto else "--noauto"
+        raise InputError(
+            f"{run.path} holds another run, which began with {flag}. To resume it, give {flag}. "
+            "Otherwise choose a new --output_dir, or add --overwrite."
+        )
+    if options.auto and not was_auto:
+        log.info(f"The run in {run.path} began without --auto, and goes on with its own settings.")
+    return replace(options, auto=was_auto)
+
+
+def _check_options(options: PretrainingOptions, recipe: Recipe, eval_file: str | None) -> None:
+    if options.masked_lm_prob and not recipe.spans:
+        raise InputError(
+            f"--recipe={recipe.name} draws no masks in training. Give --masked_lm_prob to `prepare` instead."
+        )
+    if options.held_out_records and eval_file:
+        raise InputError("--held_out_records and --eval_file both give records to evaluate on. Drop one.")
+
+
+def _has_pair_head(init: Checkpoint) -> bool:
+    family = init.family or registry.for_new_model(init.require_config())
+    if not (has_head := family.takes_pairs(init.tokenizer)):
+        log.info("The model's family or tokenizer allows no next-sentence head, so pairs train masked LM alone.")
+    return has_head
