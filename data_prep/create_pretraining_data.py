@@ -27,13 +27,12 @@ from bert_tf.checkpoints.families.bert import Bert
 from bert_tf.checkpoints.families.family import Family
 from bert_tf.data.records.settings import RecordSettings
 from bert_tf.tasks.pretraining.recipes import RECIPES
-from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.tokenizer import WordPieceTokenizer, warn_of_unknowns
 from data_prep import command
 from data_prep.corpus import beam_runner, local_runner, pair_faults
 from data_prep.corpus.documents import INPUT_FORMATS
 from data_prep.corpus.job import Runner, ShardJob
-from data_prep.corpus.outputs import check_space, output_names, parse_outputs, write_outputs
+from data_prep.corpus.outputs import check_outputs, check_space, output_names, write_outputs
 from data_prep.corpus.scratch import scratch_for
 from data_prep.corpus.shards import SHARD_BYTES, ShardStore
 from data_prep.corpus.sources import Corpus, FileCorpus, TfdsCorpus
@@ -58,21 +57,21 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_bool("do_lower_case", None, "By default, true unless the vocabulary is cased.", values)
     flags.DEFINE_integer("num_workers", None, "Processes; by default, one a core.", lower_bound=1, flag_values=values)
     flags.DEFINE_enum("runner", "local", ["local", "beam"], "Make the records on this machine or on Beam.", values)
-    beam_help = "Beam's pipeline options in one string, as in '--runner=FlinkRunner --flink_master=...'."
-    flags.DEFINE_string("beam_options", None, f"{beam_help} By default, Beam runs on this machine.", values)
+    beam_help = "Beam's pipeline options in one string, such as '--runner=FlinkRunner'. By default, it runs locally."
+    flags.DEFINE_string("beam_options", None, beam_help, values)
     command.define_options(values, RecordSettings.options())
 
 
 def main(values: flags.FlagValues) -> None:
     command.require(values, "output_file")
     model = _model(values)
-    tokenizer, settings = model.require_tokenizer(), _with_room_for_masks(_settings(values, model), values)
+    tokenizer, settings = model.require_tokenizer(), _settings(values, model)
     if settings.segmenter and not settings.do_whole_word_mask:
         raise InputError("--segmenter finds the words to mask whole. Add --do_whole_word_mask, or drop it.")
-    runner = _runner(values, output_names(values.output_file)[0])
-    corpus = _corpus(values)
+    names = output_names(values.output_file)
+    runner, corpus = _runner(values, names[0]), _corpus(values)
     inputs = corpus.paths if isinstance(corpus, FileCorpus) else []
-    outputs = parse_outputs(values.output_file, [*inputs, values.vocab_file or values.model], values.num_output_shards)
+    outputs = check_outputs(names, [*inputs, values.vocab_file or values.model], values.num_output_shards)
     _ = tokenizer.mask_id  # raises now if there is no [MASK], before the corpus is read
 
     with scratch_for(outputs[0]) as scratch:
@@ -82,8 +81,10 @@ def main(values: flags.FlagValues) -> None:
         shards = ShardStore(corpus, scratch)
         if (read := (len(shards) - 1) * SHARD_BYTES) > text_bytes:
             check_space(outputs, read * settings.dupe_factor)
-        if settings.pairs == "next" and not command.given(values, "next_sentence"):
-            settings = _without_faulty_pairs(settings, shards, tokenizer)
+        may_drop_pairs = settings.pairs == "next" and not command.given(values, "next_sentence")
+        if may_drop_pairs and (faults := pair_faults.in_trial(shards, tokenizer, settings)):
+            log.info(f"{' '.join(faults)} So these records are for masked LM alone, as with --nonext_sentence.")
+            settings = dataclasses.replace(settings, next_sentence=False)
         if settings.pairs == "next" and shards.num_documents == 1:
             raise InputError(
                 f"{pair_faults.ONE_DOCUMENT} Either put a blank line between documents (if each line is one, give "
@@ -129,24 +130,14 @@ def _settings(values: flags.FlagValues, model: Checkpoint) -> RecordSettings:
         raise InputError(f"--recipe={recipe.name} has its own pairs and masks. Drop --{refused[0]}.")
     if not recipe.pairs:  # with no pairs and no stored masks to vary, a second pass would only repeat the first
         given = {"next_sentence": False, "dupe_factor": 1, "short_seq_prob": 0.0} | given
-    return RecordSettings(**given)
 
-
-def _with_room_for_masks(settings: RecordSettings, values: flags.FlagValues) -> RecordSettings:
+    settings = RecordSettings(**given)
     wanted, room = round(settings.max_seq_length * settings.masked_lm_prob), settings.max_predictions_per_seq
-    if not command.given(values, "max_predictions_per_seq"):
+    if "max_predictions_per_seq" not in given:
         return dataclasses.replace(settings, max_predictions_per_seq=max(room, wanted))
-    if room < wanted and RECIPES[settings.recipe].uses_stored_masks:
+    if room < wanted and recipe.uses_stored_masks:
         log.info(f"--max_predictions_per_seq={room} masks {room / settings.max_seq_length:.1%} of a full record.")
     return settings
-
-
-def _without_faulty_pairs(settings: RecordSettings, shards: ShardStore, tokenizer: BaseTokenizer) -> RecordSettings:
-    """Falls back to masked LM alone, which works on any text, if next-sentence pairs would not work."""
-    if not (faults := pair_faults.in_trial(shards, tokenizer, settings)):
-        return settings
-    log.info(f"{' '.join(faults)} So these records are for masked LM alone, as with --nonext_sentence.")
-    return dataclasses.replace(settings, next_sentence=False)
 
 
 def _recipe_for(model: Checkpoint, family: Family) -> str:
@@ -202,12 +193,9 @@ def _report(counts: Counter[str], outputs: list[str], settings: RecordSettings) 
     )
     if records < len(outputs):
         log.info(f"{len(outputs) - records:,} files are empty, for lack of records. `pretrain` skips them.")
-    if settings.next_sentence:
-        _report_pairs(counts, settings)
+    if not settings.pairs:
+        return
 
-
-def _report_pairs(counts: Counter[str], settings: RecordSettings) -> None:
-    records, tokens = counts["records"], counts["tokens"]
     random_share = counts["random_next"] / records
     held = (counts["record_tokens"] - 3 * records) / (tokens * settings.dupe_factor)  # less [CLS] and each [SEP]
     if settings.pairs == "order" and held < 0.7:

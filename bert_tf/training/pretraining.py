@@ -14,14 +14,14 @@ from bert_tf.data.records.record_reader import Records
 from bert_tf.distribute.devices import Devices
 from bert_tf.runtime.model import Model
 from bert_tf.tasks.pretraining.first_weights import first_weights
-from bert_tf.tasks.pretraining.recipes import RECIPES, Recipe, for_records
+from bert_tf.tasks.pretraining.recipes import RECIPES, for_records
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.training import pretraining_data, pretraining_plan
 from bert_tf.training.choices import apply_choices
 from bert_tf.training.loop import HeldOut, starting_model, train
 from bert_tf.training.pretraining_options import PretrainingOptions
 from bert_tf.training.run_folder import RunFolder
-from bert_tf.training.word_frequency import WordFrequency, is_on_plateau
+from bert_tf.training.word_frequency import PLATEAU, WordFrequency
 
 # One draw of masks on under 32 records is too noisy to pick the best step, so they get 8 draws. Both are guesses.
 _FEW_HELD_OUT, _MASK_DRAWS = 32, 8
@@ -89,7 +89,10 @@ def pretrain(
         options, _ = apply_choices(options, choices, run, "--auto" if options.auto else f"--recipe={recipe.name}")
     elif not (do_train or eval_file or options.held_out_records) and run.was_trained_on(records.fingerprint()):
         options = replace(options, held_out_records=stored.get("held_out_records", 0))
-    _check_options(options, recipe, eval_file)
+    if options.masked_lm_prob and not recipe.spans:
+        raise InputError(f"--recipe={recipe.name} draws no masks. Give --masked_lm_prob to `prepare` instead.")
+    if options.held_out_records and eval_file:
+        raise InputError("--held_out_records and --eval_file both give records to evaluate on. Drop one.")
     has_held_out = bool(eval_file or options.held_out_records)
 
     # 5. Open the evaluation records, and set how both kinds are masked.
@@ -142,7 +145,7 @@ def pretrain(
         return scores[model.step] | baseline
 
     def initialize(model: Model) -> Weights:
-        if is_tuned and pretraining_plan.is_new_masked_lm(config, is_new):
+        if is_tuned and is_new and config.attends_both_ways:
             return first_weights(model.config, model.weights(), frequency.log_probs, sample)
         return {}
 
@@ -160,15 +163,9 @@ def pretrain(
 
     # 9. Report.
     last = next((row for row in reversed(run.history) if row["step"] == model.step), {})
-    if baseline and is_on_plateau(loss := last.get("masked_lm_loss", last.get("loss", 0)), frequency_loss):
-        log.warning(
-            f"At a loss of {loss:.2f}, the model is still on the word-frequency plateau: it uses little context. "
-            + (
-                "It needs more text or steps."
-                if is_tuned or not is_new
-                else "With --auto, a new run leaves it in minutes."
-            )
-        )
+    if baseline and (loss := last.get("masked_lm_loss", last.get("loss", 0))) > PLATEAU * frequency_loss:
+        fix = "It needs more text or steps." if is_tuned or not is_new else "With --auto, a new run leaves it quickly."
+        log.warning(f"At a loss of {loss:.2f}, the model is still on the word-frequency plateau. {fix}")
     if do_eval or has_held_out:
         results = (scores.get(model.step) or score(model)) | {"global_step": model.step}
         if scores_start:
@@ -189,15 +186,6 @@ def _keep_auto(options: PretrainingOptions, run: RunFolder, was_auto: bool) -> P
     if options.auto and not was_auto:
         log.info(f"The run in {run.path} began without --auto, and goes on with its own settings.")
     return replace(options, auto=was_auto)
-
-
-def _check_options(options: PretrainingOptions, recipe: Recipe, eval_file: str | None) -> None:
-    if options.masked_lm_prob and not recipe.spans:
-        raise InputError(
-            f"--recipe={recipe.name} draws no masks in training. Give --masked_lm_prob to `prepare` instead."
-        )
-    if options.held_out_records and eval_file:
-        raise InputError("--held_out_records and --eval_file both give records to evaluate on. Drop one.")
 
 
 def _has_pair_head(init: Checkpoint) -> bool:

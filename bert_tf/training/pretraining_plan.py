@@ -10,7 +10,6 @@ from bert_tf.modeling.config import BertConfig
 from bert_tf.tasks.pretraining.recipes import Recipe
 from bert_tf.training import auto
 from bert_tf.training.choices import Choices
-from bert_tf.training.options import TrainingOptions
 from bert_tf.training.pretraining_data import BERT_MASKED_LM_PROB, MAX_OVERLAP
 from bert_tf.training.pretraining_options import PretrainingOptions
 
@@ -79,22 +78,19 @@ def _limit_overlap(records: Records, count: int) -> int:
     return count
 
 
-def eval_steps(options: TrainingOptions, eval_records: int) -> int:
+def eval_steps(options: PretrainingOptions, eval_records: int) -> int:
     """Returns the steps between evaluations: enough that evaluating takes about a tenth of the time at most."""
     every = max(options.steps(None)[0] / _EVALUATIONS, 3 * eval_records / options.train_batch_size)
     return min(math.ceil(every), options.save_checkpoints_steps)
 
 
-def is_new_masked_lm(config: BertConfig, is_new: bool) -> bool:
-    """Such a model gets Muon and `first_weights`, without which it stays on the word-frequency plateau for long."""
-    return is_new and config.attends_both_ways
-
-
-def schedule(recipe: Recipe, config: BertConfig, is_new: bool, total_steps: int, options: TrainingOptions) -> Choices:
+def schedule(
+    recipe: Recipe, config: BertConfig, is_new: bool, total_steps: int, options: PretrainingOptions
+) -> Choices:
     """Returns the optimizer's settings. With --noauto, the rate depends on neither --optimizer nor the steps."""
     warmup = min(math.ceil(_WARMUP_FRACTION * total_steps), _MAX_WARMUP_STEPS, total_steps - 1)
     choices: Choices = {"num_warmup_steps": warmup}
-    if is_new_masked_lm(config, is_new):
+    if is_new and config.attends_both_ways:  # a new masked LM
         # The weight decay is a guess. The ablation in benchmarks/pretraining.py supports each of the others.
         choices |= {"optimizer": "muon", "decay_proportion": 0.6, "weight_decay": 0.05, "dropout": 0.0}
         choices |= {"masked_lm_prob": 0.3} if recipe.is_tuned else {}

@@ -6,8 +6,8 @@ import numpy as np
 
 from bert_tf.modeling.layers import Tensors
 
-# A tenth of the masked tokens are left unchanged, so a model that ignores context gets up to this fraction lower.
-_PLATEAU = 0.13
+# A tenth of the masked tokens are left unchanged, so a model that ignores context can reach this fraction of the loss.
+PLATEAU = 0.87
 
 
 class WordFrequency:
@@ -20,7 +20,3 @@ class WordFrequency:
     def loss(self, batches: Iterable[Tensors]) -> float:
         targets = [np.array(batch["masked_lm_ids"])[np.array(batch["masked_lm_weights"]) > 0] for batch in batches]
         return float(-self.log_probs[np.concatenate(targets)].mean())
-
-
-def is_on_plateau(masked_lm_loss: float, word_frequency_loss: float) -> bool:
-    return masked_lm_loss > (1 - _PLATEAU) * word_frequency_loss

@@ -17,7 +17,6 @@ import threading
 from collections.abc import Generator, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
 
 from bert_tf import InputError, files, log
 from bert_tf.interrupts import uninterrupted
@@ -122,33 +121,23 @@ def _drive(options: list[str], outcome: Connection) -> None:
     try:
         job, numbers = outcome.recv()
         with _beam_quiet():
+            import apache_beam as beam
             from apache_beam.options.pipeline_options import PipelineOptions
 
         parsed = PipelineOptions(options)
         if options[0] == f"--runner={_LOCAL_RUNNER}":
-            _check_known(parsed)
+            known = parsed.get_all_options()  # Beam would ignore the others
+            if unknown := [name for name in parsed.get_all_options(retain_unknown_options=True) if name not in known]:
+                raise InputError(f"it has no option --{unknown[0]}")
             threading.excepthook = lambda failure: report(failure.exc_value)  # the only sign of a dead worker
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())  # Beam logs each traceback several times
-        _run_pipeline(job, numbers, parsed)
+        with beam.Pipeline(options=parsed) as pipeline:
+            # Without the reshuffle, a runner may fuse the steps and give every shard to one worker.
+            shards = pipeline | beam.Create(numbers, reshuffle=False) | beam.Reshuffle()
+            _ = shards | "Make records" >> beam.Map(lambda number: job.run_shard(number))
         outcome.send("")
     except SystemExit:  # from argparse, which has named the option
         outcome.send("it does not take these options")
     except Exception as error:  # each runner fails in its own way
         report(error)
     orphan_guard.join()
-
-
-def _check_known(options: Any) -> None:
-    """Refuses unknown options, which Beam would ignore."""
-    known = options.get_all_options()
-    if unknown := [name for name in options.get_all_options(retain_unknown_options=True) if name not in known]:
-        raise InputError(f"it has no option --{unknown[0]}")
-
-
-def _run_pipeline(job: ShardJob, numbers: list[int], options: Any) -> None:
-    import apache_beam as beam
-
-    with beam.Pipeline(options=options) as pipeline:
-        # Without the reshuffle, a runner may fuse the steps and give every shard to one worker.
-        shards = pipeline | beam.Create(numbers, reshuffle=False) | beam.Reshuffle()
-        _ = shards | "Make records" >> beam.Map(lambda number: job.run_shard(number))

@@ -50,6 +50,9 @@ def read_chunks(
     if input_format is None:
         sample = next(batches(lines, _SAMPLE_SIZE, len), [])
         input_format, lines = formats.detect(sample, path, text_field), itertools.chain(sample, lines)
+    if input_format == "table":
+        table = tables.parse_table(path, _whole_lines(lines, path), columns=columns)
+        return "table", into_chunks(formats.read_table(table, text_field))
     readers: dict[str, Callable[[Iterable[str]], formats.Passages]] = {
         "sentences": formats.read_blocks,
         "paragraphs": formats.read_blocks,
@@ -57,9 +60,6 @@ def read_chunks(
         "wrapped": formats.read_wrapped,
         "wikiextractor": formats.read_wikiextractor,
         "jsonl": lambda lines: formats.read_jsonl(lines, path, text_field),
-        "table": lambda lines: formats.read_table(
-            tables.parse_table(path, _whole_lines(lines, path), columns=columns), text_field
-        ),
         "wikitext": lambda lines: formats.read_wikitext(lines, path),
     }
     return input_format, into_chunks(readers[input_format](lines), already_split=input_format == "sentences")

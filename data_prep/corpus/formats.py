@@ -15,6 +15,7 @@ from bert_tf import InputError, files, log
 from bert_tf.data.tables import tables
 from bert_tf.data.tables.cells import text_cell
 from bert_tf.data.tables.columns import TEXT_NAMES, Columns, key
+from bert_tf.files import limits
 from data_prep.corpus.sentences import WINDOW, segment
 
 Passages = Iterator[tuple[int, str]]
@@ -40,6 +41,7 @@ _WIKITEXT_HEADING = re.compile(r" ?(?:= )+[^=\s].*?(?: =)+ ?$")
 _WIKITEXT_SECTION = re.compile(r" = = .* = = $")
 
 MAX_JSON_LINE = 50_000_000  # characters, some ten times the Bible. Only JSON lines are held in memory whole.
+_SPLIT_JSON = "Write one object a line. Split this one, or save its text as a plain file, which has no such limit."
 _PARAGRAPH = re.compile("[^\n\r\v\f\x1c-\x1e\x85\u2028\u2029]+")  # between the breaks that `splitlines` knows
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -154,18 +156,12 @@ def read_table(table: tables.Table, text_field: str) -> Passages:
 def read_jsonl(lines: Iterable[str], path: str, text_field: str) -> Passages:
     """A JSON object a line, each a document."""
     for index, pieces in itertools.groupby(read_document_lines(lines), key=lambda passage: passage[0]):
-        where, line = f"{path}, line {index + 1}", ""
-        for _, piece in pieces:
-            line += piece
-            if len(line) > MAX_JSON_LINE + 1:  # with its LF
-                raise InputError(
-                    f"{where}: over {MAX_JSON_LINE:,} characters, the limit for JSON Lines. Write an object a line, "
-                    "and split this one or save its text as a plain file, whose lines may have any length."
-                )
-        if line.isspace():
+        where = f"{path}, line {index + 1}"
+        line = limits.joined((piece.removesuffix("\n") for _, piece in pieces), MAX_JSON_LINE, where, _SPLIT_JSON)
+        if not line.strip():
             continue
         with files.json_errors(path, "Each line must be one whole object.", index + 1):
-            row = json.loads(line.lstrip("\ufeff").rstrip("\n"), strict=False)  # concatenated files keep BOMs
+            row = json.loads(line.lstrip("\ufeff"), strict=False)  # concatenated files keep BOMs
         if not isinstance(row, dict):
             raise InputError(f'{where}: not a JSON object. Write each line as {{"{text_field}": "..."}}.')
         yield from ((index, paragraph) for paragraph in paragraphs_of(row, text_field, where))

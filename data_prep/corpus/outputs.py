@@ -29,9 +29,8 @@ def output_names(output_file: str) -> list[str]:
     return paths
 
 
-def parse_outputs(output_file: str, inputs: list[str], shards: int = 1) -> list[str]:
+def check_outputs(paths: list[str], inputs: list[str], shards: int) -> list[str]:
     """Returns the files to write, after checking that they overwrite no input."""
-    paths = output_names(output_file)
     for path in paths:
         if path.endswith("/") or files.is_folder(path):
             raise InputError(f"--output_file: {path} is a folder. Name a file, as in {files.join(path, 'a.tfrecord')}.")

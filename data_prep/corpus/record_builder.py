@@ -35,6 +35,8 @@ def make_records(
     )
     yield [], text_counts
 
+    if RECIPES[settings.recipe].joins_documents:
+        texts = [segments.TokenizedChunk(0, [0, len(shard_ids)])]
     builder, batch_size = InstanceBuilder(tokenizer, settings), max(1, _BATCH_POSITIONS // settings.max_seq_length)
     for dupe in range(settings.dupe_factor):
         # Python's generator is the faster for single draws, and NumPy's for arrays.
@@ -45,8 +47,7 @@ def make_records(
         elif settings.next_sentence:
             spans = list(segments.segment_pairs(texts, borrowed, room, settings.short_seq_prob, rng))
         else:
-            runs = segments.joined(texts) if RECIPES[settings.recipe].joins_documents else texts
-            spans = list(segments.single_segments(runs, room, settings.short_seq_prob, rng))
+            spans = list(segments.single_segments(texts, room, settings.short_seq_prob, rng))
         rng.shuffle(spans)
         for start in range(0, len(spans), batch_size):
             features = builder.build(ids, continues_word, spans[start : start + batch_size], array_rng)

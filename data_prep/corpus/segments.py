@@ -100,11 +100,6 @@ def ordered_pairs(texts: list[TokenizedChunk], room: int, short_seq_prob: float,
             first = stop
 
 
-def joined(texts: list[TokenizedChunk]) -> list[TokenizedChunk]:
-    """Joins all documents into one, as RoBERTa does to fill its rows."""
-    return [TokenizedChunk(0, [texts[0].bounds[0], texts[-1].bounds[-1]])] if texts else []
-
-
 def _target_length(room: int, short_seq_prob: float, rng: random.Random) -> int:
     """Returns `room`, or sometimes less, since the inputs of fine-tuning are often short."""
     return rng.randint(2, room) if rng.random() < short_seq_prob else room

@@ -22,10 +22,6 @@ class Shard:
     borrowed: list[Chunk]  # from other documents, used only as random second segments
 
 
-def _text_bytes(chunk: Chunk) -> int:
-    return len("".join(chunk.sentences).encode())
-
-
 def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:20]
 
@@ -46,7 +42,8 @@ class ShardStore:
             position = ReadPosition(**note["place"])
         if self._documents:
             log.info(f"Resuming: the text of {len(self):,} shard{'s' * (len(self) > 1)} has been read.")
-        for number, shard in enumerate(batches(corpus.read(position), SHARD_BYTES, _text_bytes), len(self)):
+        shards = batches(corpus.read(position), SHARD_BYTES, lambda chunk: len("".join(chunk.sentences).encode()))
+        for number, shard in enumerate(shards, len(self)):
             content = json.dumps(shard, ensure_ascii=False)
             files.write_text(self._path(number), content)
             facts = {

@@ -12,9 +12,12 @@ import tensorflow as tf
 
 from bert_tf import files
 from bert_tf.checkpoints.resolving import resolve, saved_steps
+from bert_tf.distribute.devices import choose
 from bert_tf.errors import InputError
 from bert_tf.runtime.inference import Inference
 from bert_tf.training import loop
+from bert_tf.training.pretraining import pretrain
+from bert_tf.training.pretraining_options import PretrainingOptions
 from bert_tf.training.run_folder import RunFolder
 from tests import toys
 from tests.conftest import FIXTURES
@@ -261,3 +264,10 @@ def test_a_fault_in_the_evaluation_data_keeps_the_training_so_far(cli, flags, tm
     at_step(monkeypatch, 2, lambda: path.write_bytes(path.read_bytes()[:-20]))
     cli("pretrain", output_dir=tmp_path / "run", eval_steps=3, status=2, **flags | {"eval_file": path})
     assert list(saved_steps(str(tmp_path / "run"))) == [3]
+
+
+def test_python_calls_the_sequence_with_a_checkpoint_and_no_flags(flags, finished, tmp_path):
+    run, options = RunFolder(tmp_path), PretrainingOptions()
+    model = pretrain(None, str(flags["eval_file"]), resolve(finished), options, choose(), run, do_train=False)
+    assert model.step == 12
+    assert run.eval_results()["loss"] == pytest.approx(toys.eval_results(finished)["loss"], abs=1e-6)

@@ -6,6 +6,7 @@ from bert_tf.tasks.pretraining.recipes import RECIPES
 from bert_tf.training import pretraining_plan, shortening
 from bert_tf.training.optimizer import _depths
 from bert_tf.training.options import TrainingOptions
+from bert_tf.training.pretraining_options import PretrainingOptions
 from bert_tf.training.pretraining_plan import Text
 from bert_tf.training.run_folder import RunFolder
 from bert_tf.training.word_frequency import WordFrequency
@@ -48,7 +49,7 @@ def test_a_short_text_gives_up_a_larger_share_of_its_records():
     ],
 )
 def test_the_rate_follows_the_optimizer_and_is_gentle_in_a_short_run(is_new, steps, given, rate):
-    base, options = BertConfig.named("base", vocab_size=30_522), TrainingOptions(**given, given=frozenset(given))
+    base, options = BertConfig.named("base", vocab_size=30_522), PretrainingOptions(**given, given=frozenset(given))
     assert pretraining_plan.schedule(RECIPES["fast"], base, is_new, steps, options)["learning_rate"] == rate
 
 

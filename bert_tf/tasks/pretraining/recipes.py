@@ -1,7 +1,7 @@
 """Ways to pretrain, as changes to BERT's records, masks, shape, objective and training. `--recipe` names one."""
 
-import dataclasses
 from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from bert_tf import InputError
@@ -15,7 +15,7 @@ _ALBERT_EMBEDDING_SIZE = 128
 Pairs = Literal["next", "order"] | None  # next-sentence prediction, sentence-order prediction, or single segments
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Recipe:
     name: str
     pairs: Pairs = None
@@ -46,7 +46,7 @@ class Recipe:
             changes |= {"embedding_size": config.hidden_size // 2}
         if self.architecture == "modernbert" and config.is_plain:
             config = ModernBertConfig.like(config)
-        return dataclasses.replace(config, **changes)
+        return replace(config, **changes)
 
     def check(self, config: BertConfig, model_name: str) -> None:
         advice = "Choose another recipe, or start a new model with --model_size."
@@ -59,20 +59,15 @@ class Recipe:
             )
 
 
+# Liu et al. 2019. ModernBERT (Warner et al. 2024) has the same records and objective.
+_ROBERTA = Recipe("roberta", joins_documents=True, spans=(1,))
 RECIPES = {
     recipe.name: recipe
     for recipe in (
         Recipe("bert", pairs="next", also_reads=(None,)),
         Recipe("fast", pairs="next", also_reads=(None,), spans=(1,), is_tuned=True),
-        Recipe(  # Warner et al. 2024
-            "modernbert",
-            also_reads=("next", "order"),
-            joins_documents=True,
-            spans=(1,),
-            architecture="modernbert",
-            is_tuned=True,
-        ),
-        Recipe("roberta", joins_documents=True, spans=(1,)),  # Liu et al. 2019
+        replace(_ROBERTA, name="modernbert", also_reads=("next", "order"), architecture="modernbert", is_tuned=True),
+        _ROBERTA,
         Recipe("albert", pairs="order", spans=(1, 1 / 2, 1 / 3), architecture="albert"),  # Lan et al. 2020
         Recipe("spanbert", spans=tuple(0.8**n for n in range(10)), span_boundary=True),  # Joshi et al. 2020
         Recipe("gpt", context="left_to_right"),  # Radford et al. 2018

@@ -176,7 +176,7 @@ def test_a_json_line_over_the_limit_is_refused_before_its_end_is_read(save, monk
     row = json.dumps({"text": "It rains."})
     monkeypatch.setattr(formats, "MAX_JSON_LINE", len(row))
     assert list(read_documents(save(row))) == [["It rains."]]
-    with pytest.raises(InputError, match=r"line 2: over 21 characters.*plain file"):
+    with pytest.raises(InputError, match=r"line 2 has more than 21 characters.*plain file"):
         list(read_documents(save(f"{row}\n{row * 20_000}".encode() + b"\xff")))  # which would be another error
 
 
