@@ -162,7 +162,7 @@ def pretrain(
     model = train(task, init, records, options, devices, run, held_out, initialize, saved_config, **fixed)
 
     # 9. Report.
-    last = next((row for row in reversed(run.history) if row["step"] == model.step), {})
+    last: dict[str, float] = next((row for row in reversed(run.history) if row["step"] == model.step), {})
     if baseline and (loss := last.get("masked_lm_loss", last.get("loss", 0))) > PLATEAU * frequency_loss:
         fix = "It needs more text or steps." if is_tuned or not is_new else "With --auto, a new run leaves it quickly."
         log.warning(f"At a loss of {loss:.2f}, the model is still on the word-frequency plateau. {fix}")
