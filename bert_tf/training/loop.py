@@ -41,7 +41,7 @@ class HeldOut:
 
 def train(
     task: Task,
-    start: Checkpoint,
+    checkpoint: Checkpoint,
     source: BatchSource,
     options: TrainingOptions,
     devices: Devices,
@@ -51,34 +51,34 @@ def train(
     saved_config: BertConfig | None = None,
     **also_fixed: Any,
 ) -> Model:
-    """Trains to the last step, from the run's newest checkpoint or else from `start`, and returns the final model.
+    """Trains to the last step, from the run's newest checkpoint or else from `checkpoint`, and returns the final model.
 
-    `first_weights` computes weights that replace some of `start`'s. Resuming does not check them, as rounding varies.
+    `first_weights` computes weights that replace some of `checkpoint`'s. Resuming does not check them, as rounding varies.
     `saved_config` replaces the config in the final model's folder. `also_fixed` are settings that resuming must match.
     """
     total, _ = options.steps(source.size)
     if options.dropout is not None:
-        start = start.with_dropout(options.dropout)
+        checkpoint = checkpoint.with_dropout(options.dropout)
     if options.chooses_best:
         if not held_out:
             raise InputError("Keeping the best model and stopping early need data to evaluate on. Give some.")
         options = dataclasses.replace(options, best_metric=options.best_metric or held_out.main_metric)
-    if start.weights and run.owns(start.name):
+    if checkpoint.weights and run.owns(checkpoint.name):
         raise InputError(
             f"--init_checkpoint lies in --output_dir={run.path}, where training would replace it. To go on with "
             "that run, repeat its command with more steps; to start another from it, choose a new --output_dir."
         )
-    fixed = fixed_for_run(task, task.settings()) | dataclasses.asdict(start.require_config()) | also_fixed
+    fixed = fixed_for_run(task, task.settings()) | dataclasses.asdict(checkpoint.require_config()) | also_fixed
     with devices.cluster.explained_lost_workers():  # making a weight is a step that all the workers take together
         _check_workers_agree(devices, fixed)
         # Built before the folder is changed, in case the checkpoint is wrong.
-        model = Model.to_train(task, start, devices, options.seed, options.recompute)
+        model = Model.to_train(task, checkpoint, devices, options.seed, options.recompute)
     fixed |= fixed_for_run(options, vars(options))
     shortened = shortening.for_run(options, total, model.config, run)
-    data = {TRAINING_DATA: source.fingerprint(), "--init_checkpoint": start.fingerprint()}
-    if start.tokenizer:
-        fixed["do_lower_case"] = start.tokenizer.do_lower_case
-        data["the vocabulary"] = fingerprint(start.tokenizer.vocabulary)
+    data = {TRAINING_DATA: source.fingerprint(), "--init_checkpoint": checkpoint.fingerprint()}
+    if checkpoint.tokenizer:
+        fixed["do_lower_case"] = checkpoint.tokenizer.do_lower_case
+        data["the vocabulary"] = fingerprint(checkpoint.tokenizer.vocabulary)
     if held_out and options.best_metric:
         data["the evaluation data"] = held_out.source.fingerprint()  # scores on two sets cannot be compared
         is_unchecked = "best_metric" in options.given and (options.overwrite or not run.has_model)
@@ -106,7 +106,7 @@ def train(
         started = time.monotonic()
         _Loop(model, step, options, run, held_out).run_to(total)
         if not _restore_best(model, run, options.best_metric):
-            model = starting_model(task, start, devices, options.seed, first_weights)
+            model = starting_model(task, checkpoint, devices, options.seed, first_weights)
         final = model
         if saved_config and saved_config != model.config:
             with quiet():

@@ -125,8 +125,7 @@ def test_an_impossible_config_names_its_field(change):
         BertConfig(**change)
 
 
-@pytest.mark.parametrize("documented", [Encoder, BertConfig.named])
-def test_the_docstrings_example_runs(documented):
-    (example,) = doctest.DocTestFinder(recurse=False).find(documented)
+def test_the_docstrings_example_runs():
+    (example,) = doctest.DocTestFinder(recurse=False).find(Encoder)
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed

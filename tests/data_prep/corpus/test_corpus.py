@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from bert_tf.data.records.manifest import is_sidecar, read_manifest, read_manifest_tokenizer
 from bert_tf.errors import InputError
 from data_prep.corpus import documents, formats, segments, shards, shuffle, tfrecord
-from data_prep.corpus.documents import Chunk, read_chunks, read_documents
+from data_prep.corpus.documents import Chunk, read_chunks
 from data_prep.corpus.sentences import WINDOW, split_sentences
 from data_prep.corpus.sources import FileCorpus
 from tests.conftest import FIXTURES
@@ -44,6 +44,10 @@ SAVINGS = {
     "gzip": lambda text: gzip.compress(text.encode("utf-8-sig")),
     "bz2": lambda text: bz2.compress(text.encode()),
 }
+
+
+def read_documents(path, *args, **kwargs):
+    return (chunk.sentences for chunk in read_chunks(path, *args, **kwargs)[1])
 
 
 @pytest.fixture
@@ -172,7 +176,7 @@ def test_a_json_line_over_the_limit_is_refused_before_its_end_is_read(save, monk
     row = json.dumps({"text": "It rains."})
     monkeypatch.setattr(formats, "MAX_JSON_LINE", len(row))
     assert list(read_documents(save(row))) == [["It rains."]]
-    with pytest.raises(InputError, match=r"line 2: over 21 characters.*plain file"):
+    with pytest.raises(InputError, match=r"line 2 has more than 21 characters.*plain file"):
         list(read_documents(save(f"{row}\n{row * 20_000}".encode() + b"\xff")))  # which would be another error
 
 
