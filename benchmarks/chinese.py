@@ -1,5 +1,6 @@
 """Fills masks with BERT-Base Chinese, fine-tunes its first two blocks on Chinese data, and prints
-docs/measurements/accuracy.md's figures. The runs are sized for two CPU cores: they are no guide to how well the whole model does.
+docs/measurements/accuracy.md's figures. The runs are sized for two CPU cores: they are no guide to how well the whole
+model does.
 """
 
 import functools

@@ -51,9 +51,9 @@ def train(
     saved_config: BertConfig | None = None,
     **also_fixed: Any,
 ) -> Model:
-    """Trains to the last step, from the run's newest checkpoint or else from `checkpoint`, and returns the final model.
+    """Trains to the last step, and returns the final model. A stopped run resumes, and a new one starts from `checkpoint`.
 
-    `first_weights` computes weights that replace some of `checkpoint`'s. Resuming does not check them, as rounding varies.
+    `first_weights` computes weights that replace some of the checkpoint's. A resumed run does not check them.
     `saved_config` replaces the config in the final model's folder. `also_fixed` are settings that resuming must match.
     """
     total, _ = options.steps(source.size)
