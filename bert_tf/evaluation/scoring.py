@@ -9,8 +9,7 @@ import numpy as np
 from bert_tf.evaluation.calibration import Reliability, reliability
 from bert_tf.evaluation.intervals import interval
 from bert_tf.evaluation.summary import describe
-from bert_tf.runtime.results import Results
-from bert_tf.runtime.runner import Runner
+from bert_tf.runtime.runner import Results, Runner
 from bert_tf.tasks.evaluator import Evaluation
 from bert_tf.tasks.examples import Examples, Row
 from bert_tf.tasks.registry import task_to_evaluate

@@ -1,1 +1,1 @@
-"""What answers rows: a Keras model or an ONNX export."""
+"""Runs a model on examples, with TensorFlow or ONNX Runtime."""

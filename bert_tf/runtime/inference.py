@@ -10,7 +10,7 @@ from bert_tf.data.batching.sources import BatchSource, explained_errors
 from bert_tf.data.batching.tracing import for_any_size, traced_as_one
 from bert_tf.modeling.layers import Tensors
 from bert_tf.progress import Progress
-from bert_tf.runtime.results import Results, in_order
+from bert_tf.runtime.runner import Results, in_order
 from bert_tf.tasks.network import Network
 
 
@@ -33,7 +33,7 @@ class Inference:
         strategy = self._strategy
         batch = strategy.experimental_distribute_values_from_function(lambda c: shares[c.replica_id_in_sync_group])
         # In a lambda, or MirroredStrategy would compile all the replicas as one program on one device.
-        return strategy.experimental_local_results(strategy.run(lambda own: self._on_replica(own), (batch,)))
+        return strategy.experimental_local_results(strategy.run(lambda share: self._on_replica(share), (batch,)))
 
     def _results(self, source: BatchSource, batch_size: int) -> Iterator[tuple]:
         replicas = self._strategy.num_replicas_in_sync

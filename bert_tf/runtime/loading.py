@@ -1,4 +1,4 @@
-"""Puts a stored model on the runtime that it needs, and imports no other."""
+"""Loads a stored model on the runtime that it needs, without importing the other runtime."""
 
 import contextlib
 import dataclasses
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def trained(
     checkpoint: Checkpoint, task: Task, dtype: str = "float32", devices: "Devices | None" = None, private: bool = False
 ) -> Runner:
-    """By default on one device. With `private`, it goes on answering even if its files are written over."""
+    """Loads the model, by default on one device. A `private` export keeps working if its file is overwritten."""
     if checkpoint.graph:
         return _exported(checkpoint, checkpoint.graph, task, dtype, private)
 
@@ -33,7 +33,7 @@ def trained(
 
 @contextlib.contextmanager
 def uncollected() -> Iterator[None]:
-    """Importing TensorFlow makes a million objects that all stay. Looking for garbage among them takes a second."""
+    """Pauses garbage collection, which wastes a second on the million objects that importing TensorFlow makes."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

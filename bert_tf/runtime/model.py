@@ -1,4 +1,4 @@
-"""A task, its network and its tokenizer, on some devices: what training makes and serving uses."""
+"""A task with its Keras network and tokenizer, on TensorFlow devices. Training makes one, and serving uses it."""
 
 import contextlib
 import copy
@@ -21,8 +21,7 @@ from bert_tf.data.batching.sources import explained_errors
 from bert_tf.distribute.devices import Devices
 from bert_tf.modeling.layers import initialize, named_weights, skip_initialization
 from bert_tf.runtime.inference import Inference
-from bert_tf.runtime.results import Results
-from bert_tf.runtime.runner import Runner
+from bert_tf.runtime.runner import Results, Runner
 from bert_tf.tasks.base import Task
 from bert_tf.tasks.examples import Examples
 from bert_tf.tasks.network import Network, build, network_class
@@ -32,13 +31,13 @@ from bert_tf.tasks.registry import task_of
 class Model(Runner):
     runtime, has_losses = "TensorFlow", True
 
-    def __init__(self, task: Task, start: Checkpoint, devices: Devices, seed: int = 0, recompute: bool = False) -> None:
-        """With the checkpoint's shape and tokenizer, and with random weights."""
-        super().__init__(task, dataclasses.replace(start, read_weights=dict, optional_heads={}))  # without its weights
+    def __init__(self, task: Task, init: Checkpoint, devices: Devices, seed: int = 0, recompute: bool = False) -> None:
+        """Takes the checkpoint's config and tokenizer, but makes random weights."""
+        super().__init__(task, dataclasses.replace(init, read_weights=dict, optional_heads={}))
         self.devices = devices
         with devices.strategy.scope(), _seeded(seed), explained_errors():
             network = build(task, self.config, devices.policy, recompute)
-        self._use(task, network)  # outside the scope, where `alone` would find all the workers' strategy
+        self._use(task, network)  # not in the scope, where `alone` would get the multi-worker strategy
 
     def _use(self, task: Task, network: Network) -> None:
         self.task, self.network, self.variables = task, network, named_weights(network)
@@ -46,24 +45,24 @@ class Model(Runner):
 
     @classmethod
     def trained(cls, checkpoint: Checkpoint, devices: Devices, task: Task | None = None) -> Self:
-        """Every weight comes from the checkpoint. The task is the one it was trained for, unless another is given."""
-        with skip_initialization(_unwritten):
+        """Loads every weight from the checkpoint. `task` defaults to the one that it was trained for."""
+        with skip_initialization(_uninitialized):
             model = cls(task or task_of(checkpoint), checkpoint, devices.alone())
         model.restore(checkpoint)
         return model
 
     @classmethod
-    def to_train(cls, task: Task, start: Checkpoint, devices: Devices, seed: int, recompute: bool = False) -> Self:
-        """At step 0, with those of the checkpoint's weights that suit the task, and random ones for the rest."""
-        if not start.weights:
-            return cls(task, start, devices, seed, recompute)
-        with skip_initialization(_unwritten):
-            model = cls(task, start, devices, seed, recompute)
-        relabelled = start.with_labels(labels := task.settings().get("labels", ()))
+    def to_train(cls, task: Task, init: Checkpoint, devices: Devices, seed: int, recompute: bool = False) -> Self:
+        """Returns a model at step 0, with the weights of `init` that suit the task and random ones for the rest."""
+        if not init.weights:
+            return cls(task, init, devices, seed, recompute)
+        with skip_initialization(_uninitialized):
+            model = cls(task, init, devices, seed, recompute)
+        relabelled = init.with_labels(labels := task.settings().get("labels", ()))
         keeps_heads = task.keeps_heads(relabelled)
         for name in restore(model.variables, relabelled, True, keeps_heads):
             initialize(model.variables[name])
-        kept, stored = int((start.label_places(labels) >= 0).sum()), len(start.settings.get("labels") or ())
+        kept, stored = int((init.label_places(labels) >= 0).sum()), len(init.settings.get("labels") or ())
         if keeps_heads and kept and not kept == stored == len(labels):
             log.info(
                 f"The classifier keeps its weights for {kept} of its {stored} labels. "
@@ -108,15 +107,15 @@ class Model(Runner):
         return dataclasses.replace(self._origin, settings=settings, read_weights=self.weights)
 
 
-def _unwritten(shape: tuple[int, ...], dtype: str) -> tf.Tensor:
-    """Takes neither time nor memory."""
+def _uninitialized(shape: tuple[int, ...], dtype: str) -> tf.Tensor:
+    """Returns an uninitialized tensor, which takes neither time nor memory."""
     with tf.device("CPU:0"):
         return tf.raw_ops.Empty(shape=shape, dtype=tf.as_dtype(dtype), init=False)
 
 
 @contextlib.contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    """Keras's initializers take their seeds from Python's generator, which the caller gets back as it was."""
+    """Seeds Python's generator, from which Keras's initializers draw their seeds, and restores it afterwards."""
     state = random.getstate()
     random.seed(seed)
     try:

@@ -1,4 +1,4 @@
-"""Answers with an export's graph, through the task's own code and without TensorFlow."""
+"""Runs an ONNX export without TensorFlow. The task's NumPy code tokenizes and decodes."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -9,21 +9,20 @@ import numpy as np
 from bert_tf import InputError, files
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.progress import Progress
-from bert_tf.runtime.results import Results, in_order
-from bert_tf.runtime.runner import Runner
+from bert_tf.runtime.runner import Results, Runner, in_order
 from bert_tf.tasks.base import Task
 from bert_tf.tasks.examples import Arrays, Examples, padded
 
-Graph = Callable[[Arrays], Arrays]  # from padded rows to what `Network.serve` gives
+Graph = Callable[[Arrays], Arrays]  # maps padded inputs to the outputs of `Network.serve`
 
-_BATCH_TOKENS = 1024  # a CPU gains nothing from more, and a masked LM scores its vocabulary for each
-# What one more call costs, about, in tokens of padding: where those are computed, and where only attention sees them.
+_BATCH_TOKENS = 1024  # a CPU gains nothing from more, and a masked LM has vocabulary-wide logits for each token
+# One more call costs about as much as this many padding tokens. The second is for a graph that skips padding.
 _CALL_TOKENS, _CALL_SKIPPED_TOKENS = 12, 120
 
 
 class OnnxModel(Runner):
     runtime, has_losses = "ONNX Runtime", False
-    lanes = 2  # a batch's threads often wait for each other, and for Python, and the other batch fills those gaps
+    lanes = 2  # a second batch uses the time in which the first one's threads wait for each other or for Python
 
     def __init__(self, task: Task, origin: Checkpoint, graph: Graph, skips_padding: bool = False) -> None:
         super().__init__(task, origin)
@@ -31,7 +30,7 @@ class OnnxModel(Runner):
         self._most_padding = _CALL_SKIPPED_TOKENS if skips_padding else _CALL_TOKENS
 
     def run(self, examples: Examples, batch_size: int, label: str = "predicting") -> Results:
-        """An export takes no packed rows, so examples of like length go together."""
+        """Batches examples of similar length, since an export cannot take packed rows."""
         examples.check_segments(self.config.type_vocab_size)
         order = np.argsort(-examples.lengths, kind="stable")
         ordered = examples.reordered(order.tolist())
@@ -56,7 +55,7 @@ class OnnxModel(Runner):
 
 
 def _as_rows(examples: Examples, width: int) -> Arrays:
-    """A graph's inputs: a row for each sequence, or for each window of `width` tokens if the examples hold windows."""
+    """Returns the graph's inputs: a row for each sequence, or for each window of `width` tokens."""
     if "in_window" not in examples.tokens:
         return padded(examples.sequences("input_ids"), examples.sequences("segment_ids"))
     names = {"input_ids": "input_ids", "input_mask": "in_window", "segment_ids": "segment_ids"}
@@ -66,7 +65,7 @@ def _as_rows(examples: Examples, width: int) -> Arrays:
 
 
 def like_lengths(lengths: list[int], batch_size: int, most_padding: int) -> Iterator[tuple[int, int]]:
-    """Cuts falling lengths into batches. A new one starts where the padding so far has cost as much as a call."""
+    """Splits descending lengths into (first, stop) batches. A batch ends once its padding costs more than a call."""
     first = padding = 0
     for index, length in enumerate(lengths):
         padding += lengths[first] - length

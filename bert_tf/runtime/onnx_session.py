@@ -1,4 +1,4 @@
-"""An ONNX file's graph, on ONNX Runtime's CPU kernels."""
+"""Runs an ONNX file on ONNX Runtime's CPU kernels."""
 
 import contextlib
 import os
@@ -15,14 +15,14 @@ from bert_tf import InputError, files
 from bert_tf.checkpoints.onnx_weights import without_weights
 from bert_tf.tasks.examples import Arrays
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # its builds otherwise report to their maker, from the import on
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime otherwise sends telemetry once it is imported
 
 SKIPS_PADDING = "skips_padding"  # in the metadata of a graph that leaves out tokens whose input_mask is -1
-_PIECE = 1 << 18  # bytes to checksum at once, few enough to stay in the processor's cache
+_CHUNK_BYTES = 1 << 18  # bytes to checksum at once, few enough to stay in the processor's cache
 
 
 class Session:
-    """The runtime maps the file's weights, so they change if the file is written over. A call then raises an error.
+    """Memory-maps the file's weights, so a call raises an error if the file has been overwritten.
 
     Args:
         checksum: The file's CRC-32C, if its export recorded one.
@@ -36,7 +36,7 @@ class Session:
             raise InputError(f"Running {path} needs ONNX Runtime. Run `pip install onnxruntime`.") from error
 
         options = onnxruntime.SessionOptions()
-        # Its own count ignores a container's limit.
+        # ONNX Runtime's default ignores a container's limit.
         options.intra_op_num_threads = min(filter(None, [loky.cpu_count(), psutil.cpu_count(logical=False)]))
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # a thread that waits frees its core
         options.log_severity_level = 4  # its errors come as exceptions too
@@ -50,10 +50,10 @@ class Session:
                     'the whole export again. If you changed the graph on purpose, delete "graph_crc32c" from that file.'
                 )
             try:
-                folder = os.path.dirname(local := os.path.realpath(local))  # it follows no link out of that
+                folder = os.path.dirname(local := os.path.realpath(local))  # ONNX Runtime follows no link out of it
                 options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
                 self._session = onnxruntime.InferenceSession(without_weights(local), options, ["CPUExecutionProvider"])
-            except Exception as error:  # it has a class for each cause, and no base of its own
+            except Exception as error:  # ONNX Runtime's errors share no narrower base class
                 raise InputError(
                     f"ONNX Runtime cannot open {path} ({error}). Copy it again if it is damaged, or upgrade "
                     "onnxruntime."
@@ -64,13 +64,13 @@ class Session:
     def __call__(self, inputs: Arrays) -> Arrays:
         if self.skips_padding:
             inputs = inputs | {"input_mask": 2 * inputs["input_mask"] - 1}
-        self._check_unchanged()  # reading past the end of a file that was cut would kill the process
+        self._check_unchanged()  # reading past the end of a truncated file would kill the process
         outputs = self._session.run(None, inputs)
         self._check_unchanged()
         return dict(zip(self.widths, outputs, strict=True))
 
     def _file_state(self) -> tuple[int, int]:
-        """Of the file that was opened, even if another has since taken its name."""
+        """Returns the size and time of the opened file, even if another file has since taken its name."""
         status = os.fstat(self._file)
         return status.st_size, status.st_mtime_ns
 
@@ -81,7 +81,7 @@ class Session:
 
 @contextlib.contextmanager
 def _private_copy(path: str) -> Iterator[str]:
-    """A mapped file outlives its name, so nothing is left behind, even if the process is later killed."""
+    """Yields a temporary copy. It stays mapped after it is deleted, so even a killed process leaves no file."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         try:
             copy = shutil.copyfile(path, os.path.join(folder, "model.onnx"))
@@ -95,6 +95,6 @@ def _private_copy(path: str) -> Iterator[str]:
 def _checksum(path: str) -> int:
     checksum = 0
     with open(path, "rb", buffering=0) as stream:
-        while piece := stream.read(_PIECE):
-            checksum = google_crc32c.extend(checksum, piece)
+        while chunk := stream.read(_CHUNK_BYTES):
+            checksum = google_crc32c.extend(checksum, chunk)
     return checksum

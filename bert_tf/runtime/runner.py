@@ -1,6 +1,7 @@
-"""What answers rows, whichever runtime holds its weights. Importing this loads none."""
+"""The interface that both runtimes implement. Importing it loads neither."""
 
 import abc
+import dataclasses
 from collections.abc import Sequence
 from typing import Self
 
@@ -8,17 +9,28 @@ import numpy as np
 
 from bert_tf import InputError, files
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.runtime.results import Results
 from bert_tf.tasks.base import Task
-from bert_tf.tasks.examples import Arrays, Examples, Row
+from bert_tf.tasks.examples import Arrays, Examples, Row, stacked
 from bert_tf.text.base import BaseTokenizer
 
 
+@dataclasses.dataclass(frozen=True)
+class Results:
+    losses: dict[str, float]  # empty for unlabelled examples, and for an export
+    predictions: Arrays  # [N, ...], in the examples' order
+
+
+def in_order(parts: Sequence[Arrays], indices: Sequence[np.ndarray]) -> Arrays:
+    """Concatenates the batches' predictions, sorted by the `indices` of their examples."""
+    order = np.argsort(np.concatenate(indices))
+    return {name: values[order] for name, values in stacked(parts).items()}
+
+
 class Runner(abc.ABC):
-    """A `Model` runs on TensorFlow, and an `OnnxModel` one on ONNX Runtime."""
+    """A `Model` runs on TensorFlow, and an `OnnxModel` on ONNX Runtime."""
 
     runtime: str
-    has_losses: bool  # which are in the network, and not in an export
+    has_losses: bool  # False for an export, whose graph computes no loss
     lanes = 1  # how many batches a server should run at once
 
     def __init__(self, task: Task, origin: Checkpoint) -> None:
@@ -36,7 +48,7 @@ class Runner(abc.ABC):
     def run(self, examples: Examples, batch_size: int, label: str = "predicting") -> Results: ...
 
     def _check_finite(self, outputs: Arrays) -> Arrays:
-        """So that no answer is ever NaN, or a label that was chosen among NaNs."""
+        """Raises on NaN or infinity, so that no answer is NaN or a label chosen among NaNs."""
         if not all(np.isfinite(values).all() for values in outputs.values() if values.dtype.kind == "f"):
             raise InputError(
                 f"{self._origin.name} computed NaN or infinity. Its weights are damaged, or overflow this precision. "
@@ -45,13 +57,13 @@ class Runner(abc.ABC):
         return outputs
 
     def answers(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> list[Row]:
-        """Each with its row's `id`, if that has one."""
+        """Decodes an answer for each row, and copies the row's `id`, if any, into it."""
         pairs = zip(rows, self.task.decode(examples, predictions, self.tokenizer), strict=True)
         return [({"id": row["id"]} if "id" in row else {}) | answer for row, answer in pairs]
 
     @abc.abstractmethod
     def with_task(self, task: Task) -> Self:
-        """The same encoder, for a task that has no heads, or this model's own."""
+        """Returns a model that shares these weights. `task` must need no heads but this model's."""
 
     @abc.abstractmethod
     def as_checkpoint(self) -> Checkpoint: ...

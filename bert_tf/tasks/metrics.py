@@ -15,28 +15,27 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
 
 
 def confusion(true: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
-    """Counts, [true, predicted]."""
+    """Returns the confusion matrix, [true, predicted]."""
     return np.bincount(true * classes + predicted, minlength=classes**2).reshape(classes, classes)
 
 
 def class_counts(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each class: the rows rightly given it, all that were given it, and all that truly have it."""
+    """Returns each class's true positives, predicted count and true count."""
     return confusion.diagonal(), confusion.sum(0), confusion.sum(1)
 
 
 def precision_recall_f1(hits: np.ndarray, predicted: np.ndarray, true: np.ndarray) -> tuple[np.ndarray, ...]:
-    """From counts, for each class."""
     return hits / np.maximum(1, predicted), hits / np.maximum(1, true), 2 * hits / np.maximum(1, predicted + true)
 
 
 def macro_f1(hits: np.ndarray, predicted: np.ndarray, true: np.ndarray) -> float:
-    """Over the classes that occur among the true or the predicted labels."""
+    """Averages F1 over the classes that occur among the true or the predicted labels."""
     scores = precision_recall_f1(hits, predicted, true)[2][predicted + true > 0]
     return float(scores.mean()) if len(scores) else 0.0
 
 
 def report(labels: Sequence[str], hits: np.ndarray, predicted: np.ndarray, true: np.ndarray) -> str:
-    """A table for people. The label comes last, where characters of double width cannot push columns out of line."""
+    """Formats a table of scores. The label comes last, so that wide characters cannot misalign the columns."""
     scores = precision_recall_f1(hits, predicted, true)
     return "   #  precision  recall      f1     true  label\n" + "".join(
         f"{number:4}  {precision:9.4f}  {recall:6.4f}  {f1:6.4f}  {count:7}  {' '.join(label.splitlines())}\n"
@@ -45,14 +44,14 @@ def report(labels: Sequence[str], hits: np.ndarray, predicted: np.ndarray, true:
 
 
 def matthews(counts: np.ndarray) -> float:
-    """The correlation of true and predicted classes, for any number of them (Gorodkin 2004)."""
+    """Returns the Matthews correlation of a confusion matrix of any size (Gorodkin 2004)."""
     total, true, predicted = float(counts.sum()), counts.sum(1, dtype=float), counts.sum(0, dtype=float)
     spread = (total**2 - true @ true) * (total**2 - predicted @ predicted)
     return float((total * counts.trace() - true @ predicted) / np.sqrt(spread)) if spread else 0.0
 
 
 def average_precision(true: np.ndarray, scores: np.ndarray) -> float:
-    """The mean, over the true rows, of the precision among the rows that score at least as high."""
+    """Averages, over the positive rows, the precision among the rows that score at least as high."""
     _, which, counts = np.unique(-scores, return_inverse=True, return_counts=True)
     hits = np.bincount(which, true)
     return float((hits * hits.cumsum() / counts.cumsum()).sum() / max(1, hits.sum()))
@@ -73,5 +72,5 @@ def _ranks(values: np.ndarray) -> np.ndarray:
 
 
 def is_error(metric: str) -> bool:
-    """Whether less is better, as for eval_loss."""
+    """Whether lower is better, as for eval_loss."""
     return metric.endswith(("loss", "_mae", "_rmse"))

@@ -1,13 +1,13 @@
-"""Logistic and ridge regression on fixed vectors."""
+"""Logistic and ridge regression on fixed vectors, for linear probes."""
 
 from collections.abc import Callable
 
 import numpy as np
 from scipy import optimize, special
 
-_MOST_ROWS = 20_000
-# For each link: from logits to predictions, and the function whose gradient that is. The loss is the second, less the
-# logits times the targets.
+_MAX_ROWS = 20_000
+# For each link: its activation, and the log-partition function A, whose gradient is that activation.
+# The loss is A(logits) - logits × targets.
 _LINKS: dict[str, tuple[Callable, Callable]] = {
     "softmax": (lambda z: special.softmax(z, 1), lambda z: special.logsumexp(z, 1)),
     "sigmoid": (special.expit, lambda z: np.logaddexp(0, z)),
@@ -16,12 +16,12 @@ _LINKS: dict[str, tuple[Callable, Callable]] = {
 
 
 def spreads(values: np.ndarray) -> np.ndarray:
-    """Each column's standard deviation, or 1 if it is constant."""
+    """Returns each column's standard deviation, or 1 if it is constant."""
     return np.where(np.ptp(values, 0) > 0, values.std(0), 1)
 
 
 def fit(vectors: np.ndarray, targets: np.ndarray, link: str, penalty: float) -> tuple[np.ndarray, np.ndarray]:
-    """The kernel [D, K] and bias [K] for `targets` [N, K]. `penalty` is on the kernel, for vectors of length 1."""
+    """Returns a kernel [D, K] and a bias [K] for `targets` [N, K]. `penalty` is L2, for vectors of length 1."""
     size = targets.shape[1]
     # Standardized, so that units do not matter.
     mean, scale = (targets.mean(0), spreads(targets)) if link == "identity" else (0, 1)
@@ -38,8 +38,8 @@ def fit_outputs(
     link: str,
     penalty: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Fits the outputs of a head, a kernel and a bias, that `is_free` [K] marks. The others keep their weights."""
-    sample = np.random.default_rng(0).permutation(len(vectors))[:_MOST_ROWS]
+    """Fits the outputs of `head`, a (kernel, bias), that `is_free` [K] marks. The others keep their weights."""
+    sample = np.random.default_rng(0).permutation(len(vectors))[:_MAX_ROWS]
     vectors, targets, (predict, partition) = vectors[sample], targets[sample], _LINKS[link]
     first_logits = vectors @ head[0] + head[1]
     centre, scale = vectors.mean(0), np.sqrt(np.square(vectors).sum(1).mean()) + 1e-12
@@ -60,9 +60,9 @@ def fit_outputs(
 
 
 def out_of_sample(vectors: np.ndarray, targets: np.ndarray, link: str, penalty: float, folds: np.ndarray) -> np.ndarray:
-    """Each row's predictions, by a fit on the other folds."""
+    """Returns cross-validated predictions: each row's come from a fit on the other folds."""
     predictions = np.broadcast_to(targets.mean(0), targets.shape).copy()  # if there is only one fold
-    for own in (folds == fold for fold in np.unique(folds) if folds.max()):
-        kernel, bias = fit(vectors[~own], targets[~own], link, penalty)
-        predictions[own] = _LINKS[link][0](vectors[own] @ kernel + bias)
+    for held in (folds == fold for fold in np.unique(folds) if folds.max()):
+        kernel, bias = fit(vectors[~held], targets[~held], link, penalty)
+        predictions[held] = _LINKS[link][0](vectors[held] @ kernel + bias)
     return predictions

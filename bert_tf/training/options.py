@@ -1,4 +1,4 @@
-"""How to train."""
+"""The options of training. Each is both a flag and a keyword argument."""
 
 import dataclasses
 import functools
@@ -14,41 +14,41 @@ class TrainingOptions(Options):
     auto: bool = _free(
         True, "Choose every setting that is not given from the model and the data. --noauto uses the defaults shown."
     )
-    num_train_steps: int | None = _free(None, "Updates in all. A higher number continues a finished run.", at_least=1)
+    num_train_steps: int | None = _free(None, "Total updates. Raise it to continue a finished run.", at_least=1)
     num_train_epochs: float = _free(3.0, "Passes over the data, unless --num_train_steps is given.", above=0)
-    num_warmup_steps: int | None = option(None, "Updates over which the rate rises.", at_least=0)
-    warmup_proportion: float = option(0.1, "The share of all steps over which the rate rises.", at_least=0, at_most=1)
-    decay_proportion: float = option(1.0, "Hold the rate until this share of all steps is left.", above=0, at_most=1)
+    num_warmup_steps: int | None = option(None, "Warm-up steps. Overrides --warmup_proportion.", at_least=0)
+    warmup_proportion: float = option(0.1, "The fraction of all steps spent on warm-up.", at_least=0, at_most=1)
+    decay_proportion: float = option(1.0, "The final fraction of steps in which the rate decays.", above=0, at_most=1)
 
     train_batch_size: int = option(32, "Examples in an update, over all replicas and accumulation steps.", at_least=1)
-    learning_rate: float = option(5e-5, "The rate at the end of warm-up.", above=0)
-    optimizer: str = option("adamw", "bert_adam is the original's exactly.", choices=OPTIMIZERS)
-    weight_decay: float = option(0.01, "On all but norms and biases.", at_least=0)
-    seed: int = option(12345, "For new weights, the order of the data and dropout.", at_least=0, at_most=2**31 - 1)
-    layer_rate_decay: float = option(1.0, "Each layer's rate, as a share of the one above it.", above=0, at_most=1)
-    unfreeze_steps: int = option(0, "Train the heads first, and one more layer after each this many steps.", at_least=0)
+    learning_rate: float = option(5e-5, "The peak learning rate, reached at the end of warm-up.", above=0)
+    optimizer: str = option("adamw", "The optimizer. bert_adam is exactly google-research/bert's.", choices=OPTIMIZERS)
+    weight_decay: float = option(0.01, "Decoupled weight decay, on all weights but norms and biases.", at_least=0)
+    seed: int = option(12345, "Seeds new weights, the data order and dropout.", at_least=0, at_most=2**31 - 1)
+    layer_rate_decay: float = option(1.0, "A layer's learning rate relative to the one above.", above=0, at_most=1)
+    unfreeze_steps: int = option(0, "If N > 0, train the heads first and unfreeze a layer every N steps.", at_least=0)
 
-    # These two change the model's config, and it is the config that a resumed run is held to.
-    dropout: float | None = _free(None, "Replaces both of the config's rates.", at_least=0, at_most=0.99)
-    num_layers: int | None = _free(None, "Keep only the first blocks of --init_checkpoint.", at_least=1)
+    # These two change the model's config, which a resumed run checks instead.
+    dropout: float | None = _free(None, "Overrides hidden and attention dropout.", at_least=0, at_most=0.99)
+    num_layers: int | None = _free(None, "Keep only the first N blocks of --init_checkpoint.", at_least=1)
 
     # These change time and memory, but not what is learned.
     gradient_accumulation_steps: int = _free(1, "Split each update into this many parts, to save memory.", at_least=1)
-    recompute: bool = _free(False, "Run each block again in the backward pass, to save memory.")
+    recompute: bool = _free(False, "Gradient checkpointing: save memory by rerunning blocks in the backward pass.")
     save_checkpoints_steps: int = _free(1000, "Steps between checkpoints.", at_least=1)
     iterations_per_loop: int = _free(1000, "The most steps in one call of the compiled loop.", at_least=1)
     eval_batch_size: int = _free(32, "Examples in an evaluation step.", at_least=1)
-    eval_steps: int | None = _free(None, "Steps between evaluations. By default, an epoch or a checkpoint.", at_least=1)
+    eval_steps: int | None = _free(None, "Steps between evaluations (default: each epoch or checkpoint).", at_least=1)
 
     # With any of these, the result is the model that scored best, not the last one.
     keep_best: bool = _free(False, "Keep the model that evaluates best, not the last one.")
-    best_metric: str | None = option(None, "What best means, as in eval_loss. By default, the task's metric.")
+    best_metric: str | None = option(None, "The metric for --keep_best, such as eval_loss. By default, the task's.")
     early_stopping_patience: int | None = _free(None, "Stop after this many evaluations with no new best.", at_least=1)
 
     overwrite: bool = _free(False, "Delete the run in --output_dir and start again.")
 
-    given: frozenset[str] = dataclasses.field(default=frozenset(), metadata={"fixed_for": None})  # by the user
-    # A command line of google-research/bert's keeps its numbers, even a warm-up that outlasts the run.
+    given: frozenset[str] = dataclasses.field(default=frozenset(), metadata={"fixed_for": None})  # the user set these
+    # Set for a google-research/bert command line, whose values are kept even if warm-up outlasts the run.
     is_originals_line: bool = dataclasses.field(default=False, metadata={"fixed_for": None})
 
     def __post_init__(self) -> None:
@@ -64,7 +64,7 @@ class TrainingOptions(Options):
         return bool(self.keep_best or self.best_metric or self.early_stopping_patience)
 
     def steps(self, num_examples: int | None) -> tuple[int, int]:
-        """The total and the warm-up, rounded down as in the original."""
+        """Returns the total and the warm-up steps, rounded down as in google-research/bert."""
         total = self.num_train_steps or max(1, int((num_examples or 0) / self.train_batch_size * self.num_train_epochs))
         return total, int(total * self.warmup_proportion) if self.num_warmup_steps is None else self.num_warmup_steps
 
@@ -73,17 +73,17 @@ class FineTuningOptions(TrainingOptions):
     dev_fraction: float | None = _free(
         None, "With no dev file, hold out this share of the rows.", at_least=0, at_most=0.9
     )
-    retrain: bool = _free(False, "Score on the rows of --dev_fraction, and then train again on all rows.")
-    group_by_length: bool = option(False, "Batches of like lengths: less random, but faster on a CPU.")
+    retrain: bool = _free(False, "After evaluating on the --dev_fraction rows, train again on all rows.")
+    group_by_length: bool = option(False, "Batch examples of similar length: less random, but faster on a CPU.")
     probe: bool = option(False, "Start a classifier's head from a linear probe on the frozen model's vectors.")
-    calibrate: bool = _free(False, "Scale the output layer so that its probabilities hold on the dev data.")
+    calibrate: bool = _free(False, "Calibrate the probabilities by temperature scaling on the dev data.")
 
-    # Of a public benchmark, whose dev set must choose nothing: its official metric.
+    # The official metric, if the data is a public benchmark. --auto then tunes nothing on its dev set.
     benchmark_metric: str | None = dataclasses.field(default=None, metadata={"fixed_for": None})
 
 
 class DistillationOptions(FineTuningOptions):
-    augment: int | None = _free(None, "Changed copies of each text. By default, more for less text.", at_least=0)
+    augment: int | None = _free(None, "Augmented copies per text. By default, more for small data.", at_least=0)
 
 
 class PretrainingOptions(TrainingOptions):

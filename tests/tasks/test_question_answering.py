@@ -258,7 +258,7 @@ def perturbed_answers(shared):
         name, answer = question["id"], (question["answers"] or [{"text": "x" * 20, "answer_start": 5}])[-1]
         start = max(0, answer["answer_start"] - chance.choice([0, 0, 4, 15]))
         span = question["context"][start : answer["answer_start"] + len(answer["text"]) + chance.choice([0, 0, 1, 9])]
-        if squad_metrics.scored_words(span):  # the official search for a threshold takes any span for an answer
+        if squad_metrics.squad_text(span):  # the official search for a threshold takes any span for an answer
             golds[name] = [gold["text"] for gold in question["answers"]]
             spans[name] = chance.choice([span, span.upper(), f"The {span}."])
             odds[name] = chance.gauss(1 if golds[name] else 4, 2)

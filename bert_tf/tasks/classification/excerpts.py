@@ -1,7 +1,7 @@
-"""Short excerpts of long documents, around the words that give their class away.
+"""Short excerpts of long documents, around the words that predict their class.
 
-If one sentence in a thousand tokens decides the class, a model finds it easier to learn each document by heart than to
-find that sentence. Word counts do find it. So training also gets that place alone, and with more and more around it.
+If one sentence in a thousand tokens decides the class, a model memorizes the documents before it finds that sentence.
+Word counts do find it, so training also gets that place as extra examples, with growing amounts of context.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,10 +13,10 @@ _SHARES = (1 / 8, 1 / 4, 1 / 2, 1)  # of a window
 
 
 def excerpts(documents: Sequence[Sequence[int]], classes: np.ndarray, window: int) -> Iterator[tuple[int, slice]]:
-    """Each as its document's index and a slice of it. One that fits a window, or has no telling word, gives none."""
+    """Yields a document's index and a slice of it. Skips documents that fit a window or have no predictive word."""
     evidence, random = _evidence(documents, classes), np.random.default_rng(0)
-    for index, (ids, own) in enumerate(zip(documents, classes, strict=True)):
-        if len(ids) <= window or not (weights := evidence[ids, own]).any():
+    for index, (ids, label) in enumerate(zip(documents, classes, strict=True)):
+        if len(ids) <= window or not (weights := evidence[ids, label]).any():
             continue
         centre = int(np.convolve(weights, np.bartlett(15)).argmax()) - 7
         for size in (max(1, int(share * window)) for share in _SHARES):
@@ -25,10 +25,10 @@ def excerpts(documents: Sequence[Sequence[int]], classes: np.ndarray, window: in
 
 
 def _evidence(documents: Sequence[Sequence[int]], classes: np.ndarray) -> np.ndarray:
-    """[V, K]: by how much a token's share of a class's documents is less likely than chance would give any token."""
+    """Returns [tokens, classes]: -log p of a Bonferroni-corrected binomial test that the token favours the class."""
     distinct = [np.unique(np.array(ids, int)) for ids in documents]
-    tokens, owners = np.concatenate([*distinct, [0]]), np.repeat([*classes, 0], [*map(len, distinct), 1])
-    counts = sparse.coo_array((np.ones(len(tokens), int), (tokens, owners))).toarray()
+    tokens, labels = np.concatenate([*distinct, [0]]), np.repeat([*classes, 0], [*map(len, distinct), 1])
+    counts = sparse.coo_array((np.ones(len(tokens), int), (tokens, labels))).toarray()
     totals = counts.sum(1, keepdims=True)
-    chance = special.bdtrc(counts - 1, totals, np.bincount(classes) / len(classes))  # of so many, or more
+    chance = special.bdtrc(counts - 1, totals, np.bincount(classes) / len(classes))  # P(X >= count)
     return np.maximum(0, -np.log(np.count_nonzero(totals) * chance + 1e-300))

@@ -70,7 +70,7 @@ class WholeTextNetwork(PoolingNetwork):
         logits = super().forward(layout.as_batch(windows), seed)["logits"]
         logits = ops.reshape(logits, (ops.shape(batch["input_ids"])[0], 1, -1, logits.shape[-1]))  # [R, 1, W, K]
 
-        belongs = ops.expand_dims(layout.ownership(batch)[:, :, ::width], 3)  # [R, S, W, 1]
+        belongs = ops.expand_dims(layout.slot_mask(batch)[:, :, ::width], 3)  # [R, S, W, 1]
         count = ops.maximum(ops.sum(belongs, 2), 1)
         if not sharpness:
             return {"logits": ops.sum(belongs * logits, 2) / count}

@@ -185,9 +185,9 @@ def is_reranker(checkpoint: Checkpoint) -> bool:
     head, activation = classifier_of(checkpoint.settings, checkpoint.weights), checkpoint.settings.get("activation")
     if not head or head.problem_type != "regression" or len(head.labels) > 1:
         return False
-    return (
-        activation in ("identity", "sigmoid") if activation else checkpoint.settings.get("problem_type") != "regression"
-    )
+    if activation:
+        return activation in ("identity", "sigmoid")
+    return checkpoint.settings.get("problem_type") != "regression"
 
 
 def are_binary_pairs(rows: Sequence[Row]) -> bool:

@@ -1,4 +1,4 @@
-"""Pooling: from the states of a text's tokens to one vector."""
+"""Pools the hidden states of a text's tokens into one vector."""
 
 import itertools
 
@@ -25,36 +25,34 @@ class EmbeddingNetwork(Network):
         self.dense = [LinearHead(config, outputs, inputs) for inputs, outputs in sizes]
 
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
-        if self.task.pooling == "cls":  # for which the last block need run nowhere else
-            return {"embedding": self._finished(self.states(batch, seed, layout.first_tokens(batch)))}
+        if self.task.pooling == "cls":  # the last block then runs only at [CLS]
+            return {"embedding": self._project(self.states(batch, seed, layout.first_tokens(batch)))}
         return {"embedding": self.pool(batch, self.states(batch, seed))}
 
     def states(self, batch: Tensors, seed: Seed, positions: Tensor | None = None) -> Tensor:
         if not self.task.layers:
-            return ops.cast(
-                self.encoder(layout.encoder_inputs(batch, positions), seed=seed)["sequence_output"], "float32"
-            )
+            outputs = self.encoder(layout.encoder_inputs(batch, positions), seed=seed)
+            return ops.cast(outputs["sequence_output"], "float32")
         # A traced graph does not run the later blocks, since no output depends on them.
         states = states_by_depth(self.encoder(layout.encoder_inputs(batch), all_layers=True))
         chosen = ops.cast(ops.concatenate([states[self.config.depth_of(n)] for n in self.task.layers], -1), "float32")
         return chosen if positions is None else gather_positions(chosen, positions)
 
     def pool(self, batch: Tensors, states: Tensor) -> Tensor:
-        """[R, T, D] -> [R, S, size]."""
-        return self._finished(
-            ops.concatenate([_pool(mode, batch, states) for mode in self.task.pooling.split("+")], -1)
-        )
+        """Turns `states` [R, T, D] into embeddings [R, S, size]."""
+        pooled = [_pool(mode, batch, states) for mode in self.task.pooling.split("+")]
+        return self._project(ops.concatenate(pooled, -1))
 
-    def _finished(self, vectors: Tensor) -> Tensor:
+    def _project(self, vectors: Tensor) -> Tensor:
         for layer, name in zip(self.dense, self.task.dense_activations, strict=True):
             vectors = activation(name)(layer(vectors))
         if not self.task.normalize:
             return vectors
         squares = ops.sum(ops.square(vectors), -1, keepdims=True)
-        return vectors / ops.sqrt(ops.maximum(squares, 1e-24))  # an empty slot has 0, where the root has no gradient
+        return vectors / ops.sqrt(ops.maximum(squares, 1e-24))  # an empty slot is 0, where sqrt has no gradient
 
     def serve(self, inputs: Tensors) -> Tensors:
-        """A client can pool the states itself, but it lacks the weights of any Dense layers."""
+        """Adds the embedding if there are Dense layers. Otherwise a client can pool the states itself."""
         outputs = super().serve(inputs)
         if self.task.dense_sizes:
             outputs["embedding"] = self.pool(layout.as_batch(inputs), outputs["sequence_output"])[:, 0]
@@ -69,7 +67,7 @@ class EmbeddingNetwork(Network):
 
 
 class TokenStatesNetwork(EmbeddingNetwork):
-    allows_packing = False  # so that a row's states are its one example's
+    allows_packing = False  # `forward` returns whole rows
 
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
         return {"states": ops.expand_dims(self.states(batch, seed), 1)}
@@ -104,7 +102,7 @@ def _pool(mode: str, batch: Tensors, states: Tensor) -> Tensor:
             return layout.max_states(batch, states)
         case "mean_sqrt_len_tokens":
             return layout.mean_states(batch, states) * ops.sqrt(layout.token_counts(batch))
-        case "weightedmean":  # by 1, 2, 3..., whose mean is (length + 1) / 2
+        case "weightedmean":  # the weights are 1, 2, 3..., whose mean is (length + 1) / 2
             weights = ops.expand_dims(ops.cast(layout.token_numbers(batch), "float32"), 2)
             return layout.mean_states(batch, states * weights) * 2 / (layout.token_counts(batch) + 1)
     return layout.mean_states(batch, states)

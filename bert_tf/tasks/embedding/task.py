@@ -12,7 +12,7 @@ from bert_tf.tasks.base import RowFormat, Task
 from bert_tf.tasks.examples import Arrays, Examples, Row, encode_texts, text_field
 from bert_tf.text.base import BaseTokenizer
 
-# By sentence-transformers' names, from a text's states [T, H]. The network has the same for packed rows.
+# Each pools one text's states [T, H], under its name in sentence-transformers. network.py does the same for batches.
 POOLINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "mean": lambda states: states.mean(0),
     "cls": lambda states: states[0],
@@ -21,15 +21,15 @@ POOLINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "weightedmean": lambda states: np.average(states, 0, 1 + np.arange(len(states), dtype=np.float32)),
     "lasttoken": lambda states: states[-1],
 }
-# Likewise, from queries [Q, D] and documents [N, D] to [Q, N]. Higher is nearer, so distances are negated.
+# Each scores queries [Q, D] against documents [N, D], giving [Q, N]. Higher is nearer, so distances are negated.
 SIMILARITIES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
-    "cosine": lambda queries, documents: _units(queries) @ _units(documents).T,
+    "cosine": lambda queries, documents: _normalized(queries) @ _normalized(documents).T,
     "dot": lambda queries, documents: queries @ documents.T,
-    "euclidean": lambda queries, documents: -np.stack([np.linalg.norm(documents - own, 2, 1) for own in queries]),
-    "manhattan": lambda queries, documents: -np.stack([np.linalg.norm(documents - own, 1, 1) for own in queries]),
+    "euclidean": lambda queries, documents: -np.stack([np.linalg.norm(documents - q, 2, 1) for q in queries]),
+    "manhattan": lambda queries, documents: -np.stack([np.linalg.norm(documents - q, 1, 1) for q in queries]),
 }
-_ROLES = {"query": ("query",), "document": ("document", "passage", "corpus")}  # with the names of their prompts
-_WIDEST = 1 << 16
+_ROLES = {"query": ("query",), "document": ("document", "passage", "corpus")}  # each role's prompt names
+_MAX_DENSE_SIZE = 1 << 16
 
 
 class Embedding(Task):
@@ -39,20 +39,20 @@ class Embedding(Task):
     row_format = RowFormat(label_fields=(), has_answers=False)
 
     pooling: str = "mean"  # of the last block's states, [CLS] and [SEP] included; "cls+mean" concatenates two
-    dense_sizes: tuple[int, ...] = ()  # the layers that the pooled vector goes through
+    dense_sizes: tuple[int, ...] = ()  # the Dense layers after pooling
     dense_activations: tuple[str, ...] = ()
     normalize: bool = False  # to length 1
-    lower_case: bool = False  # before the tokenizer, whatever its own casing
+    lower_case: bool = False  # applied before the tokenizer, even a cased one
     prompt: str = ""  # put before each text
-    prompt_names: tuple[str, ...] = ()  # with `prompts`, those that the model's maker offers
+    prompt_names: tuple[str, ...] = ()  # the names of the `prompts` that come with the model
     prompts: tuple[str, ...] = ()
-    pools_prompt: bool = True  # False: the maker leaves a prompt's tokens out of the pooling, which we cannot
-    similarity: str = "cosine"  # how two vectors are compared
-    query_length: int = 0  # tokens, if a query is cut sooner than at `max_seq_length`
+    pools_prompt: bool = True  # False if pooling should skip the prompt's tokens, which bert-tf cannot do
+    similarity: str = "cosine"
+    query_length: int = 0  # the most tokens in a query; 0 means `max_seq_length`
     document_length: int = 0
-    unsupported: str = ""  # what the model's maker adds to its pooling that we cannot run
+    unsupported: str = ""  # names any module of the model that bert-tf cannot run
     has_pooler: bool = False
-    layers: tuple[Layer, ...] = ()  # to read side by side, in place of the last block
+    layers: tuple[Layer, ...] = ()  # if given, their states are concatenated in place of the last block's
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,7 +61,7 @@ class Embedding(Task):
         if self.similarity not in SIMILARITIES:
             raise InputError(f"similarity is {self.similarity!r}. It must be one of {', '.join(SIMILARITIES)}.")
         fits = len(self.dense_sizes) == len(self.dense_activations) and len(self.prompts) == len(self.prompt_names)
-        if not fits or not all(0 < size <= _WIDEST for size in self.dense_sizes):
+        if not fits or not all(0 < size <= _MAX_DENSE_SIZE for size in self.dense_sizes):
             raise InputError("The model's Dense modules or prompts are damaged. Copy or download it again.")
 
     def settings(self) -> dict[str, Any]:
@@ -69,7 +69,7 @@ class Embedding(Task):
         return super().settings() | {"task": self.name + extra}
 
     def with_pooling(self, pooling: str | None) -> Self:
-        """With None, the model's own, which must then be one that we run rightly."""
+        """Returns the task with another pooling. None keeps the model's, and raises if bert-tf cannot run that."""
         if pooling is None and self.unsupported:
             raise InputError(
                 f"This model's vectors need {self.unsupported}, which bert-tf cannot run. Use sentence-transformers, "
@@ -78,40 +78,39 @@ class Embedding(Task):
         return self if pooling is None else self.of_encoder().replace(pooling=pooling, unsupported="")
 
     def of_encoder(self) -> Self:
-        """For other states or another pooling than those that its Dense layers and its own prompt were trained with."""
-        own = self.dense_sizes or self.prompt
-        return self.replace(dense_sizes=(), dense_activations=(), prompt="", normalize=False) if own else self
+        """Drops the Dense layers and the prompt, which suit only the states and pooling that they were trained on."""
+        has_extras = self.dense_sizes or self.prompt
+        return self.replace(dense_sizes=(), dense_activations=(), prompt="", normalize=False) if has_extras else self
 
     def with_prompt(self, prompt: str | None, name: str | None) -> Self:
-        """With neither, the model's default, if it has one. A query's or a document's prompt brings its length."""
+        """Sets the prompt by text or by name, or keeps the default. A query or document prompt also sets the length."""
         offered = dict(zip(self.prompt_names, self.prompts, strict=True))
         if name is not None and prompt is not None:
             raise InputError("prompt and prompt_name both give the prompt. Drop one.")
         if name is not None and name not in offered:
             choices = f"Choose from {', '.join(offered)}, or give" if offered else "Give"
-            raise InputError(f"This model has no prompt named {name!r}. {choices} the prompt's own text as prompt.")
+            raise InputError(f"This model has no prompt named {name!r}. {choices} the prompt's text as prompt.")
         chosen = offered[name] if name is not None else self.prompt if prompt is None else prompt
         if not isinstance(chosen, str):
             raise InputError(f"prompt is {chosen!r}. It must be a text.")
         if chosen and not self.pools_prompt:
-            raise InputError("This model leaves a prompt out of its pooling, which bert-tf cannot. Drop the prompt.")
+            raise InputError("This model leaves a prompt out of its pooling, which bert-tf cannot do. Drop the prompt.")
         role = next((role for role, names in _ROLES.items() if name in names), None)
         return self.replace(prompt=chosen, max_seq_length=self._length(role))
 
     def for_role(self, role: Literal["query", "document"]) -> Self:
-        """With the prompt and the length of sentence-transformers' `encode_query` or `encode_document`.
+        """Sets the prompt and length as sentence-transformers' `encode_query` or `encode_document` does.
 
-        A role that has no prompt of its own gets none, and not the default.
+        A role without a prompt gets none, not the default one.
         """
         name = next((name for name in _ROLES[role] if name in self.prompt_names), None)
         return self.with_prompt(None if name else "", name).replace(max_seq_length=self._length(role))
 
     def _length(self, role: str | None) -> int:
-        own = {"query": self.query_length, "document": self.document_length}.get(role or "")
-        return min(own or self.max_seq_length, self.max_seq_length)
+        limit = {"query": self.query_length, "document": self.document_length}.get(role or "")
+        return min(limit or self.max_seq_length, self.max_seq_length)
 
     def similarities(self, queries: np.ndarray, documents: np.ndarray) -> np.ndarray:
-        """[Q, N], from their vectors [Q, D] and [N, D], by the model's own measure. Higher is nearer."""
         return SIMILARITIES[self.similarity](queries, documents)
 
     def pooled_size(self, config: BertConfig) -> int:
@@ -124,25 +123,22 @@ class Embedding(Task):
 
     def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
         if self.prompt:
-            rows = [
-                row | {"text": self.prompt + text_field(row, "text", n)} for n, row in enumerate(rows, first_number)
-            ]
+            texts = (text_field(row, "text", number) for number, row in enumerate(rows, first_number))
+            rows = [row | {"text": self.prompt + text} for row, text in zip(rows, texts, strict=True)]
         if self.lower_case:
             rows = [{name: v.lower() if isinstance(v, str) else v for name, v in row.items()} for row in rows]
         return encode_texts(rows, tokenizer, self.max_seq_length, None, first_number)
 
     def predictions_from_export(self, examples: Examples, outputs: Arrays) -> Arrays:
         if self.layers:
-            raise InputError(
-                "An export gives only its last block's vector for a text. Name the model that it was made from."
-            )
+            raise InputError("An export gives only its last block's vectors. Name the model that it was made from.")
         if ("embedding" if self.dense_sizes else "sequence_output") not in outputs:
             raise InputError("This export gives its head's answers, but no vectors. Export with --encoder_only.")
         if self.dense_sizes:
             return {"embedding": outputs["embedding"]}
         texts = (states[:length] for states, length in zip(outputs["sequence_output"], examples.lengths, strict=True))
-        vectors = np.stack([np.concatenate([POOLINGS[mode](own) for mode in self.pooling.split("+")]) for own in texts])
-        return {"embedding": _units(vectors) if self.normalize else vectors}
+        vectors = np.stack([np.hstack([POOLINGS[mode](text) for mode in self.pooling.split("+")]) for text in texts])
+        return {"embedding": _normalized(vectors) if self.normalize else vectors}
 
     def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
         if self.unsupported:
@@ -156,24 +152,21 @@ class Embedding(Task):
 
 
 class TokenStates(Embedding):
-    """Gives the states of `layers` as they are, for each token. It is never stored."""
+    """Gives each token's hidden states at `layers`, without pooling. It is never stored."""
 
     network_class = "bert_tf.tasks.embedding.network:TokenStatesNetwork"
 
 
 class HeadInputs(Embedding):
-    """Gives what a whole text's head could read: the tokens' mean, the pooler on [CLS], and a pooler on that mean.
-
-    It is never stored.
-    """
+    """Gives the inputs that a linear probe tries: the mean state, and a pooler on [CLS] or on it. Never stored."""
 
     network_class = "bert_tf.tasks.embedding.network:HeadInputsNetwork"
 
 
-def _units(vectors: np.ndarray) -> np.ndarray:
+def _normalized(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
 
 
 def embedding_of(task: Task) -> Embedding:
-    """How a model that was trained for this task makes a text's vector."""
+    """Returns the task that embeds texts with a model that was trained for `task`."""
     return task if isinstance(task, Embedding) else Embedding(max_seq_length=task.max_seq_length)

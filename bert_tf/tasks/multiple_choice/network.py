@@ -16,9 +16,8 @@ class MultipleChoiceNetwork(PoolingNetwork):
 
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
         starts = batch["choice_starts"]  # [R, S, C]
-        logits = ops.reshape(
-            super().forward(layout.branches_as_examples(batch, starts), seed)["logits"], ops.shape(starts)
-        )
+        outputs = super().forward(layout.branches_as_examples(batch, starts), seed)
+        logits = ops.reshape(outputs["logits"], ops.shape(starts))
         exists = ops.arange(ops.shape(starts)[2]) < ops.expand_dims(batch["choice_counts"], 2)
         return {"logits": ops.where(exists, logits, -1e9)}  # not minus infinity, which would make filler NaN
 
@@ -26,5 +25,5 @@ class MultipleChoiceNetwork(PoolingNetwork):
         return cross_entropy(batch["targets"], outputs["logits"])
 
     def serve(self, inputs: Tensors) -> Tensors:
-        """A row for each choice -> [B, 1]. The caller takes the softmax over a question's rows."""
+        """Takes a row for each choice, and returns [B, 1]. The caller takes the softmax over a question's rows."""
         return {"logits": super().forward(layout.as_batch(inputs))["logits"][:, 0]}

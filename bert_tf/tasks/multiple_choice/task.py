@@ -89,11 +89,8 @@ def _pairs(row: Row, number: int) -> list[Row]:
 
 
 def _targets(rows: Sequence[Row]) -> np.ndarray:
-    return np.array([_target(row, number) for number, row in enumerate(rows, 1)], np.int32)
-
-
-def _target(row: Row, number: int) -> int:
-    label, count = row.get("label"), len(row["choices"])
-    if not isinstance(label, int | np.integer) or isinstance(label, bool) or not 0 <= label < count:
-        raise InputError(f"Row {number} has the label {label!r}. Give the right choice's index, from 0 to {count - 1}.")
-    return int(label)
+    for number, row in enumerate(rows, 1):
+        label, last = row.get("label"), len(row["choices"]) - 1
+        if not isinstance(label, int | np.integer) or isinstance(label, bool) or not 0 <= label <= last:
+            raise InputError(f"Row {number} has the label {label!r}. Give the right choice's index, from 0 to {last}.")
+    return np.array([row["label"] for row in rows], np.int32)

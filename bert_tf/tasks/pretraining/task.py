@@ -76,9 +76,8 @@ class Pretraining(Task):
         return Examples.from_ids(tokenizer, texts, {"masked_lm_positions": np.array(positions, np.int32)}, metadata)
 
     def predictions_from_export(self, examples: Examples, outputs: Arrays) -> Arrays:
-        probabilities = softmax(
-            outputs["logits"][np.arange(len(examples)), examples.fields["masked_lm_positions"][:, 0]]
-        )
+        positions = examples.fields["masked_lm_positions"][:, 0]
+        probabilities = softmax(outputs["logits"][np.arange(len(examples)), positions])
         ids = np.argsort(-probabilities, axis=1, kind="stable")[:, :GUESSES_PER_MASK]
         return {"scores": np.take_along_axis(probabilities, ids, 1), "ids": ids}
 

@@ -1,4 +1,4 @@
-"""A question's right answers: the shapes that they come in, where they lie in the passage, and what is amiss."""
+"""Reads a question's gold answers, locates them in the passage, and reports those that cannot be used."""
 
 import numbers
 import re
@@ -22,7 +22,7 @@ class Gold(TypedDict):
 
 
 def gold_answers(row: Row, where: str) -> list[Gold] | None:
-    """In SQuAD's shape. Empty if the passage holds no answer, and None if the row does not say."""
+    """Returns the answers in SQuAD's format: [] if the question has none, and None if the row is unlabelled."""
     if row.get("is_impossible") in (True, "true", "True"):
         return []
     if "answers" not in row and "answer" not in row:
@@ -57,11 +57,11 @@ def _gold(text: Any, start: Any, where: str) -> Gold:
 
 
 def _is_absent(value: Any) -> bool:
-    return value is None or (isinstance(value, float) and np.isnan(value))  # which is pandas's empty cell
+    return value is None or (isinstance(value, float) and np.isnan(value))  # pandas reads an empty cell as NaN
 
 
 def locate(gold: Gold, context: str) -> int | None:
-    """Where the stripped answer starts: at its offset however that counts, near it, or where alone it occurs."""
+    """Returns the stripped answer's start: at its offset, however that was counted, near it, or at its only match."""
     text, start = gold["text"], gold["answer_start"]
     if start is not None and start >= 0 and context.startswith(text, start):
         return start + len(text) - len(text.lstrip())
@@ -74,7 +74,7 @@ def locate(gold: Gold, context: str) -> int | None:
     return found[0] if len(found) == 1 else None
 
 
-def report_placing(repaired: int, lost: list[str], unseen: int) -> None:
+def report_offsets(repaired: int, lost: list[str], unseen: int) -> None:
     if repaired:
         log.info(f"Repaired the offsets of {repaired:,} answers.")
     if lost:
@@ -86,13 +86,11 @@ def report_placing(repaired: int, lost: list[str], unseen: int) -> None:
         if more:
             log.debug(f"The others: {', '.join(lost[_LISTED_ROWS:])}.")
     if unseen:
-        log.info(
-            f"{unseen:,} answers lie whole in no window, so their windows are trained on as ones without an answer."
-        )
+        log.info(f"{unseen:,} answers fit in no single window, so their windows are trained as having no answer.")
 
 
 def report_long_answers(lengths: list[int], max_answer_length: int, training: bool) -> None:
-    """`lengths` are in tokens. The limit that `--auto` chooses suits the training answers, so only a user's may not."""
+    """Logs if many of the `lengths`, in tokens, exceed the limit. The limit of `--auto` fits the training answers."""
     long = sum(length > max_answer_length for length in lengths)
     if long > _MANY_LONG_ANSWERS * len(lengths):
         enough = np.quantile(lengths, 0.99, method="higher")

@@ -18,7 +18,7 @@ class SpanNetwork(HeadNetwork):
 
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
         logits = self.span(self.token_states(batch, seed))  # [R, T, 2]
-        # Each example gets its own tokens' logits, from its [CLS] on. Neighbours and padding then cannot compete.
+        # Split by example, so that padding and packed neighbours stay out of the softmax.
         return {"logits": layout.by_slot(batch, logits, past_the_end=-1e9)}  # [R, S, T, 2]
 
     def target_weights(self, batch: Tensors) -> Tensor:

@@ -1,4 +1,4 @@
-"""From the start and end logits of a question's windows to its likeliest answers, by the original's rules."""
+"""Ranks a question's answers from the start and end logits of its windows, as google-research/bert does."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ class PassageWindow(NamedTuple):
     row: int
     passage: Passage
     tokens: range  # of the passage
-    first: int  # where in the example they begin
+    first: int  # the position of the first of `tokens` in the example
     may_start: np.ndarray  # [len(tokens)]: whether this is the window that gives the token most context
     question_cut: bool
 
@@ -42,8 +42,8 @@ class Candidate(NamedTuple):
 class Ranking:
     """One question's candidates."""
 
-    spans: list[Candidate]  # best first, each with another text
-    null: Candidate | None  # "no answer", where that is a choice; always so if there is no span
+    spans: list[Candidate]  # best first, with distinct texts
+    null: Candidate | None  # "no answer"; set if that is allowed, or if there is no span
     question_cut: bool
 
     @property
@@ -55,7 +55,7 @@ class Ranking:
         return self.null if self.null and (not self.spans or self.null_odds > threshold) else self.spans[0]
 
     def probabilities(self) -> dict[Candidate, float]:
-        """A softmax over the candidates, best first."""
+        """Returns a softmax over the candidates, best first."""
         ranked = sorted([*self.spans, *([self.null] if self.null else [])], key=lambda one: -one.logit)
         weights = np.exp([one.logit - ranked[0].logit for one in ranked])
         return dict(zip(ranked, (weights / weights.sum()).tolist(), strict=True))
@@ -64,7 +64,7 @@ class Ranking:
 def rank(
     windows: Sequence[PassageWindow], logits: np.ndarray, n_best: int, max_length: int, allow_null: bool
 ) -> Ranking:
-    """`logits` is [windows, T, 2], for the start and the end. `max_length` counts an answer's tokens."""
+    """Ranks spans of up to `max_length` tokens. `logits` is [windows, T, 2], for the start and the end."""
     logits = logits.astype(float)
 
     def spans_among(top: int) -> list[Candidate]:
@@ -81,15 +81,15 @@ def rank(
         return list(distinct.values())
 
     spans = spans_among(n_best)
-    if not spans and not allow_null:  # the top logits all lie outside the passage, but an answer is due
+    if not spans and not allow_null:  # the top logits all lie outside the passage, but an answer is required
         spans = spans_among(logits.shape[1])
-    # Any window that lacks the answer points at [CLS], so only the least sure of them speaks for the whole passage.
+    # Any window that lacks the answer points at [CLS], so the passage's null score is the lowest of any window.
     null = Candidate("", None, None, *logits[logits[:, 0].sum(axis=1).argmin(), 0].tolist())
     return Ranking(spans, null if allow_null or not spans else None, windows[0].question_cut)
 
 
 def _spans(window: PassageWindow, logits: np.ndarray, top: int, max_length: int) -> np.ndarray:
-    """The spans that the `top` starts and ends allow, [spans, 4]: two character offsets and two logits."""
+    """Returns the spans that the `top` starts and ends allow, [spans, 4]: two character offsets and two logits."""
     size = len(window.tokens)
     best = np.argsort(-logits[: window.first + size + 1], axis=0, kind="stable")[:top] - window.first  # [top, 2]
     starts, ends = (tokens[(tokens >= 0) & (tokens < size)] for tokens in best.T)

@@ -1,12 +1,11 @@
 """Exact match and F1, as the official scripts of SQuAD 1.1, 2.0 and CMRC 2018 count them, but as fractions of 1.
 
-SQuAD's two differ only on text that normalises to nothing, such as "." or "The". For 1.1 it shares no word with
-anything, so its F1 is 0 even where it matches exactly. For 2.0 it means "no answer": such a gold answer is set aside
-if there are others, and two empty texts have an F1 of 1.
+The two SQuAD scripts differ only on text that normalizes to nothing, such as "." or "The". In 1.1 its F1 is 0, even
+if it matches exactly. In 2.0 it means "no answer": such a gold answer is ignored if there are others, and two empty
+texts have an F1 of 1.
 
-CMRC's, for Chinese, counts each ideograph as a word, and credits only the longest unbroken run of shared words.
-
-Neither suits the other scripts without spaces, such as kana, Thai and Hangul. There each character counts as a word.
+The CMRC script, for Chinese, counts each ideograph as a word, and credits only the longest run of shared words.
+In other writing without spaces, such as kana, Thai and Hangul, each character counts as a word.
 """
 
 import difflib
@@ -30,8 +29,6 @@ _NO_CMRC_PUNCTUATION = str.maketrans("", "", "-:_*^/\\~`+=，。：？！“”�
 _CMRC_WORD_ALONE = re.compile(
     rf"""{_IDEOGRAPH}|[;@#$%&?!()\[\]{{}}<>"«»‘„\u2012-\u2015]|,(?!\d)|\.\.+|\.(?=[\s)\]}}>"']*(?:{_IDEOGRAPH}|$))"""
 )
-
-
 _UNSPACED, _UNSPACED_LETTER = re.compile(f"[{UNSPACED}]"), re.compile(f"[{UNSPACED_LETTERS}]")
 _QUOTED_SHARE = 0.05  # Chinese passages quote a few names in kana, where Japanese has more kana than ideographs
 
@@ -45,23 +42,23 @@ class Rules(enum.Enum):
 
 
 def rules_for(passages: Sequence[str]) -> list[Rules]:
-    """CMRC's for all, if they are Chinese as a whole. Otherwise each has its own, since a set may mix languages."""
+    """Returns each passage's rules, since a set may mix languages. A mostly Chinese set gets CMRC's throughout."""
     text = " ".join(distinct := set(passages))
     ideographs = len(re.findall(_IDEOGRAPH, text))
     words, letters = len(re.sub(_IDEOGRAPH, "", text).split()), len(_UNSPACED_LETTER.findall(text))
     if ideographs > words and letters < _QUOTED_SHARE * ideographs:
         return [Rules.CMRC] * len(passages)
-    is_unspaced = {own: len(_UNSPACED.findall(own)) > len(_UNSPACED.sub("", own).split()) for own in distinct}
-    return [Rules.CHARACTERS if is_unspaced[own] else Rules.SQUAD for own in passages]
+    is_unspaced = {p: len(_UNSPACED.findall(p)) > len(_UNSPACED.sub("", p).split()) for p in distinct}
+    return [Rules.CHARACTERS if is_unspaced[passage] else Rules.SQUAD for passage in passages]
 
 
-def scored_words(text: str) -> list[str]:
-    return _ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()
+def squad_text(text: str) -> str:
+    return " ".join(_ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split())
 
 
 def score(prediction: str, golds: Sequence[str], version_2: bool, rules: Rules = Rules.SQUAD) -> tuple[float, float]:
-    """One question's exact match and F1, each against the gold answer that suits it best."""
-    normalize = {Rules.SQUAD: _squad_text, Rules.CMRC: _cmrc_text, Rules.CHARACTERS: _spaced_characters}[rules]
+    """Returns one question's exact match and F1, each against the gold answer that scores best."""
+    normalize = {Rules.SQUAD: squad_text, Rules.CMRC: _cmrc_text, Rules.CHARACTERS: _spaced_characters}[rules]
     chinese = rules is Rules.CMRC
     overlap = _longest_shared_run if chinese else _shared_words
     text, choices = normalize(prediction), [normalize(gold) for gold in golds]
@@ -75,16 +72,12 @@ def score(prediction: str, golds: Sequence[str], version_2: bool, rules: Rules =
     return float(text in choices), max(map(f1, choices))
 
 
-def _squad_text(text: str) -> str:
-    return " ".join(scored_words(text))
-
-
 def _cmrc_text(text: str) -> str:
     return text.lower().strip().translate(_NO_CMRC_PUNCTUATION)
 
 
 def _spaced_characters(text: str) -> str:
-    """A number or a word in Latin letters stays whole."""
+    """Drops punctuation and puts spaces around characters. Numbers and words in Latin letters stay whole."""
     kept = "".join(c for c in text.lower().translate(_NO_PUNCTUATION) if not unicodedata.category(c).startswith("P"))
     return " ".join(_UNSPACED.sub(r" \g<0> ", kept).split())
 
@@ -100,9 +93,9 @@ def _longest_shared_run(ours: list[str], theirs: list[str]) -> int:
 def summarize(
     predictions: Sequence[str], golds: Sequence[Sequence[str]], version_2: bool, rules: Sequence[Rules] = ()
 ) -> dict[str, float]:
-    """`rules` has each question's, which by default are SQuAD's."""
+    """Returns the mean scores. `rules` has an item for each question, and defaults to SQuAD's."""
     cases = zip(predictions, golds, rules or [Rules.SQUAD] * len(golds), strict=True)
-    scores = np.array([score(text, gold, version_2, own) for text, gold, own in cases])  # [N, 2]
+    scores = np.array([score(text, gold, version_2, rule) for text, gold, rule in cases])  # [N, 2]
     parts = {"": scores}
     if version_2:
         answerable = np.array([bool(answers) for answers in golds])
@@ -118,13 +111,13 @@ def summarize(
 def best_threshold(
     spans: Sequence[str], null_odds: Sequence[float], golds: Sequence[Sequence[str]], rules: Sequence[Rules] = ()
 ) -> float:
-    """The threshold with the best F1, if a question gets its span at or below it and no answer above. 0 wins a tie.
+    """Returns the threshold on the null odds, above which no answer is given, with the best F1. 0 wins a tie.
 
-    It lies halfway between two questions' odds. The official script returns one question's own, which the rounding
-    of another batch size or device would put on either side.
+    It lies halfway between two questions' odds. The official script returns one question's odds exactly, so rounding on
+    another device or batch size could flip that question.
     """
     cases = zip(spans, golds, rules or [Rules.SQUAD] * len(golds), strict=True)
-    gains = [score(span, gold, True, own)[1] - score("", gold, True, own)[1] for span, gold, own in cases]
+    gains = [score(span, gold, True, rule)[1] - score("", gold, True, rule)[1] for span, gold, rule in cases]
     odds, group = np.unique(null_odds, return_inverse=True)  # questions with equal odds cannot be told apart
     totals = np.r_[0, np.bincount(group, gains).cumsum()]  # the gain from answering the first n groups
     thresholds = np.r_[0, odds[:1] - 1, (odds[:-1] + odds[1:]) / 2, odds[-1:] + 1]

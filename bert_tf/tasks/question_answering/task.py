@@ -22,7 +22,7 @@ from bert_tf.tasks.base import RowFormat, Settings, has_imported_weight, importe
 from bert_tf.tasks.evaluator import Evaluator
 from bert_tf.tasks.examples import Arrays, Examples, Row, text_field
 from bert_tf.tasks.question_answering.evaluator import QuestionEvaluator, scoring_rules
-from bert_tf.tasks.question_answering.gold import Gold, gold_answers, locate, report_long_answers, report_placing
+from bert_tf.tasks.question_answering.gold import Gold, gold_answers, locate, report_long_answers, report_offsets
 from bert_tf.tasks.question_answering.span_decoding import Passage, PassageWindow, Ranking, rank
 from bert_tf.tasks.supervised import HeadTask, SupervisedTask, TrainingSetup, text_key
 from bert_tf.text.base import BaseTokenizer
@@ -42,7 +42,7 @@ class QuestionAnswering(HeadTask):
     )
 
     max_seq_length: int = length_option(384, at_least=8)
-    doc_stride: int = option(128, "The step between windows over a long passage, in tokens.", at_least=1)
+    doc_stride: int = option(128, "The step in tokens between windows over a passage, not their overlap.", at_least=1)
     max_query_length: int = option(64, "The most tokens of a question that are kept.", at_least=1)
 
     # These change only how answers are chosen.
@@ -52,7 +52,7 @@ class QuestionAnswering(HeadTask):
     )
     version_2_with_negative: bool = option(
         False,
-        "Let a question have no answer. By default, as the data or the model does.",
+        "Allow unanswerable questions, as in SQuAD 2.0. By default, as the data or the model does.",
         fixed_for=None,
         inferred=True,
     )
@@ -143,12 +143,9 @@ class QuestionAnswering(HeadTask):
             first = min(len(question), limit) + overhead - 1
             ranges = sliding_windows(len(passage.ids), self.max_seq_length - first - 1, self.doc_stride)
             best = best_windows(ranges)
-            windows.append(
-                [
-                    PassageWindow(index, passage, r, first, best[r.start : r.stop] == i, cut)
-                    for i, r in enumerate(ranges)
-                ]
-            )
+            may_start = (best[span.start : span.stop] == number for number, span in enumerate(ranges))
+            pairs = zip(ranges, may_start, strict=True)
+            windows.append([PassageWindow(index, passage, span, first, mask, cut) for span, mask in pairs])
         return [question[:limit] for question in questions], windows
 
     def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
@@ -170,7 +167,7 @@ class QuestionAnswering(HeadTask):
             unseen += bool(answer) and not any(map(any, targets))
 
         if training:
-            report_placing(repaired, lost, unseen)
+            report_offsets(repaired, lost, unseen)
         else:
             used = "; and ".join(rules.value for rules in dict.fromkeys(scoring_rules(rows)))
             log.info(f"Exact match and F1 count {used}.")
@@ -202,13 +199,10 @@ class QuestionAnswering(HeadTask):
 
     def rankings(self, examples: Examples, predictions: Arrays) -> list[Ranking]:
         """Returns each row's candidate answers, which do not depend on the threshold."""
-        rankings, done = [], 0
-        for _, group in itertools.groupby(examples.metadata, lambda window: window.row):
-            windows = list(group)
-            logits, done = predictions["logits"][done : done + len(windows)], done + len(windows)
-            rankings.append(
-                rank(windows, logits, self.n_best_size, self.max_answer_length, self.version_2_with_negative)
-            )
+        rankings, limits = [], (self.n_best_size, self.max_answer_length)
+        for _, group in itertools.groupby(enumerate(examples.metadata), lambda pair: pair[1].row):
+            indices, windows = zip(*group, strict=True)
+            rankings.append(rank(windows, predictions["logits"][list(indices)], *limits, self.version_2_with_negative))
         return rankings
 
     def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
@@ -234,9 +228,9 @@ def _allowing_no_answer(given: Settings, is_on: bool, *data: Sequence[Row]) -> S
 
 
 def _examples(tokenizer: BaseTokenizer, rows: list[tuple[list[int], list[PassageWindow]]], fields: Arrays) -> Examples:
-    notes = [window for _, windows in rows for window in windows]
+    metadata = [window for _, windows in rows for window in windows]
     texts = [(question, w.passage.ids[w.tokens.start : w.tokens.stop]) for question, windows in rows for w in windows]
-    return Examples.from_ids(tokenizer, texts, fields, notes, sum(windows[0].question_cut for _, windows in rows))
+    return Examples.from_ids(tokenizer, texts, fields, metadata, sum(windows[0].question_cut for _, windows in rows))
 
 
 def _answer_tokens(golds: list[Gold], passage: Passage) -> tuple[range, bool]:

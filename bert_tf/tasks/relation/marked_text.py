@@ -1,4 +1,4 @@
-"""A text with two entities: where a row says they are, and the ids that mark them. Loads no TensorFlow."""
+"""Reads the two entities of a row, and tokenizes its text with marker tokens around them."""
 
 import itertools
 import re
@@ -28,7 +28,7 @@ class MarkedText(NamedTuple):
 
 
 def marked_text(row: Row, where: str) -> MarkedText:
-    """From the spans `e1` and `e2`, beside which a tag is plain text, or else from the tags in the text."""
+    """Reads the entities from the spans `e1` and `e2` or, only if the row has none, from the tags in its text."""
     if not isinstance(text := row.get("text"), str):
         raise InputError(f"{where}: a row needs the text field 'text', but it is {text!r:.40}.")
     if any(isinstance(row.get(name), list | tuple | np.ndarray | Mapping) for name in ("e1", "e2")):
@@ -50,7 +50,7 @@ def marked_text(row: Row, where: str) -> MarkedText:
 
 
 def choose_markers(tokenizer: BaseTokenizer) -> tuple[int, ...]:
-    """An id for each of TAGS. No text gives these ids, since brackets are split off as punctuation."""
+    """Returns a token id for each of TAGS. No text tokenizes to these ids, since brackets are split off."""
     unused = [index for index, token in enumerate(tokenizer.vocabulary) if re.fullmatch(r"\[unused\d+]", token)]
     if len(unused) >= len(TAGS):
         return tuple(unused[: len(TAGS)])
@@ -59,13 +59,13 @@ def choose_markers(tokenizer: BaseTokenizer) -> tuple[int, ...]:
 
 class MarkedIds(NamedTuple):
     ids: list[int]  # without [CLS] and [SEP]
-    starts: list[int]  # of each entity's first marker
+    starts: list[int]  # the position of each entity's opening marker
     cut: bool
     entity_cut: bool
 
 
 def mark(texts: Sequence[MarkedText], tokenizer: BaseTokenizer, markers: Sequence[int], room: int) -> list[MarkedIds]:
-    """Tokenizes the stretches between the edges one by one, each as after a space, and puts a marker at each edge."""
+    """Tokenizes each stretch between entity edges as if it followed a space, and puts a marker at each edge."""
     stretches = (text[a:b] for text, edges in texts for a, b in itertools.pairwise([0, *sorted(edges), len(text)]))
     pieces, marked = iter(tokenizer.batch_ids(map(spaced, stretches))), []
     for _, edges in texts:
@@ -79,7 +79,7 @@ def mark(texts: Sequence[MarkedText], tokenizer: BaseTokenizer, markers: Sequenc
 
 
 def _shortened(ids: list[int], places: list[int], room: int) -> MarkedIds:
-    """Keeps the markers, then the entities, then what lies between them, then the rest; each, nearest first."""
+    """Truncates, keeping first the markers, then the entities, the text between them, and the nearest other text."""
     at = np.arange(len(ids))
     distance = np.abs(at[:, None] - places).min(1)
     in_entity = ((places[0] <= at) & (at <= places[1])) | ((places[2] <= at) & (at <= places[3]))

@@ -38,9 +38,8 @@ class Relation(ClassTask):
     def for_training(cls, setup: TrainingSetup) -> SupervisedTask:
         if setup.checkpoint.require_config().is_causal:
             raise InputError("In a left-to-right model, the markers do not see the entities. Start from another model.")
-        return super().for_training(
-            setup.with_settings(marker_ids=choose_markers(setup.checkpoint.require_tokenizer()))
-        )
+        marker_ids = choose_markers(setup.checkpoint.require_tokenizer())
+        return super().for_training(setup.with_settings(marker_ids=marker_ids))
 
     def auto_settings(self, setup: TrainingSetup) -> dict[str, Any]:
         """Leaves room for every row's entities, with their markers, [CLS] and [SEP]."""

@@ -35,6 +35,5 @@ class ReplacedTokens(Task):
             pairs = zip(ids[1:-1].tolist(), scores[1 : len(ids) - 1].tolist(), strict=True)  # without [CLS] and [SEP]
             return {"tokens": [{"token": tokenizer.readable(index), "replaced": score} for index, score in pairs]}
 
-        return with_cuts_marked(
-            list(map(answer, examples.split("input_ids"), predictions["scores"])), examples.metadata
-        )
+        answers = list(map(answer, examples.split("input_ids"), predictions["scores"]))
+        return with_cuts_marked(answers, examples.metadata)

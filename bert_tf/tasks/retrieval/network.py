@@ -1,4 +1,4 @@
-"""A softmax over the cosines of a query with every other text of the update, in which its match should win."""
+"""The contrastive loss with in-batch negatives: a softmax over a query's cosines, in which its match should win."""
 
 from keras import ops
 
@@ -23,19 +23,19 @@ class RetrievalNetwork(EmbeddingNetwork):
 
     def loss_terms(self, batch: Tensors, outputs: Tensors) -> Tensors:
         vectors, targets = outputs["embedding"], batch["targets"]
-        if "joint_losses" in batch:  # it is a part of the update, so `gradient_cache` has compared them
-            pull = ops.sum(vectors * batch["vector_gradients"], (2, 3))
-            return {self.task.name: batch["joint_losses"] + (pull - ops.stop_gradient(pull))}
-        vectors, targets = (ops.reshape(own, (-1, *own.shape[2:])) for own in (vectors, targets))
+        if "joint_losses" in batch:  # a micro-batch: `gradient_cache` has the losses, and `surrogate` adds the gradient
+            surrogate = ops.sum(vectors * batch["vector_gradients"], (2, 3))
+            return {self.task.name: batch["joint_losses"] + (surrogate - ops.stop_gradient(surrogate))}
+        vectors, targets = (ops.reshape(array, (-1, *array.shape[2:])) for array in (vectors, targets))
         return {self.task.name: ops.reshape(self.joint_losses(vectors, targets), ops.shape(batch["example_ids"]))}
 
     def joint_losses(self, vectors: Tensor, targets: Tensor) -> Tensor:
-        """[N], from all the update's vectors [N, K, D], of length 1, and targets [N, K]. Filler gets 0."""
+        """Returns N losses, from a whole update's unit vectors [N, K, D] and targets [N, K]. Filler gets 0."""
         queries = SCALE * vectors[:, 0]
         match = ops.sum(queries * vectors[:, 1], 1, keepdims=True)  # [N, 1]
         others = ops.einsum("nd,mkd->nmk", queries, vectors[:, 1:])  # [N, N, K - 1]
 
-        # No negative is the query itself, or a text that any row gives as a match for it.
+        # Mask false negatives: the query itself, and any text that some row gives as its match.
         same_query = ops.cast(ops.equal(targets[:, None, 0], targets[None, :, 0]), "float32")  # [N, N]
         is_match = ops.cast(ops.equal(targets[:, 1, None, None], targets[None, :, 1:]), "float32")  # [N, N, K - 1]
         is_negative = ops.einsum("nl,lmk->nmk", same_query, is_match) < 0.5

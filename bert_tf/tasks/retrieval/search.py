@@ -1,4 +1,4 @@
-"""Scores vectors by search: each row's text is a query, and looks for its matches among all the documents."""
+"""Evaluates embeddings by retrieval: each row's text is a query, whose matches are ranked among all documents."""
 
 import dataclasses
 from collections import defaultdict
@@ -9,8 +9,8 @@ import numpy as np
 
 from bert_tf import InputError, log
 
-SCALE = 20.0  # of cosines before a softmax, as in sentence-transformers
-_GAINS = 1 / np.log2(np.arange(10) + 2)  # of the first ten ranks
+SCALE = 20.0  # multiplies cosines before a softmax (1 / temperature), as in sentence-transformers
+_GAINS = 1 / np.log2(np.arange(10) + 2)  # nDCG's discounts for the first ten ranks
 _QUERIES_AT_ONCE = 256
 
 
@@ -24,24 +24,24 @@ class Result(NamedTuple):
 class Search:
     metrics: ClassVar = ("loss", "recall_at_1", "recall_at_10", "mrr", "ndcg_at_10")
 
-    texts: list[str]  # the distinct ones, with the documents first
+    texts: list[str]  # distinct, with the documents first
     num_documents: int
-    queries: list[int]  # for each row, as places in `texts`
-    matches: list[np.ndarray]  # likewise
-    finds_itself: list[bool]  # a query that is among the documents is passed over, unless it is its own match
+    queries: list[int]  # each row's query, as an index into `texts`
+    matches: list[np.ndarray]  # each row's matches, as indices into `texts`
+    finds_itself: list[bool]  # whether a row's query is its own match; if not, the query is left out of its results
     description: str
 
     @classmethod
     def of_pairs(cls, groups: Sequence[Sequence[str]]) -> Self:
-        """Each is a query, its match and any negatives. A query's matches are those of all its rows."""
-        documents = dict.fromkeys(text for own in groups for text in own[1:])
-        places = {text: place for place, text in enumerate(documents | dict.fromkeys(own[0] for own in groups))}
+        """Each group is a query, its match and any negatives. A repeated query has the matches of all its groups."""
+        documents = dict.fromkeys(text for group in groups for text in group[1:])
+        places = {text: place for place, text in enumerate(documents | dict.fromkeys(group[0] for group in groups))}
         matches = defaultdict(set)
         for query, match, *_ in groups:
             matches[places[query]].add(places[match])
-        queries = [places[own[0]] for own in groups]
-        found, own = [np.array(list(matches[q])) for q in queries], [q in matches[q] for q in queries]
-        return cls(list(places), len(documents), queries, found, own, f"its match among {len(documents):,}")
+        queries = [places[group[0]] for group in groups]
+        found, finds_itself = [np.array(list(matches[q])) for q in queries], [q in matches[q] for q in queries]
+        return cls(list(places), len(documents), queries, found, finds_itself, f"its match among {len(documents):,}")
 
     @classmethod
     def by_label(cls, texts: Sequence[str], labels: Sequence[str]) -> Self:
@@ -52,22 +52,20 @@ class Search:
             raise InputError("No two dev texts share a label, so none can find another. Give or hold out more rows.")
         if alone:
             log.info(f"{alone:,} dev texts are the only ones of their label, so they are not scored as queries.")
-        matches = {label: np.array(list(own)) for label, own in members.items()}
-        queries, wanted = [places[text] for text in texts], f"those of its label among the other {len(places) - 1:,}"
-        return cls(list(places), len(places), queries, [matches[own] for own in labels], [False] * len(texts), wanted)
+        matches = {label: np.array(list(group)) for label, group in members.items()}
+        queries, found = [places[text] for text in texts], [matches[label] for label in labels]
+        description = f"texts with its label among the other {len(places) - 1:,}"
+        return cls(list(places), len(places), queries, found, [False] * len(texts), description)
 
     def results(
         self, vectors: np.ndarray, similarities: Callable[[np.ndarray, np.ndarray], np.ndarray]
     ) -> list[Result]:
-        """For each row, from those of `texts`."""
-        return [
-            self._result(row, cosines)
-            for first in range(0, len(self.queries), _QUERIES_AT_ONCE)
-            for row, cosines in enumerate(
-                similarities(vectors[self.queries[first : first + _QUERIES_AT_ONCE]], vectors[: self.num_documents]),
-                first,
-            )
-        ]
+        """Returns each row's result, given the `vectors` of `texts`."""
+        results, documents = [], vectors[: self.num_documents]
+        for first in range(0, len(self.queries), _QUERIES_AT_ONCE):
+            scores = similarities(vectors[self.queries[first : first + _QUERIES_AT_ONCE]], documents)
+            results += [self._result(row, cosines) for row, cosines in enumerate(scores, first)]
+        return results
 
     def _result(self, row: int, cosines: np.ndarray) -> Result:
         if self.queries[row] < self.num_documents and not self.finds_itself[row]:

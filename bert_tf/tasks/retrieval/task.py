@@ -105,9 +105,8 @@ class Retrieval(Embedding, SupervisedTask):
         exists = np.arange(max(map(len, groups))) < np.array(list(map(len, groups)))[:, None]
         texts = self._encoded([text for group in groups for text in group], tokenizer)
         # Texts are compared by their token ids, since the model sees nothing else.
-        keys: list = [label for label in labels for _ in range(2)] or [
-            ids.tobytes() for ids in texts.split("input_ids")
-        ]
+        keys: list = [label for label in labels for _ in range(2)]
+        keys = keys or [ids.tobytes() for ids in texts.split("input_ids")]
         numbers = {key: number for number, key in enumerate(dict.fromkeys(keys), 1)}
         targets = np.zeros(exists.shape, np.int32)
         targets[exists] = [numbers[key] for key in keys]

@@ -1,11 +1,11 @@
-"""Where a tagger's training spans begin or end inside a word, raw text must be cut in the same places.
+"""Learns where to cut words of raw text, for training data whose spans begin or end inside a word.
 
-In a script without spaces that can be anywhere, so each character becomes a word. In other scripts it is rare, and
-cutting every word would spoil its tokens, so the places are learned as rules.
+In a script without spaces, a span can end anywhere, so each character becomes a word. In other scripts that is rare,
+and cutting every word would spoil its tokens, so the places to cut are learned as rules.
 
-A rule has three parts, with spaces between them: A if the word has a capital first and else a, the letters before the
-cut, and those after it. ^ and $ are the word's ends. So "A  s$" cuts Berlins and Hamburgs, but not "was". A rule has at
-most three letters on a side, since a model folder must not hold the training text.
+A rule is three parts joined by spaces: "A" for a capitalized word or else "a", the letters before the cut, and those
+after it. ^ and $ mark the word's ends. So "A  s$" cuts Berlins and Hamburgs, but not "was". A rule has at most three
+letters on a side, since a model folder must not hold the training text.
 """
 
 import bisect
@@ -13,7 +13,7 @@ import collections
 import itertools
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from bert_tf.text.base import Spans
 from bert_tf.text.scripts import UNSPACED
@@ -22,12 +22,12 @@ _UNSPACED = re.compile(f"[{UNSPACED}]")
 # How many letters a rule reads before and after a span's end, the most general first. At a start they are mirrored.
 _END_SHAPES = ((0, 2), (0, 3), (1, 3), (2, 3), (3, 3))
 _SHAPES = {*_END_SHAPES, *(shape[::-1] for shape in _END_SHAPES)}
-_NEEDED = 0.1  # a guess: of the cuts that a rule makes in the training words, the least share that spans must need
+_MIN_PRECISION = 0.1  # the least share of a rule's cuts in the training words that spans must need. A guess
 _UNSPACED_SHARE = 0.01  # of the training characters; less is an emoticon or a quoted name
 
 
 def at(words: Spans, places: Iterable[int]) -> Spans:
-    """The words, cut at those of the places that lie inside one."""
+    """Splits the words at any of the `places` that lie inside one."""
     ordered = sorted(set(places))
     parts: Spans = []
     for start, end in words:
@@ -47,7 +47,7 @@ def needs_characters(texts: Iterable[tuple[str, Spans]]) -> bool:
 
 
 def around_characters(text: str, words: Spans) -> Spans:
-    """Each character of a script without spaces becomes a word. It keeps its marks, such as Thai's vowel signs."""
+    """Makes a word of each character of a script without spaces, with its marks, such as Thai's vowel signs."""
     places = []
     for found in _UNSPACED.finditer(text):
         if not _is_attached(found[0]):
@@ -63,7 +63,7 @@ def _is_attached(character: str) -> bool:
 
 
 def learn(texts: Iterable[tuple[str, Spans, Spans]]) -> tuple[str, ...]:
-    """From texts, each with its words and its spans: the most general rules that make every cut that a span needs."""
+    """Returns the most general rules that make every cut that a span needs. Each item is (text, words, spans)."""
     counts: collections.Counter[str] = collections.Counter()
     needed: collections.Counter[tuple[str, int, bool]] = collections.Counter()  # a word, a place, whether a span ends
     for text, words, spans in texts:
@@ -84,24 +84,20 @@ def learn(texts: Iterable[tuple[str, Spans, Spans]]) -> tuple[str, ...]:
 
     def chosen(word: str, place: int, is_end: bool) -> str:
         rules = _rules(word, place, (shape if is_end else shape[::-1] for shape in _END_SHAPES))
-        return next((rule for rule in rules if useful[rule] >= _NEEDED * made[rule]), rules[-1])
+        return next((rule for rule in rules if useful[rule] >= _MIN_PRECISION * made[rule]), rules[-1])
 
     return tuple(sorted({chosen(*cut) for cut in needed}))
 
 
-def by_rules(text: str, words: Spans, rules: Collection[str]) -> Spans:
-    places = (
-        start + place
-        for start, end in (words if rules else ())
-        for word in [text[start:end]]
-        for place in range(1, len(word))
-        if any(rule in rules for rule in _rules(word, place, _SHAPES))
-    )
-    return at(words, places) if rules else words
+def by_rules(text: str, words: Spans, rules: frozenset[str]) -> Spans:
+    if not rules:
+        return words
+    inner = ((start, text[start:end], place) for start, end in words for place in range(1, end - start))
+    return at(words, (start + i for start, word, i in inner if not rules.isdisjoint(_rules(word, i, _SHAPES))))
 
 
 def _rules(word: str, place: int, shapes: Iterable[tuple[int, ...]]) -> list[str]:
-    """For each shape, the rule that cuts this word here."""
+    """Returns, for each shape, the rule that cuts this word at this place."""
     before, after = "^" + word[max(0, place - 3) : place], word[place : place + 3] + "$"
     case = "A" if word[0].isupper() else "a"
     return [f"{case} {before[-left:] if left else ''} {after[:right]}" for left, right in shapes]

@@ -17,7 +17,6 @@ from bert_tf.text.base import Spans
 if TYPE_CHECKING:
     from bert_tf.tasks.tagging.task import Tagging
 
-
 _NOTHING = "(none)"
 
 
@@ -42,7 +41,7 @@ class TaggingEvaluator(Evaluator):
         return "eval_f1" if self.task.finds_entities else "eval_accuracy"
 
     def compare(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> list[Comparison]:
-        """A labelled span is scored as it was given. If it ends inside a word, that word is split there."""
+        """Aligns the true and the predicted tags. If a labelled span ends inside a word, the word is split there."""
         compared, tagged = [], self.task.tagged(examples, predictions)
         for row, true, (sentence, predicted) in zip(rows, self.task.written_tags(rows), tagged, strict=True):
             words = sentence.spans

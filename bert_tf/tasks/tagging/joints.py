@@ -1,7 +1,7 @@
-"""Where a tagger's training data keeps punctuation inside a word, as in 12.50, raw text must be split the same way.
+"""Learns which punctuation the training data keeps inside a word, as in 12.50, so that raw text is split alike.
 
-A joint is a run of punctuation between what is on either side: 9 for a digit, a for a letter, a space for neither.
-So 12.50 has the joint "9.9", and #tbt has " #a".
+A joint is a run of punctuation with the class of the character on each side: 9 for a digit, a for a letter, and a space
+for neither. So 12.50 has the joint "9.9", and #tbt has " #a".
 """
 
 import collections
@@ -12,16 +12,16 @@ from collections.abc import Collection, Iterable, Sequence
 from bert_tf.text.base import Spans
 
 _RUN = re.compile(r"(?:[^\w\s]|_)+")
-_QUOTES = re.compile("['\"‘’“”]")  # which at a word's edge cannot be told from those round a name
+_QUOTES = re.compile("['\"‘’“”]")  # at a word's edge, these may just be quoting it
 
 
 def learn(sentences: Iterable[Sequence[str]]) -> tuple[str, ...]:
-    """The joints that lie within one word more often than they part two."""
+    """Returns the joints that lie inside a word more often than between two."""
     votes: collections.Counter[str] = collections.Counter()
     for words in sentences:
         text, edges = "".join(words), set(itertools.accumulate(map(len, words), initial=0))
         for run in _RUN.finditer(text):
-            before, after = _kind(text, run.start() - 1), _kind(text, run.end())
+            before, after = _class_at(text, run.start() - 1), _class_at(text, run.end())
             left, right = run.start() not in edges, run.end() not in edges
             if " " not in (before, after):
                 votes[before + run[0] + after] += 1 if left and right else -1
@@ -33,10 +33,10 @@ def learn(sentences: Iterable[Sequence[str]]) -> tuple[str, ...]:
 
 
 def joined(text: str, words: Spans, joints: Collection[str]) -> Spans:
-    """BERT's words, which set all punctuation apart, with those that meet at a joint made one."""
+    """Merges the `words` that meet at a joint. They come from BERT's splitting, which isolates all punctuation."""
     inner: set[int] = set()
     for run in _RUN.finditer(text) if joints else ():
-        if (joint := _kind(text, run.start() - 1) + run[0] + _kind(text, run.end())) in joints:
+        if (joint := _class_at(text, run.start() - 1) + run[0] + _class_at(text, run.end())) in joints:
             inner.update(range(run.start() + (joint[0] == " "), run.end() + (joint[-1] != " ")))
     whole: Spans = []
     for start, end in words:
@@ -46,6 +46,6 @@ def joined(text: str, words: Spans, joints: Collection[str]) -> Spans:
     return whole
 
 
-def _kind(text: str, index: int) -> str:
+def _class_at(text: str, index: int) -> str:
     character = text[index : index + 1] if index >= 0 else ""
     return "9" if character.isdigit() else "a" if character.lower() != character.upper() else " "

@@ -1,4 +1,4 @@
-"""Logits for each token, straight from its state or through a BiLSTM."""
+"""A linear head on each token's state, optionally after a BiLSTM."""
 
 from keras import ops
 
@@ -26,7 +26,7 @@ class TaggingNetwork(HeadNetwork):
         encoder_seed, lstm_seed, head_seed = fork(seed, 3)
         states = self.token_states(batch, encoder_seed)
         if self.task.lstm_layers:
-            states = self.lstm(states, layout.text_owners(batch), seed=lstm_seed)
+            states = self.lstm(states, layout.text_slots(batch), seed=lstm_seed)
         return {"logits": self.classifier(self.dropout(states, head_seed))}  # [R, T, labels]
 
     def target_weights(self, batch: Tensors) -> Tensor:

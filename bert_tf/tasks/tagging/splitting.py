@@ -15,7 +15,7 @@ LabelledSpan = tuple[int, int, str]  # in characters
 
 @dataclasses.dataclass(frozen=True)
 class Splitter:
-    """The fields are the task's settings of the same names."""
+    """Its fields are the `Tagging` settings of the same names."""
 
     by_character: bool = False
     word_joints: tuple[str, ...] = ()
@@ -26,7 +26,7 @@ class Splitter:
 
     @property
     def cuts_words(self) -> bool:
-        """Whether its words may be parts of a written one. They are then tokenized as such."""
+        """Whether a word may be part of a written word, and so need continuation pieces."""
         return bool(self.word_cuts or self.cuts_characters or self.tags_spaces)
 
     def split(self, text: str, normalizer: Normalizer = BERT_WORDS) -> Spans:
@@ -38,21 +38,21 @@ class Splitter:
         return cuts.by_rules(text, words, frozenset(self.word_cuts))
 
     def fitted_to(self, texts: list[tuple[str, Spans]]) -> "Splitter":
-        """One that has a word's edge wherever one of these texts' spans has an edge."""
+        """Returns a splitter that puts a word boundary at each end of these texts' spans."""
         if self.by_character:
             return dataclasses.replace(self, cuts_characters=bool(texts))
-        own = dataclasses.replace(self, cuts_characters=cuts.needs_characters(texts))
-        return dataclasses.replace(own, word_cuts=cuts.learn((text, own.split(text), spans) for text, spans in texts))
+        base = dataclasses.replace(self, cuts_characters=cuts.needs_characters(texts))
+        return dataclasses.replace(base, word_cuts=cuts.learn((text, base.split(text), spans) for text, spans in texts))
 
 
 def covered(words: Spans, start: int, end: int) -> range:
-    """The indices of the words that lie in this span, wholly or in part."""
+    """Returns the indices of the words that lie in this span, wholly or in part."""
     first = bisect.bisect_right(words, start, key=lambda word: word[1])
     return range(first, bisect.bisect_left(words, end, key=lambda word: word[0]))
 
 
 def joined_within(words: Spans, tokens: Spans) -> Spans:
-    """The words, with those that one of these tokens covers made into one."""
+    """Merges the words that one of the `tokens` covers."""
     continuing = {index for start, end in tokens for index in covered(words, start, end)[1:]}
     joined: Spans = []
     for index, (start, end) in enumerate(words):
@@ -61,10 +61,10 @@ def joined_within(words: Spans, tokens: Spans) -> Spans:
 
 
 def tags_for(words: Spans, entities: Iterable[LabelledSpan]) -> list[str]:
-    """In IOB2. It is exact if no entity ends inside a word. Otherwise the longest one there takes the whole word."""
+    """Returns IOB2 tags. If entities share a word, the longest entity takes the whole word."""
     tags = [OUTSIDE] * len(words)
     for start, end, label in sorted(entities, key=lambda entity: entity[0] - entity[1]):
-        own = covered(words, start, end)
-        if own and all(tags[index] == OUTSIDE for index in own):
-            tags[own.start : own.stop] = [f"B-{label}", *[f"I-{label}"] * (len(own) - 1)]
+        indices = covered(words, start, end)
+        if indices and all(tags[index] == OUTSIDE for index in indices):
+            tags[indices.start : indices.stop] = [f"B-{label}", *[f"I-{label}"] * (len(indices) - 1)]
     return tags

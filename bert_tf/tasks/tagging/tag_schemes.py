@@ -1,7 +1,7 @@
-"""The entities that tags spell, and their score as CoNLL's scorer, conlleval, counts it.
+"""Reads entities from tags, and counts them as CoNLL's scorer, conlleval, does.
 
-One rule reads every scheme. An entity goes on where B or I is followed by I or E of the same type, and any other
-tag but O begins a new one. So an I after O begins an entity, which is what IOB1 means by it.
+One rule reads every scheme. An entity continues where B or I is followed by I or E of the same type, and any other tag
+but O begins a new one. So an I after O begins an entity, as in IOB1.
 """
 
 import collections
@@ -28,7 +28,7 @@ class Entity(NamedTuple):
 
 
 def _match(tag: str) -> re.Match[str] | None:
-    """Its letter and its type, whichever is written first."""
+    """Parses B-PER or PER-B. Group 1 is the letter, and group 2 the type."""
     suffixed = _SUFFIXED.fullmatch(tag)
     return _TAG.fullmatch(tag) or (suffixed and _TAG.fullmatch(f"{suffixed[2]}-{suffixed[1]}"))
 
@@ -38,16 +38,16 @@ def is_entity_tag(tag: str) -> bool:
 
 
 def marks_entities(labels: Iterable[str]) -> bool:
-    """Whether these are a scheme's tags, give or take a few, and not such as parts of speech."""
+    """Whether most labels are entity tags such as B-PER, and not plain tags such as parts of speech."""
     matches = [_match(label) for label in set(labels) - {OUTSIDE}]
     typed = sum(bool(match and match[2]) for match in matches)
     return 2 * typed > len(matches) or (all(matches) and any(match and match[1] in "BI" for match in matches))
 
 
 def spellings(counts: Mapping[str, int], labels: Sequence[str] = ()) -> dict[str, str]:
-    """The tag that each written one stands for: one of `labels`, if it can be.
+    """Maps each tag as written to its canonical spelling, which is one of `labels` if possible.
 
-    In entity tags, case makes no difference. In others it may: a set of parts of speech can have `N` and `n`.
+    Case is ignored in entity tags only, since a set of parts of speech can have both `N` and `n`.
     """
     capitals = {plain_label(tag).upper() for tag in labels or counts}
     has_types = any(match and match[2] for match in map(_match, capitals))
@@ -60,17 +60,17 @@ def spellings(counts: Mapping[str, int], labels: Sequence[str] = ()) -> dict[str
     for tag, count in counts.items():
         types[_around_type(tag)[1]] += count
     known = {_around_type(label)[1] for label in labels}
-    names = {own: find_label(own, known) or name for own, name in class_names(types).items()}
+    names = {written: find_label(written, known) or name for written, name in class_names(types).items()}
 
     def respelled(tag: str) -> str:
-        before, own, after = _around_type(tag)
-        return before + names[own] + after
+        before, written, after = _around_type(tag)
+        return before + names[written] + after
 
     return {tag: find_label(tag, labels) or respelled(tag) for tag in counts}
 
 
 def _around_type(tag: str) -> tuple[str, str, str]:
-    """What stands before the entity's type, the type, and what follows it. The scheme's letter becomes a capital."""
+    """Splits a tag into (prefix, entity type, suffix), with the scheme's letter in upper case."""
     capitals, tag = plain_label(tag).upper(), plain_label(tag)
     if not _match(capitals) or len(tag) == 1:
         return (capitals, "", "") if is_entity_tag(capitals) else ("", tag, "")
@@ -94,10 +94,10 @@ def entities(tags: Tags) -> list[Entity]:
 
 
 def scheme_name(sentences: Sequence[Tags]) -> str:
-    """For people. Nothing is read differently because of it."""
+    """Guesses the scheme's name, for messages only."""
     prefixes = {match[1] for tags in sentences for tag in tags if (match := _match(tag))}
-    for name, own in (("BMES", "M"), ("BILOU", "LU"), ("BIOES", "ES")):
-        if prefixes & set(own):
+    for name, letters in (("BMES", "M"), ("BILOU", "LU"), ("BIOES", "ES")):
+        if prefixes & set(letters):
             return name
     firsts = [match[1] for tags in sentences for entity in entities(tags) if (match := _match(tags[entity.first]))]
     return "IOB1" if firsts.count("I") > firsts.count("B") else "IOB2"
@@ -111,7 +111,7 @@ def as_iob2(tags: Tags) -> list[str]:
 
 
 def counts(true: Sequence[Tags], predicted: Sequence[Tags], by_entity: bool) -> tuple[list[str], np.ndarray]:
-    """The types, and for each the hits, the predicted and the true ones, [3, types]. Of entities, or else of words."""
+    """Returns the types, and their correct, predicted and true counts [3, types], of entities or of words."""
 
     def spans(sentences: Sequence[Tags]) -> set[tuple[int, Entity]]:
         read = entities if by_entity else lambda tags: [Entity(tag, i, i + 1) for i, tag in enumerate(tags)]
@@ -124,7 +124,7 @@ def counts(true: Sequence[Tags], predicted: Sequence[Tags], by_entity: bool) -> 
 
 
 def conll_text(words: Sequence[Sequence[str]], *columns: Sequence[Tags]) -> str:
-    """A word and its tags a line. Given the true tags and then the predicted ones, it is conlleval's input.
+    """Formats a line for each word and its tags. With the true and the predicted tags, this is conlleval's input.
 
     conlleval splits at any white space, and knows neither S nor M, so longer schemes are written as IOB2.
     """

@@ -1,4 +1,4 @@
-"""A tagger's rows as words and pieces, and the window in which each word gets its tag."""
+"""Splits a tagger's rows into words and tokens, and chooses the window in which each word is tagged."""
 
 import dataclasses
 import itertools
@@ -15,8 +15,8 @@ from bert_tf.text.base import BaseTokenizer, Spans
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from bert_tf.text.windows import best_windows, sliding_windows
 
-# True in a row that was labelled with character spans. Its words and tags only record those, and the model splits its
-# text anew, as it would split raw text.
+# This key is true in a row that was labelled with character spans. The row's words and tags only encode the spans, and
+# the model splits its text again, as raw text.
 FROM_SPANS = "from_spans"
 
 
@@ -64,9 +64,7 @@ def locate(words: Sequence[str], text: str, where: str) -> Spans:
     spans, end = [], 0
     for word in words:
         if (start := text.find(word, end)) < 0:
-            raise InputError(
-                f"{where}: its text lacks the word {word!r}, or has it out of order. Give only one of them."
-            )
+            raise InputError(f"{where}: its text lacks the word {word!r}, or has it out of order. Drop text or words.")
         end = start + len(word)
         spans.append((start, end))
     return spans
@@ -77,27 +75,27 @@ def labelled_spans(words: Spans, tags: Sequence[str]) -> list[LabelledSpan]:
 
 
 def given_spans(row: Row, tags: Sequence[str]) -> list[LabelledSpan]:
-    """Of a row that is `FROM_SPANS`, with these spellings of its tags."""
+    """Recovers the labelled spans of a `FROM_SPANS` row, with the labels spelled as in `tags`."""
     return labelled_spans(locate(row["words"], row["text"], "A row"), tags)
 
 
 def sentences(rows: Sequence[Row], tokenizer: BaseTokenizer, splitter: Splitter, first: int = 1) -> list[Sentence]:
     texts = [_words_in_text(row, f"Row {n}", splitter, tokenizer) for n, row in enumerate(rows, first)]
     pairs = [_with_words_before(text, spans, splitter.cuts_words) for text, spans in texts]
-    distinct = list({pair for own in pairs for pair in own})
+    distinct = list(set().union(*pairs))
     if splitter.cuts_words:
         found = pieces.in_context(distinct, tokenizer)
     else:
         found = pieces.alone([word for _, word in distinct], tokenizer, after_space=not splitter.by_character)
     ids = dict(zip(distinct, found, strict=True))
     return [
-        Sentence(text, spans, [ids[pair] for pair in own], row.get("document"))
-        for row, (text, spans), own in zip(rows, texts, pairs, strict=True)
+        Sentence(text, spans, [ids[pair] for pair in row_pairs], row.get("document"))
+        for row, (text, spans), row_pairs in zip(rows, texts, pairs, strict=True)
     ]
 
 
 def _with_words_before(text: str, spans: Spans, is_wanted: bool) -> list[tuple[str, str]]:
-    """Each word, after the one that touches it on its left, or else after an empty string."""
+    """Returns (previous word, word) pairs. The previous word is "" unless it `is_wanted` and touches the word."""
     return [
         (text[slice(*before)] if is_wanted and before[1] == start else "", text[start:end])
         for before, (start, end) in itertools.pairwise([(0, 0), *spans])
@@ -105,7 +103,7 @@ def _with_words_before(text: str, spans: Spans, is_wanted: bool) -> list[tuple[s
 
 
 def _words_in_text(row: Row, where: str, splitter: Splitter, tokenizer: BaseTokenizer) -> tuple[str, Spans]:
-    """The string that offsets count in, and its words."""
+    """Returns the row's text, which offsets refer to, and the spans of its words."""
     text = row.get("text")
     if row.get("words") is not None and not row.get(FROM_SPANS):
         words, gap = words_of(row, where), "" if splitter.by_character else " "
@@ -123,7 +121,7 @@ def _words_in_text(row: Row, where: str, splitter: Splitter, tokenizer: BaseToke
 
 
 def windows(texts: Sequence[Sentence], room: int, with_context: bool) -> Iterator[tuple[list[int], SentenceWindow]]:
-    """Up to `room` ids at a time. Taken in order, the windows' positions are the words, each once."""
+    """Yields windows of up to `room` ids. In order, their `positions` cover each word once."""
     for _, group in itertools.groupby(enumerate(texts), lambda pair: pair[1].document):
         members, stop = list(group), 0
         ids = [piece for _, sentence in members for word in sentence.pieces for piece in word]
@@ -132,14 +130,14 @@ def windows(texts: Sequence[Sentence], room: int, with_context: bool) -> Iterato
             start, stop, firsts = stop, stop + int(bounds[-1]), bounds[:-1]
             if stop - start <= room:
                 left, right = start, stop
-                if with_context and sentence.document is not None:  # the same on both sides, while both have some
+                if with_context and sentence.document is not None:  # centre the sentence, as far as the document allows
                     left = max(0, min(start - (room - (stop - start)) // 2, len(ids) - room))
                     right = left + room
                 yield ids[left:right], SentenceWindow(row, sentence, 1 + start - left + firsts)
                 continue
             ranges = sliding_windows(stop - start, room, room // 2)
             best = best_windows(ranges)[firsts]
-            for index, own in enumerate(ranges):
-                inside = slice(*firsts.searchsorted([own.start, own.stop]))
-                positions = 1 + firsts[inside][best[inside] == index] - own.start
-                yield ids[start + own.start : start + own.stop], SentenceWindow(row, sentence, positions)
+            for index, span in enumerate(ranges):
+                inside = slice(*firsts.searchsorted([span.start, span.stop]))
+                positions = 1 + firsts[inside][best[inside] == index] - span.start
+                yield ids[start + span.start : start + span.stop], SentenceWindow(row, sentence, positions)

@@ -1,4 +1,4 @@
-"""A tag for every word: named entities, parts of speech and the like. A word's first piece stands for it.
+"""A tag for every word: named entities, parts of speech and the like. A word is tagged at its first token.
 
 With targets, a batch has:
 
@@ -45,9 +45,9 @@ class Tagging(TaskWithFacts):
     labels: tuple[str, ...] = option(
         (), "The tags, in order. By default, those of the training data.", shapes_head=True
     )
-    # With it, given words also have no spaces between them.
-    by_character: bool = option(False, "Tag raw text by character. By default, if the training data is.", inferred=True)
-    document_context: bool = option(False, "Fill each example with the sentences around it.")
+    # With by_character, a row's `words` are also joined without spaces.
+    by_character: bool = option(False, "Tag each character of raw text. By default, as the data does.", inferred=True)
+    document_context: bool = option(False, "Add the neighbouring sentences to each example, as context.")
     lstm_layers: int = option(
         0, "Layers of a BiLSTM between the encoder and the head.", at_least=0, fixed_for="model", shapes_head=True
     )
@@ -58,7 +58,7 @@ class Tagging(TaskWithFacts):
     word_cuts: tuple[str, ...] = ()  # see `cuts`
     cuts_characters: bool = False  # in scripts without spaces, each character is a word
     tags_spaces: bool = False  # with `by_character`, a space is a word too
-    # In raw text, an added token such as [URL] is one word. Not if training split raw text itself, or by character.
+    # In raw text, an added token such as [URL] is one word. Off for data labelled by span or by character.
     keeps_added_tokens: bool = False
 
     @property
@@ -180,10 +180,8 @@ class Tagging(TaskWithFacts):
 
     def tagged(self, examples: Examples, predictions: Arrays) -> list[tuple[Sentence, list[str]]]:
         """Returns each row's sentence, with the predicted tag of each word."""
-        tagged = []
-        for _, group in itertools.groupby(
-            zip(examples.metadata, predictions["best"], strict=True), lambda pair: pair[0].row
-        ):
+        tagged, pairs = [], zip(examples.metadata, predictions["best"], strict=True)
+        for _, group in itertools.groupby(pairs, lambda pair: pair[0].row):
             windows = list(group)
             tags = [self.labels[index] for window, best in windows for index in best[window.positions]]
             tagged.append((windows[0][0].sentence, tags))
@@ -201,8 +199,8 @@ class Tagging(TaskWithFacts):
 
 
 def _learned_splitter(rows: Sequence[Row], by_character: bool | None) -> Splitter:
-    """One that splits raw text as the training rows are split, and can give each of their spans."""
-    tags = _written_tags(rows)
+    """Returns a splitter that splits raw text as the training rows are split, with a boundary at each span's ends."""
+    written = _written_tags(rows)
     words = [word for row in rows for word in row["words"]]
     if by_character is None:
         by_character = sum(len(word) == 1 for word in words) >= _SINGLE_CHARACTERS * len(words)
@@ -210,16 +208,16 @@ def _learned_splitter(rows: Sequence[Row], by_character: bool | None) -> Splitte
             log.info("The words are single characters, so the model will tag raw text a character at a time.")
     tags_spaces = by_character and any(word.isspace() for word in words)
     splitter = Splitter(by_character, joints.learn(row["words"] for row in rows), tags_spaces=tags_spaces)
-    labelled = ((row, own) for row, own in zip(rows, tags, strict=True) if row.get(FROM_SPANS))
-    texts = [(row["text"], [span[:2] for span in tag_words.given_spans(row, own)]) for row, own in labelled]
+    labelled = ((row, tags) for row, tags in zip(rows, written, strict=True) if row.get(FROM_SPANS))
+    texts = [(row["text"], [span[:2] for span in tag_words.given_spans(row, tags)]) for row, tags in labelled]
     return dataclasses.replace(splitter.fitted_to(texts), keeps_added_tokens=not (texts or by_character))
 
 
-def _on_words_of(splitter: Splitter, rows: Sequence[Row], tags: list[list[str]]) -> list[list[str]]:
-    """The rows' tags, with those that came from spans moved to this splitter's words."""
+def _on_words_of(splitter: Splitter, rows: Sequence[Row], written: list[list[str]]) -> list[list[str]]:
+    """Returns each row's tags. Tags that came from spans are realigned to the splitter's words."""
     return [
-        tags_for(splitter.split(row["text"]), tag_words.given_spans(row, own)) if row.get(FROM_SPANS) else own
-        for row, own in zip(rows, tags, strict=True)
+        tags_for(splitter.split(row["text"]), tag_words.given_spans(row, tags)) if row.get(FROM_SPANS) else tags
+        for row, tags in zip(rows, written, strict=True)
     ]
 
 
