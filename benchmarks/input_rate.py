@@ -16,7 +16,7 @@ def measure(path: Path, text_bytes: int, steps: int) -> str:
     from bert_tf.data.records.record_reader import Records
 
     records = Records(str(path), "the records")
-    records.fit(BertConfig(vocab_size=30522), None)  # so that ids are checked, as in training
+    records.check_model(BertConfig(vocab_size=30522), None)  # so that ids are checked, as in training
     assert records.size
     batches = records.shuffled(BATCH, static=True, seed=1, first_step=0)
     started = time.process_time()  # of all threads; other work on the machine disturbs it less than it does the clock

@@ -141,7 +141,7 @@ def _settings(values: flags.FlagValues, model: Checkpoint) -> RecordSettings:
 
 
 def _recipe_for(model: Checkpoint, family: Family) -> str:
-    if model.config and not model.config.attends_both_ways:
+    if model.config and not model.config.is_bidirectional:
         return next(name for name, recipe in RECIPES.items() if recipe.context == model.config.context)
     return family.recipe if family.takes_pairs(model.tokenizer) else "roberta"
 

@@ -185,11 +185,13 @@ def labelled_file(
     return task.with_options({}, rows), rows
 
 
-def starting_checkpoint(values: flags.FlagValues, run: RunFolder, training: bool, *text_rules: Any) -> Checkpoint:
-    """The model that a training command starts from or, if it does not train, uses. `text_rules` go to `checkpoint`."""
+def starting_checkpoint(
+    values: flags.FlagValues, run: RunFolder, training: bool, *tokenizer_and_casing: Any
+) -> Checkpoint:
+    """The model that a training command starts from or, if it does not train, uses."""
     if training:
-        return checkpoint(values, values.init_checkpoint, *text_rules)
-    found = checkpoint(values, _trained_model_name(values, run), *text_rules)
+        return checkpoint(values, values.init_checkpoint, *tokenizer_and_casing)
+    found = checkpoint(values, _trained_model_name(values, run), *tokenizer_and_casing)
     if found.config and values.num_layers not in (None, blocks := found.config.num_hidden_layers):
         raise InputError(f"--num_layers is {values.num_layers}, but {found.name} was trained with {blocks}. Drop it.")
     return found

@@ -104,7 +104,7 @@ def test_a_version_1_keras_file_of_every_family_holds_its_folders_encoder(name):
 
 
 def test_version_1_records_in_another_tokenizer_bring_it_along():
-    tokenizer, _ = Records(str(FAMILIES / "records/*"), "--input_file").recorded_text_rules()
+    tokenizer, _ = Records(str(FAMILIES / "records/*"), "--input_file").tokenizer_and_casing()
     stored = json.loads((FAMILIES / "answers.json").read_text("utf-8"))
     assert [tokenizer.encode(text).ids for text in stored["texts"]] == stored["xlm-roberta"]["ids"]
 

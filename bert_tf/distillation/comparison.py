@@ -7,7 +7,7 @@ import numpy as np
 from bert_tf import log
 from bert_tf.distillation.teacher import Teacher
 from bert_tf.distribute.devices import for_serving
-from bert_tf.evaluation.scoring import TokenizedSet, dev_set, json_lines, supervised
+from bert_tf.evaluation.scoring import TokenizedSet, dev_set, json_lines, supervised_task
 from bert_tf.progress import quiet
 from bert_tf.runtime.model import Model
 from bert_tf.tasks.examples import Row
@@ -19,7 +19,7 @@ def compare(
 ) -> None:
     """Runs both models as `predict` would. Without true labels, only the student's agreement is scored."""
     label_fields = set(teacher.task.row_format.label_fields)
-    metric, devices = supervised(student).evaluator.main_metric, for_serving()
+    metric, devices = supervised_task(student).evaluator.main_metric, for_serving()
     name, table, answered = metric.removeprefix("eval_"), {}, rows
     with quiet():
         models = {"teacher": Model.trained(teacher.checkpoint, devices, teacher.task)}
@@ -49,4 +49,4 @@ def compare(
 
 
 def _scored(model: Model, rows: list[Row], batch_size: int) -> TokenizedSet:
-    return dev_set(supervised(model), rows, model.tokenizer, batch_size, "dev")
+    return dev_set(supervised_task(model), rows, model.tokenizer, batch_size, "dev")

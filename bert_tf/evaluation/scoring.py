@@ -61,12 +61,12 @@ class TokenizedSet:
 
     def metrics(self, model: Runner) -> dict[str, float]:
         loss = {"loss": sum(self.results(model).losses.values())} if model.has_losses else {}
-        metrics = loss | supervised(model).evaluator.metrics(*self.outcome(model))
+        metrics = loss | supervised_task(model).evaluator.metrics(*self.outcome(model))
         return {f"eval_{name}": value for name, value in metrics.items()}
 
     def scores(self, model: Runner, wanted_metric: str | None = None) -> Scores:
         """Adds to `metrics` the main metric's confidence interval and baseline, and the calibration error."""
-        task, results = supervised(model), self.metrics(model)
+        task, results = supervised_task(model), self.metrics(model)
         evaluation = task.evaluator.evaluate(*self.outcome(model))
         with_interval = {f"eval_{name}" for name in evaluation.rescore(np.arange(len(self.rows)))}
         metric = wanted_metric if wanted_metric in with_interval else task.evaluator.main_metric
@@ -109,7 +109,7 @@ def dev_set(
 def eval_results(model: Runner, results: Mapping[str, float]) -> dict[str, float]:
     """Adds the other lines of eval_results.txt. The original writes the loss under two names."""
     loss = {"loss": results["eval_loss"]} if "eval_loss" in results else {}
-    return {**supervised(model).evaluator.thresholds, "global_step": model.step, **results, **loss}
+    return {**supervised_task(model).evaluator.thresholds, "global_step": model.step, **results, **loss}
 
 
 def json_lines(rows: Iterable[Row]) -> str:
@@ -119,5 +119,5 @@ def json_lines(rows: Iterable[Row]) -> str:
     return "".join(json.dumps(row, ensure_ascii=False, default=plain) + "\n" for row in rows)
 
 
-def supervised(model: Runner) -> SupervisedTask:
+def supervised_task(model: Runner) -> SupervisedTask:
     return task_to_evaluate(model.task)

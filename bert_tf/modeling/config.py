@@ -93,7 +93,7 @@ class BertConfig:
             raise InputError(f"hidden_act is {self.hidden_act!r}. It must be one of {', '.join(ACTIVATIONS)}.")
         if self.context not in CONTEXTS:
             raise InputError(f"context is {self.context!r}. It must be one of {', '.join(CONTEXTS)}.")
-        if type(self) is not BertConfig and (self.share_blocks or not self.attends_both_ways):
+        if type(self) is not BertConfig and (self.share_blocks or not self.is_bidirectional):
             raise InputError("Only BERT's blocks can be shared, causal or recurrent. Choose another recipe or config.")
         if self.is_recurrent and (2 * self.word_size != self.hidden_size or self.share_blocks):
             raise InputError("A recurrent model needs an embedding_size of half its hidden_size, and shares no blocks.")
@@ -119,13 +119,13 @@ class BertConfig:
         return self.context == "recurrent"
 
     @property
-    def attends_both_ways(self) -> bool:
+    def is_bidirectional(self) -> bool:
         return self.context == "bidirectional"
 
     @property
     def allows_mean_pooling(self) -> bool:
         """Whether one more block can average the tokens for transformers; see `checkpoints.pooling_block`."""
-        return self.has_plain_attention and self.attends_both_ways and not self.share_blocks
+        return self.has_plain_attention and self.is_bidirectional and not self.share_blocks
 
     def depth_of(self, layer: Layer) -> int:
         """Returns how many blocks lie below a layer's output."""

@@ -81,7 +81,7 @@ class Model(Runner):
     def run(self, examples: Examples, batch_size: int, label: str = "predicting") -> Results:
         examples.check_segments(self.config.type_vocab_size)
         batches = Packer(examples, self.devices.pack and self.network.allows_packing, self.task.max_seq_length)
-        results = self.inference.run(batches, max(1, batch_size // examples.cost), label)
+        results = self.inference.run(batches, max(1, batch_size // examples.memory_factor), label)
         self._check_finite(results.predictions)
         return results
 

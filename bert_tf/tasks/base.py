@@ -1,4 +1,8 @@
-"""What every task offers, in NumPy: it turns rows into examples, and the network's predictions into answers."""
+"""What every task offers, in NumPy. It turns rows into examples, and the network's predictions into answers.
+
+A row is a dictionary of the user's data, and an example is a tokenized input. Predictions are the network's arrays, and
+an answer is the result for one row that the user gets.
+"""
 
 import abc
 import dataclasses
@@ -28,14 +32,14 @@ class RowFormat(NamedTuple):
     columns: tuple[str, ...] = ()  # the table columns that training read, which prediction looks for first
     label_fields: tuple[str, ...] = ("label",)  # a labelled row has one of these; a table's label goes into the first
     example: Row | None = None  # a typical row, if plain sentences in `fields` would not make one
-    has_answers: bool = True  # False for a model that only gives vectors
+    can_predict: bool = True  # False for a model that only gives embeddings
     count_sequences: Callable[[Row], int] = lambda row: 1  # lets a server refuse a row before tokenizing it
 
     @property
     def sample(self) -> Row | None:
         """A row for a server to warm up with and to show. An optional field is None."""
         texts = dict(zip(self.fields, ("The film was wonderful.", "I liked the film."), strict=False))
-        return (self.example or texts | ({"text_pair": None} if self.may_pair else {})) if self.has_answers else None
+        return (self.example or texts | ({"text_pair": None} if self.may_pair else {})) if self.can_predict else None
 
 
 def length_option(default: int, at_least: int = 4) -> Any:
@@ -44,10 +48,14 @@ def length_option(default: int, at_least: int = 4) -> Any:
 
 
 class Task(Options, abc.ABC):
-    """A task holds no weights. It is a frozen dataclass, whose fields are the settings that a model folder stores."""
+    """A task holds no weights. It is a frozen dataclass, whose fields are the settings that a model folder stores.
+
+    A field made by `option` has a flag, and one made by `setting` has none. Their `fixed_for` says what locks the
+    value: a trained "model", a resumed "run" (the default), or nothing (None).
+    """
 
     name: ClassVar[str]
-    # These two are written "module:Class", since the first loads Keras and the second imports the tasks.
+    # Imported lazily, from "module:Class": the network would load Keras, and the reader would be a circular import.
     network_class: ClassVar[str]
     reader_class: ClassVar[str] = "bert_tf.data.datasets.readers:TableReader"
 
@@ -68,7 +76,7 @@ class Task(Options, abc.ABC):
         """Returns an answer for each row that `examples` came from. Each array of `predictions` is [examples, ...]."""
 
     def predictions_from_export(self, examples: Examples, outputs: Arrays) -> Arrays:
-        """Does `Network.predictions` in NumPy, on an export's outputs for each of `examples.sequences`."""
+        """Converts an exported model's outputs into the `predictions` that `decode` takes."""
         return outputs
 
     @property
@@ -100,7 +108,7 @@ class Task(Options, abc.ABC):
         return from_settings(cls, checkpoint.settings) if task_name(checkpoint.settings) == cls.name else None
 
     def keeps_heads(self, checkpoint: Checkpoint) -> bool:
-        """Whether training goes on with the checkpoint's heads. If they answer another question, new ones are made."""
+        """Whether training reuses the checkpoint's heads. It does not if they are for another task or other labels."""
         return True
 
     # Changing settings.

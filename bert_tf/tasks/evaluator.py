@@ -52,7 +52,7 @@ class Evaluator(abc.ABC):
     """A subclass needs only `metrics`. In each method, `examples` are from the task's `featurize_labelled`."""
 
     task: Any  # a subclass narrows the type
-    needs_training: ClassVar[bool] = True  # False if there is no new head, so that the starting model can be scored
+    has_new_head: ClassVar[bool] = True  # if not, the starting model is scored too, and nothing is calibrated
 
     @property
     def main_metric(self) -> str:

@@ -35,7 +35,7 @@ class Examples:
     fields: Arrays  # a value per example, [N, ...], such as its targets
     metadata: Sequence[Any] = ()  # what the task needs to decode each example; the model never sees it
     num_truncated: int = 0  # of the user's rows
-    cost: int = 1  # the largest example needs the memory of this many ordinary ones, so batches are split further
+    memory_factor: int = 1  # the largest example needs the memory of this many ordinary ones
     summary: str = ""  # for the log, if the mean length would say too little
     sort_keys: Sequence[str] = ()  # if given, training sorts the examples by these before it shuffles them
 
@@ -63,21 +63,21 @@ class Examples:
         split = {name: self.split(name) for name in self.tokens}
         tokens = {name: np.concatenate([parts[index] for index in order]) for name, parts in split.items()}
         fields = {name: values[order] for name, values in self.fields.items()}
-        return type(self)(tokens, self.lengths[order], fields, cost=self.cost)
+        return type(self)(tokens, self.lengths[order], fields, memory_factor=self.memory_factor)
 
     def part(self, first: int, stop: int) -> Self:
         """Returns a range of the examples, without their metadata."""
         start, end = self.lengths[:first].sum(), self.lengths[:stop].sum()
         tokens = {name: values[start:end] for name, values in self.tokens.items()}
         fields = {name: values[first:stop] for name, values in self.fields.items()}
-        return type(self)(tokens, self.lengths[first:stop], fields, cost=self.cost)
+        return type(self)(tokens, self.lengths[first:stop], fields, memory_factor=self.memory_factor)
 
     @classmethod
     def joined(cls, parts: Sequence["Examples"]) -> Self:
         """Concatenates examples, without their metadata."""
         tokens, fields = stacked([part.tokens for part in parts]), stacked([part.fields for part in parts])
         lengths = np.concatenate([part.lengths for part in parts])
-        return cls(tokens, lengths, fields, cost=max(part.cost for part in parts))
+        return cls(tokens, lengths, fields, memory_factor=max(part.memory_factor for part in parts))
 
     def fingerprint(self) -> str:
         arrays = self.lengths, *self.tokens.values(), *self.fields.values()
@@ -103,7 +103,9 @@ class Examples:
             ids += example_ids
             segments += example_segments
         tokens = {"input_ids": np.array(ids, np.int32), "segment_ids": np.array(segments, np.int32)}
-        lengths = np.array([tokenizer.overhead(len(parts)) + sum(map(len, parts)) for parts in texts], np.int32)
+        lengths = np.array(
+            [tokenizer.num_special_tokens(len(parts)) + sum(map(len, parts)) for parts in texts], np.int32
+        )
         return cls(tokens, lengths, fields, metadata, num_truncated)
 
 
@@ -140,7 +142,10 @@ def encode_texts(
 ) -> Examples:
     """Returns an example for each row's text or pair. Each one's metadata is whether it was truncated."""
     whole = text_ids(rows, tokenizer, pairs, first_number)
-    kept = [truncate(parts, max_length - tokenizer.overhead(len(parts)), tokenizer.truncation_side) for parts in whole]
+    kept = [
+        truncate(parts, max_length - tokenizer.num_special_tokens(len(parts)), tokenizer.truncation_side)
+        for parts in whole
+    ]
     cut = [parts != original for parts, original in zip(kept, whole, strict=True)]
     return Examples.from_ids(tokenizer, kept, {}, metadata=cut, num_truncated=sum(cut))
 

@@ -46,7 +46,7 @@ class TaskWithFacts(HeadTask):
         if checkpoint.settings.get(_FINGERPRINT) and "knowledge_file" not in setup.settings and not began_without:
             facts, name = _stored_facts(checkpoint), checkpoint.name
             log.info(f"{name} was trained with facts, so this run goes on with them. --knowledge_file= drops them.")
-        if facts and not (config := checkpoint.require_config()).attends_both_ways:
+        if facts and not (config := checkpoint.require_config()).is_bidirectional:
             raise InputError(f"A {config.context} model cannot look ahead to a word's facts. Drop --knowledge_file.")
         return super().for_training(setup.with_settings(knowledge_file=facts or None))
 

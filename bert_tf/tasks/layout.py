@@ -129,10 +129,10 @@ def max_states(batch: Tensors, states: Tensor) -> Tensor:
     return ops.where(token_counts(batch) > 0, ops.reshape(largest, (rows, groups, size))[:, 1:], 0)
 
 
-def by_slot(batch: Tensors, values: Tensor, past_the_end: float) -> Tensor:
+def by_example(batch: Tensors, values: Tensor, pad_value: float) -> Tensor:
     """Splits `values` [R, T, D] by example, giving [R, S, T, D] with each [CLS] at position 0."""
     rows, width = ops.shape(values)[:2]
     positions = ops.minimum(in_row(batch, ops.arange(width)), width - 1)  # [R, S, T]
     gathered = gather_positions(values, ops.reshape(positions, (rows, -1)))
     is_token = ops.expand_dims(ops.arange(width) < ops.expand_dims(batch["lengths"], 2), 3)
-    return ops.where(is_token, ops.reshape(gathered, (*ops.shape(positions), values.shape[2])), past_the_end)
+    return ops.where(is_token, ops.reshape(gathered, (*ops.shape(positions), values.shape[2])), pad_value)

@@ -21,7 +21,7 @@ from bert_tf.text.base import BaseTokenizer
 
 LAYERS_HELP = "0 is the first block, -1 is the last, and `embeddings` is the input of the first."
 LONGEST = 512  # the longest max_seq_length that --auto chooses: BERT's limit, beyond which attention gets costly
-_LENGTH_SAMPLE = 2000  # rows; enough to put the 99th percentile within a step of 32 tokens, by a guess
+_LENGTH_SAMPLE = 2000  # rows to sample for the 99th percentile of the lengths. Not tuned
 _FROZEN_LEARNING_RATE = 1e-3  # Adam's usual rate (Kingma and Ba 2015), since only a new head is trained
 
 
@@ -34,7 +34,7 @@ class TrainingSetup:
     dev: Sequence[Row] = ()
     settings: Settings = dataclasses.field(default_factory=dict)  # the fields so far; at first, the user's options
     auto: bool = False  # whether `auto_settings` will be asked next
-    resumed: Settings = dataclasses.field(default_factory=dict)  # the stored settings of the run that goes on, if any
+    resumed: Settings = dataclasses.field(default_factory=dict)  # the saved settings of a run that is being resumed
 
     def with_settings(self, **settings: Any) -> Self:
         return dataclasses.replace(self, settings={**self.settings, **settings})
@@ -51,7 +51,8 @@ class LinearProblem(NamedTuple):
     """A task's head as a linear model on one vector for each row, so that a linear probe can stand in for it."""
 
     link: str  # softmax, sigmoid or identity
-    vector: str | None  # what the head reads: "pooler", "mean_pooler" or "mean". None if it is none of those
+    # What the head reads: "pooler" (on [CLS]), "mean_pooler" (under --mean_pooling), "mean" (of the tokens) or another.
+    vector: str | None
     outputs: tuple[str, ...]  # a name for each logit
     targets: Callable[[Sequence[Row]], np.ndarray]
     # Gives the sequences whose vectors are averaged into each row's, and the row of each sequence.
@@ -130,8 +131,8 @@ class HeadTask(SupervisedTask):
 
     @classmethod
     def for_training(cls, setup: TrainingSetup) -> SupervisedTask:
-        is_open = not setup.settings.get("layers") and "mix_layers" not in setup.settings
-        if setup.checkpoint.require_config().is_recurrent and is_open:  # as ELMo is meant to be used
+        layers_unset = not setup.settings.get("layers") and "mix_layers" not in setup.settings
+        if setup.checkpoint.require_config().is_recurrent and layers_unset:  # as ELMo is meant to be used
             setup = setup.with_defaults(freeze_encoder=True, mix_layers=True)
             frozen = "it stays frozen and " if setup.settings["freeze_encoder"] else ""
             log.info(f"The model is recurrent, so {frozen}the head reads a learned mix of its layers.")
@@ -151,7 +152,8 @@ class HeadTask(SupervisedTask):
             return bool(ours and self.from_checkpoint(checkpoint))
         if not theirs or (theirs.kind, len(theirs.labels)) != (ours.kind, len(ours.labels)):
             return False
-        # Unnamed classes are taken to be ours, in order. Unnamed tags are not, since their order is seldom the same.
+        # With placeholder names (LABEL_0...), assume our order of labels for a sequence classifier. Do not for a token
+        # classifier, which has no problem_type, since the order of tags is seldom the same.
         return theirs.labels == ours.labels if names_labels(stored) else ours.problem_type is not None
 
     def with_options(

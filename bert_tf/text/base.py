@@ -105,7 +105,7 @@ class BaseTokenizer(abc.ABC):
         pieces = ((text, *piece) for text in texts for piece in zip(*self.ids_and_offsets(text), strict=True))
         return Counter(text[start:end] for text, index, (start, end) in pieces if index == self.unk_id)
 
-    def overhead(self, texts: int) -> int:
+    def num_special_tokens(self, texts: int) -> int:
         """Returns how many special tokens `joined` adds to one text, or to two."""
         return 2 + self.separators * (texts - 1)
 

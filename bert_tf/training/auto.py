@@ -52,9 +52,9 @@ def head(setup: TrainingSetup, probe: Probe) -> Choices:
         return {} if kept.all() else {"probe": True}
     if not probe.is_useful:  # it would only have memorized the rows
         return {}
-    is_open = probe.problem.vector != "mean" and not setup.settings.keys() & {"layers", "mean_pooling"}
+    may_choose = probe.problem.vector != "mean" and not setup.settings.keys() & {"layers", "mean_pooling"}
     has_few_rows = len(setup.rows) < _ROWS_TO_TEACH_POOLER * max(2, len(kept))
-    if is_open and has_few_rows and setup.checkpoint.require_config().allows_mean_pooling and probe.prefers_mean:
+    if may_choose and has_few_rows and setup.checkpoint.require_config().allows_mean_pooling and probe.prefers_mean:
         return {"probe": True, "mean_pooling": True}
     return {"probe": True}
 
@@ -92,7 +92,7 @@ def evaluation(
     """Chooses the rows to hold out, and what they decide: the best step and the calibration."""
     if options.benchmark_metric or (not setup.dev and options.dev_fraction == 0):
         return {}
-    choices: Choices = {"keep_best": True} | ({"calibrate": True} if task.evaluator.needs_training else {})
+    choices: Choices = {"keep_best": True} | ({"calibrate": True} if task.evaluator.has_new_head else {})
     keeps_best = options.keep_best or "keep_best" not in options.given
     if "best_metric" in requests and keeps_best and not options.best_metric:
         choices["best_metric"] = requests["best_metric"]

@@ -14,14 +14,14 @@ from bert_tf.checkpoints.weight_names import Weights
 from bert_tf.data.batching.packing import Packer
 from bert_tf.distribute.devices import Devices
 from bert_tf.evaluation import plots
-from bert_tf.evaluation.scoring import TokenizedSet, json_lines, supervised
+from bert_tf.evaluation.scoring import TokenizedSet, json_lines, supervised_task
 from bert_tf.evaluation.summary import describe, describe_problem
 from bert_tf.progress import quiet
 from bert_tf.runtime.model import Model
 from bert_tf.tasks.base import Settings
 from bert_tf.tasks.examples import Splits
 from bert_tf.tasks.supervised import SupervisedTask, TrainingSetup
-from bert_tf.training import advice, planning, post_training
+from bert_tf.training import advice, dev_fitting, planning
 from bert_tf.training.evaluation_sets import EvaluationSets
 from bert_tf.training.loop import HeldOut, train
 from bert_tf.training.options import FineTuningOptions
@@ -31,7 +31,7 @@ from bert_tf.training.run_folder import RunFolder
 
 class Outcome(NamedTuple):
     model: Model
-    tests: dict[str, TokenizedSet]  # by suffix; the caller asks each for its answers
+    tests: dict[str, TokenizedSet]  # for the caller to predict on, by file-name suffix: "", or MNLI's "_mismatched"
     stored_thresholds: dict[str, float]  # as in the model's folder. In `model`, the user's flags override them
 
 
@@ -57,35 +57,36 @@ def fine_tune(
         splits = splits._replace(dev=splits.dev | {"": held_rows})
 
     # 2. Tokenize the dev and test rows now, so that a fault in them does not waste a training run.
-    sets = EvaluationSets(task, splits, checkpoint, options.eval_batch_size, predict_batch_size, plan.seen)
+    sets = EvaluationSets(task, splits, checkpoint, options.eval_batch_size, predict_batch_size, plan.trained_rows)
     dev = sets.dev.get("")
     describe_problem(task, setup.rows)
     before = _scores_before_training(task, checkpoint, dev, devices, options.seed)
 
-    # 3. Train, calibrate and save. With --retrain, `scored` is a first model, which has not seen the dev rows.
+    # 3. Train, calibrate and save. --retrain trains twice: `trial_model` without the held-out rows, for the scores,
+    # and then `model` on all rows. Otherwise they are the same model.
     trainer = _Trainer(plan, setup, supervision, devices)
     if options.retrain and dev:
-        model, scored, history = trainer.train_twice(dev, run)
+        model, trial_model, history = trainer.train_twice(dev, run)
     else:
-        model = scored = post_training.tune(trainer.train(options, ~plan.held, dev, run), dev, options.calibrate, run)
+        model = trial_model = dev_fitting.fit(trainer.train(options, ~plan.held, dev, run), dev, options.calibrate, run)
         history = run.history
 
     # 4. For the answers, a threshold that the user gave overrides the tuned one.
     stored_thresholds = {name: model.task.settings()[name] for name in task.evaluator.thresholds}
     thresholds = {name: given.get(name, value) for name, value in stored_thresholds.items()}
-    for trained in (model, scored):
-        trained.task = task.replace(temperature=supervised(trained).temperature, **thresholds)
+    for trained in (model, trial_model):
+        trained.task = task.replace(temperature=supervised_task(trained).temperature, **thresholds)
 
     # 5. Write the learning curves, the suspect labels, the scores and the report.
     curves = plots.learning_curves(history, options.best_metric or task.evaluator.main_metric)
     run.write_result("learning_curves.png", curves)
     if options.auto and task.linear_problem and supervision.has_true_labels:
         run.write_result("suspects.jsonl", json_lines(suspects := plan.probe.suspects()))
-        caveat = "" if plan.probe.beats_guessing else " Trust it little: its probe is not shown to beat guessing here."
+        caveat = "" if plan.probe.beats_guessing else " The list is unreliable: the probe did not clearly beat chance."
         log.info(f"Wrote {run.file('suspects.jsonl')}: {len(suspects):,} rows whose label may be wrong.{caveat}")
-    caveats = _caveats(options, int(plan.held.sum()), retrained=scored is not model)
-    scores = sets.write_scores(run, model, scored, options.best_metric, before, curves, caveats)
-    if scored is not model:
+    caveats = _caveats(options, int(plan.held.sum()), retrained=trial_model is not model)
+    scores = sets.write_scores(run, model, trial_model, options.best_metric, before, curves, caveats)
+    if trial_model is not model:
         log.info(caveats[0])
     if warning := advice.on_run(scores, history, options, model.config):
         log.warning(warning)
@@ -95,7 +96,7 @@ def fine_tune(
 def _scores_before_training(
     task: SupervisedTask, checkpoint: Checkpoint, dev: TokenizedSet | None, devices: Devices, seed: int
 ) -> dict[str, float]:
-    if not dev or task.evaluator.needs_training:
+    if not dev or task.evaluator.has_new_head:
         return {}
     with quiet():  # training loads the same weights, and says so
         model = Model.to_train(task, checkpoint, devices.alone(), seed)
@@ -133,20 +134,20 @@ class _Trainer:
         examples = self.supervision.examples(task, self.setup.rows, chosen, tokenizer)
         describe("train", rows, examples, task, tokenizer)
         examples.check_segments(checkpoint.require_config().type_vocab_size)
-        # A stopped run that began with unsorted examples, as `bert_tf.fine_tune` did in 0.1.0, goes on with those.
+        # A stopped run that began with unsorted examples, as `bert_tf.fine_tune` did in 0.1.0, resumes with those.
         if examples.sort_keys and (options.overwrite or not run.was_trained_on(examples.fingerprint())):
             examples = examples.reordered(sorted(range(len(examples)), key=examples.sort_keys.__getitem__))
         if not checkpoint.weights:
             log.warning("Training from random weights. To fine-tune a pretrained model, give --init_checkpoint.")
 
-        def first_weights(_: Model) -> Weights:
+        def initial_weights(_: Model) -> Weights:
             return self.plan.probe.head_weights(task, chosen) if options.probe else {}
 
         options = planning.fitted_to(examples, options)
         source = Packer(examples, pack, group_by_length=options.group_by_length)
         held_out = HeldOut(dev.metrics, Packer(dev.examples, pack), task.evaluator.main_metric) if dev else None
-        model = train(task, checkpoint, source, options, self.devices, run, held_out, first_weights)
-        self.plan.seen.write_with(task, rows, run)
+        model = train(task, checkpoint, source, options, self.devices, run, held_out, initial_weights)
+        self.plan.trained_rows.add_and_save(task, rows, run)
         return model
 
     def train_twice(self, dev: TokenizedSet, run: RunFolder) -> tuple[Model, Model, list[dict]]:
@@ -162,27 +163,30 @@ class _Trainer:
             raise InputError(f"{run.path} holds another run. Choose a new --output_dir, or add --overwrite.")
 
         # First without the held-out rows, for the score, the best step, the temperature and the thresholds.
-        scored, last_step = self.train(options, ~held, dev, trial), trial.record["total_steps"]
-        if scored.step < last_step and _ended_as_well(scored, trial, options.best_metric, len(dev.rows)):
+        trial_model, last_step = self.train(options, ~held, dev, trial), trial.record["total_steps"]
+        if _last_step_ties_best(trial_model, trial, options.best_metric, len(dev.rows)):
             # The temperature and the thresholds must suit a model that has trained for as long as the final one.
             log.info("The last step is as good, within noise, so it is the one that is scored.")
-            trial.restore_step(scored, last_step)
-            scored.save(trial.model_path)
-        scored = post_training.tune(scored, dev, options.calibrate, trial)
+            trial.restore_step(trial_model, last_step)
+            trial_model.save(trial.model_path)
+        trial_model = dev_fitting.fit(trial_model, dev, options.calibrate, trial)
 
         log.info("Training again, on all rows.")
-        if scored.step < last_step:
-            steps = min(round(scored.step / (1 - held.mean())), options.num_train_steps or math.inf)
+        if trial_model.step < last_step:
+            steps = min(round(trial_model.step / (1 - held.mean())), options.num_train_steps or math.inf)
             options = dataclasses.replace(options, num_train_steps=max([int(steps), *saved_steps(run.path)]))
             log.info(f"Longer training did not help, so this time it is --num_train_steps={options.num_train_steps}.")
         options = dataclasses.replace(options, keep_best=False, best_metric=None, early_stopping_patience=None)
         model = self.train(options, np.ones_like(held), None, run)
-        return post_training.copy_tuning(supervised(scored), model, run), scored, trial.history
+        return dev_fitting.copy(supervised_task(trial_model), model, run), trial_model, trial.history
 
 
-def _ended_as_well(best: Model, run: RunFolder, metric: str | None, rows: int) -> bool:
-    """Whether the run reached its last step, and scored there within a standard error of its best step."""
-    metric = metric or supervised(best).evaluator.main_metric
+def _last_step_ties_best(best: Model, run: RunFolder, metric: str | None, rows: int) -> bool:
+    """Whether the best step is an earlier one, but the last step scored within a standard error of it."""
+    if best.step == run.record["total_steps"]:
+        return False
+    metric = metric or supervised_task(best).evaluator.main_metric
     scores = {row["step"]: row[metric] for row in run.history if row["split"] == "eval"}
     unit = scores[best.step] if metric.endswith(("_mae", "_rmse")) else 1  # those are in the targets' units
-    return abs(scores[best.step] - scores.get(run.record["total_steps"], math.inf)) <= 0.5 * unit / math.sqrt(rows)
+    standard_error = 0.5 * unit / math.sqrt(rows)  # the largest that an accuracy can have
+    return abs(scores[best.step] - scores.get(run.record["total_steps"], math.inf)) <= standard_error

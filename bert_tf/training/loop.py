@@ -27,7 +27,7 @@ from bert_tf.training.options import TrainingOptions
 from bert_tf.training.run_folder import TRAINING_DATA, RunFolder
 from bert_tf.training.step import Step
 
-FirstWeights = Callable[[Model], Weights]
+InitialWeights = Callable[[Model], Weights]
 _SECONDS_PER_CALL = 1.0  # of the compiled loop, during which the progress line and Ctrl-C must wait
 
 
@@ -36,7 +36,7 @@ class HeldOut:
     evaluate: Callable[[Model], dict[str, float]]
     source: BatchSource
     main_metric: str = "loss"  # picks the best step, unless --best_metric names another
-    scores_start: bool = False  # also evaluate step 0, so that the starting model can be the best
+    eval_on_start: bool = False  # also evaluate step 0, so that the starting model can be the best
 
 
 def train(
@@ -47,13 +47,13 @@ def train(
     devices: Devices,
     run: RunFolder,
     held_out: HeldOut | None = None,
-    first_weights: FirstWeights = lambda model: {},
+    initial_weights: InitialWeights = lambda model: {},
     saved_config: BertConfig | None = None,
     **also_fixed: Any,
 ) -> Model:
     """Trains to the last step, and returns the model. A stopped run resumes, and a new one starts from `checkpoint`.
 
-    `first_weights` computes weights that replace some of the checkpoint's. A resumed run does not check them.
+    `initial_weights` computes weights that replace some of the checkpoint's. A resumed run does not check them.
     `saved_config` replaces the config in the final model's folder. `also_fixed` are settings that resuming must match.
     """
     total, _ = options.steps(source.size)
@@ -97,7 +97,7 @@ def train(
         step = Step(model, source, dataclasses.replace(options, **shortened))
         _resume(model, step, run, total)
         if not model.step:
-            _assign(model, first_weights(model))
+            _assign(model, initial_weights(model))
         key = data[TRAINING_DATA]
         run.record["index"] = {key: source.index(run.record.get("index", {}).get(key))}
 
@@ -106,7 +106,7 @@ def train(
         started = time.monotonic()
         _Loop(model, step, options, run, held_out).run_to(total)
         if not _restore_best(model, run, options.best_metric):
-            model = starting_model(task, checkpoint, devices, options.seed, first_weights)
+            model = starting_model(task, checkpoint, devices, options.seed, initial_weights)
         final = model
         if saved_config and saved_config != model.config:
             with quiet():
@@ -117,11 +117,11 @@ def train(
     return model
 
 
-def starting_model(task: Task, init: Checkpoint, devices: Devices, seed: int, first_weights: FirstWeights) -> Model:
+def starting_model(task: Task, init: Checkpoint, devices: Devices, seed: int, initial_weights: InitialWeights) -> Model:
     """Rebuilds the model of step 0, of which a run keeps no checkpoint."""
     with quiet():
         model = Model.to_train(task, init, devices.alone(), seed)
-    _assign(model, first_weights(model))
+    _assign(model, initial_weights(model))
     return model
 
 
@@ -282,7 +282,7 @@ class _Loop:
         step = self.model.step
         if self.held_out is None:
             return False
-        due = (step % self._intervals(total)[1] == 0 or step == total) if step else self.held_out.scores_start
+        due = (step % self._intervals(total)[1] == 0 or step == total) if step else self.held_out.eval_on_start
         return due and not any(row["split"] == "eval" and row["step"] == step for row in self.run.history)
 
     def _evaluate(self) -> None:

@@ -53,7 +53,7 @@ class Plan(NamedTuple):
     task: SupervisedTask
     options: FineTuningOptions
     held: np.ndarray  # whether each training row is held out
-    seen: TrainedRows  # what the starting model was trained on
+    trained_rows: TrainedRows  # what the starting model was trained on
     probe: Probe
 
 
@@ -67,7 +67,8 @@ def plan(
 ) -> Plan:
     if setup.dev and options.dev_fraction:
         raise InputError("--dev_fraction holds out rows in place of a dev file, but there is one. Drop either.")
-    options = dataclasses.replace(options, given=options.given | {starting_model.CHOICE, *setup.settings})
+    # Mark --init_checkpoint and the user's task options as given, so that --auto leaves them alone.
+    options = dataclasses.replace(options, given=options.given | {starting_model.FLAG, *setup.settings})
 
     # 1. If a run is resumed, recall what --auto chose for it, or that it began without --auto.
     resumed = {} if options.overwrite else run.stored_settings
@@ -79,9 +80,10 @@ def plan(
     setup = setup.with_defaults(**_task_choices(task_class, options, choices))
     setup = dataclasses.replace(setup, auto=options.auto and not choices, resumed=resumed)
     task = _resumed_task(task_class, setup) or task_class.for_training(dataclasses.replace(setup, resumed={}))
-    facts.log_if_facts_are_dropped(setup.checkpoint, task)
+    facts.log_if_facts_are_dropped(setup.checkpoint, task)  # K-BERT's knowledge-graph triples
 
-    # 3. In a new run, let --auto choose. The task's choices come first, since they decide what the probe reads.
+    # 3. In a new run, let --auto choose. The task's options come first, since the linear probe, which may initialize
+    # the head, depends on them. What then remains in `requests` is the task's suggestions for training options.
     requests = task.auto_settings(setup) if setup.auto else {}
     choices |= {name: requests.pop(name) for name in task.options() if name in requests}
     task = task.replace(**_task_choices(type(task), options, choices))
@@ -116,10 +118,14 @@ def fitted_to(examples: Examples, options: FineTuningOptions) -> FineTuningOptio
         total, _ = options.steps(len(examples))
         epoch = math.ceil(len(examples) / options.train_batch_size)
         options = dataclasses.replace(options, eval_steps=epoch * math.ceil(total / epoch / _MOST_EVALUATIONS))
-    parts = min(options.train_batch_size, math.ceil(options.train_batch_size * examples.cost / _SEQUENCES_AT_ONCE))
-    if examples.cost > 1 and parts > options.gradient_accumulation_steps:
-        log.info(f"The examples are long, so this run uses --gradient_accumulation_steps={parts} to save memory.")
-        options = dataclasses.replace(options, gradient_accumulation_steps=parts)
+    micro_batches = min(
+        options.train_batch_size, math.ceil(options.train_batch_size * examples.memory_factor / _SEQUENCES_AT_ONCE)
+    )
+    if examples.memory_factor > 1 and micro_batches > options.gradient_accumulation_steps:
+        log.info(
+            f"The examples are long, so this run uses --gradient_accumulation_steps={micro_batches} to save memory."
+        )
+        options = dataclasses.replace(options, gradient_accumulation_steps=micro_batches)
     return options
 
 
@@ -137,13 +143,13 @@ def _stored_choices(
     task_class: type[SupervisedTask], setup: TrainingSetup, options: FineTuningOptions, run: RunFolder
 ) -> Choices:
     """Returns what `--auto` chose when the run began, or nothing if it began without `--auto`."""
-    choices = run.stored_choices([*task_class.options(), *options.options(), starting_model.CHOICE])
+    choices = run.stored_choices([*task_class.options(), *options.options(), starting_model.FLAG])
     if setup.dev and not_given(options, choices).get("dev_fraction"):
         raise InputError(
             f"The run in {run.path} held out some of its training rows, in place of a dev file. To score it on that "
             "file, use `evaluate`. To train anew with it, add --overwrite."
         )
-    if options.benchmark_metric:  # it overrides the rule for imbalanced classes
+    if options.benchmark_metric:  # a benchmark's official metric overrides --auto's choice
         choices.pop("best_metric", None)
     return choices
 
@@ -171,7 +177,7 @@ def _hold_out(
 ) -> np.ndarray:
     seen = trained.contain(task, setup.rows)
     held = holdout.held_out(task, setup.rows, fraction, seed, seen)
-    reason = "No row can be held out without losing a class or a text"
+    reason = "The classes have too few distinct texts to hold any out"
     if seen.any():
         log.info(f"{setup.checkpoint.name} was trained on {seen.sum():,} of these rows, so none of those is held out.")
         held &= holdout.has_most_classes(task, setup.rows, held)

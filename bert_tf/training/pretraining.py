@@ -14,7 +14,7 @@ from bert_tf.data.records.record_reader import Records
 from bert_tf.distribute.devices import Devices
 from bert_tf.runtime.model import Model
 from bert_tf.tasks.pretraining.first_weights import first_weights
-from bert_tf.tasks.pretraining.recipes import RECIPES, for_records
+from bert_tf.tasks.pretraining.recipes import RECIPES, SINGLE_TOKENS, for_records
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.training import pretraining_data, pretraining_plan
 from bert_tf.training.choices import apply_choices
@@ -61,35 +61,35 @@ def pretrain(
     else:
         records, trains_on_eval_file = pretraining_data.open_training(input_file or "", eval_file, options, run)
     lengths = {"max_seq_length": options.max_seq_length, "max_predictions_per_seq": options.max_predictions_per_seq}
-    records.check("the command has", **lengths)
+    records.check_layout("the command", **lengths)
 
     # 3. Choose the recipe, and the model's shape.
-    init = checkpoint(*records.recorded_text_rules()) if callable(checkpoint) else checkpoint
+    init = checkpoint(*records.tokenizer_and_casing()) if callable(checkpoint) else checkpoint
     is_new = not init.weights
     recipe = for_records(options.recipe or stored.get("recipe"), records.recorded("recipe"), records.has_pairs)
     has_whole_words = True in records.recorded("do_whole_word_mask")
     can_remask = recipe.uses_stored_masks and init.tokenizer and not has_whole_words
     if do_train and options.auto and is_new and can_remask and not (options.recipe or stored):
         recipe = RECIPES["fast"]
-    if do_train and has_whole_words and recipe.spans == (1,):
+    if do_train and has_whole_words and recipe.spans == SINGLE_TOKENS:
         log.info(f"--recipe={recipe.name} masks single pieces, in place of the records' whole words.")
     config = recipe.shape(init.require_config()) if is_new else init.require_config()
     recipe.check(config, init.name)
     init = replace(init, config=config).with_first_blocks(options.num_layers)
     config = init.require_config()
-    records.fit(config, init.tokenizer)
+    records.check_model(config, init.tokenizer)
 
-    # 4. Settle the options: the defaults, then the choices of --auto or of a tuned recipe, then the user's.
+    # 4. Settle the options: the defaults, then the choices of --auto or of a recipe such as `fast`, then the user's.
     options = replace(options, recipe=recipe.name)
     if eval_file:  # it overrules any choice of records to hold out
         options = replace(options, given=options.given | {"held_out_records"})
-    is_tuned = options.auto or recipe.is_tuned
-    if do_train and is_tuned:
+    sets_hyperparameters = options.auto or recipe.sets_hyperparameters
+    if do_train and sets_hyperparameters:
         choices = stored_choices or pretraining_plan.choose(recipe, config, is_new, records, options, bool(eval_file))
         options, _ = apply_choices(options, choices, run, "--auto" if options.auto else f"--recipe={recipe.name}")
     elif not (do_train or eval_file or options.held_out_records) and run.was_trained_on(records.fingerprint()):
         options = replace(options, held_out_records=stored.get("held_out_records", 0))
-    if options.masked_lm_prob and not recipe.spans:
+    if options.masked_lm_prob and not recipe.masks_dynamically:
         raise InputError(f"--recipe={recipe.name} draws no masks. Give --masked_lm_prob to `prepare` instead.")
     if options.held_out_records and eval_file:
         raise InputError("--held_out_records and --eval_file both give records to evaluate on. Drop one.")
@@ -101,10 +101,10 @@ def pretrain(
         pretraining_data.hold_out(records, options.held_out_records)
     pretraining_data.set_masks(records, recipe, init, options.masked_lm_prob or max(records.recorded("masked_lm_prob")))
     pretraining_data.set_masks(eval_records, recipe, init, pretraining_data.BERT_MASKED_LM_PROB)
-    are_few = options.auto and 0 < options.held_out_records < _FEW_HELD_OUT and config.attends_both_ways
+    are_few = options.auto and 0 < options.held_out_records < _FEW_HELD_OUT and config.is_bidirectional
     repeats_masks = stored.get("repeats_masks", False) if stored else are_few  # a run's scores must stay comparable
     if repeats_masks and options.held_out_records and init.tokenizer:
-        eval_records.remask = eval_records.remask or Masking(init.tokenizer, (1,), at_once=True)
+        eval_records.remask = eval_records.remask or Masking(init.tokenizer, SINGLE_TOKENS, at_once=True)
         eval_records.repeat(_MASK_DRAWS)
 
     # 6. Build the task. Without training, evaluate it and stop.
@@ -122,14 +122,14 @@ def pretrain(
 
     # 7. Find the baselines: the starting model, and guessing by word frequency.
     has_head = is_new or "masked_lm.bias" in init.weights
-    scores_start = has_held_out and has_head and not trains_on_eval_file
+    eval_on_start = has_held_out and has_head and not trains_on_eval_file
     if has_held_out and not has_head:
         log.info(
             f"{init.name} has no masked-LM head, so it has no loss before training to compare with. A falling "
             "loss then shows that the new head learns, and not that the encoder has become better."
         )
     baseline = {}
-    if config.attends_both_ways:
+    if config.is_bidirectional:
         sample = pretraining_data.training_sample(records, options.held_out_records)
         frequency = WordFrequency(sample, config.vocab_size)
         with explained_errors(eval_records):
@@ -145,18 +145,18 @@ def pretrain(
         return scores[model.step] | baseline
 
     def initialize(model: Model) -> Weights:
-        if is_tuned and is_new and config.attends_both_ways:
+        if sets_hyperparameters and is_new and config.is_bidirectional:
             return first_weights(model.config, model.weights(), frequency.log_probs, sample)
         return {}
 
     if init.tokenizer is None:
         log.warning("The model will have no vocab.txt, since the records name none. To add it, give --vocab_file.")
-    if options.auto and has_held_out and not options.eval_steps:  # not stored, so it follows a run that is extended
+    if options.auto and has_held_out and not options.eval_steps:  # not saved, so it is recomputed if the steps grow
         options = replace(options, eval_steps=pretraining_plan.eval_steps(options, eval_records.estimated_count()))
     fixed: dict[str, Any] = {"repeats_masks": repeats_masks}
     if options.chooses_best:  # these decide which records and masks are scored
         fixed |= {"max_eval_steps": options.max_eval_steps, "eval_batch_size": options.eval_batch_size}
-    held_out = HeldOut(evaluate, eval_records, scores_start=scores_start) if has_held_out else None
+    held_out = HeldOut(evaluate, eval_records, eval_on_start=eval_on_start) if has_held_out else None
     # The dropout of 0 that --auto chooses suits pretraining, and fine-tuning must not inherit it.
     saved_config = config if options.auto and "dropout" not in options.given else None
     model = train(task, init, records, options, devices, run, held_out, initialize, saved_config, **fixed)
@@ -164,11 +164,15 @@ def pretrain(
     # 9. Report.
     last: dict[str, float] = next((row for row in reversed(run.history) if row["step"] == model.step), {})
     if baseline and (loss := last.get("masked_lm_loss", last.get("loss", 0))) > PLATEAU * frequency_loss:
-        fix = "It needs more text or steps." if is_tuned or not is_new else "With --auto, a new run leaves it quickly."
+        fix = (
+            "It needs more text or steps."
+            if sets_hyperparameters or not is_new
+            else "A new run with --auto gets past this plateau quickly."
+        )
         log.warning(f"At a loss of {loss:.2f}, the model is still on the word-frequency plateau. {fix}")
     if do_eval or has_held_out:
         results = (scores.get(model.step) or score(model)) | {"global_step": model.step}
-        if scores_start:
+        if eval_on_start:
             before = scores.get(0) or score(starting_model(task, init, devices, options.seed, initialize))
             results |= {f"{name}_before": value for name, value in before.items()}
         run.write_eval_results(results)

@@ -45,9 +45,9 @@ def open_evaluation(
         limit = count
     flag = "--eval_file" if eval_file else "--input_file"
     records = Records(eval_file or training.patterns, flag, limit)
-    records.check("the training records have", next_sentence=training.has_pairs)
+    records.check_layout("the training data", next_sentence=training.has_pairs)
     for_records(recipe.name, records.recorded("recipe"), records.has_pairs)  # raises if they do not suit the recipe
-    records.fit(init.require_config(), init.tokenizer)
+    records.check_model(init.require_config(), init.tokenizer)
     if recipe.uses_stored_masks and (other := records.recorded("masked_lm_prob") - {BERT_MASKED_LM_PROB}):
         log.info(f"{flag} has {other.pop():.0%} of its tokens masked, so its loss is not that of the usual 15%.")
     return records
@@ -70,8 +70,10 @@ def hold_out(records: Records, count: int) -> None:
 
 def set_masks(records: Records, recipe: Recipe, init: Checkpoint, prob: float) -> None:
     """Replaces the stored masks with dynamic ones, or removes them for a causal model."""
-    if recipe.spans:
-        records.remask = Masking(init.require_tokenizer(), recipe.spans, recipe.span_boundary, prob, recipe.is_tuned)
+    if recipe.masks_dynamically:
+        records.remask = Masking(
+            init.require_tokenizer(), recipe.spans, recipe.span_boundary, prob, recipe.sets_hyperparameters
+        )
     elif not recipe.uses_stored_masks:
         records.remask = lambda batch, _: unmasked(batch)
 

@@ -47,7 +47,7 @@ def choose(
             choices["held_out_records"] = held_out = _limit_overlap(records, held_out_records(text))
         keeps_best = bool(has_eval_file or held_out) and (options.chooses_best or "keep_best" not in options.given)
         if keeps_best:  # not by the total loss, since a new next-sentence head improves whatever else happens
-            choices |= {"keep_best": True, "best_metric": "masked_lm_loss" if config.attends_both_ways else "loss"}
+            choices |= {"keep_best": True, "best_metric": "masked_lm_loss" if config.is_bidirectional else "loss"}
         if "num_train_steps" not in options.given:
             total_steps = steps(config, is_new, text, options.train_batch_size, keeps_best)
         choices = {"recipe": recipe.name, "num_train_steps": total_steps} | choices
@@ -90,10 +90,10 @@ def schedule(
     """Returns the optimizer's settings. With --noauto, the rate depends on neither --optimizer nor the steps."""
     warmup = min(math.ceil(_WARMUP_FRACTION * total_steps), _MAX_WARMUP_STEPS, total_steps - 1)
     choices: Choices = {"num_warmup_steps": warmup}
-    if is_new and config.attends_both_ways:  # a new masked LM
+    if is_new and config.is_bidirectional:  # a new masked LM
         # The weight decay is a guess. The ablation in benchmarks/pretraining.py supports each of the others.
         choices |= {"optimizer": "muon", "decay_proportion": 0.6, "weight_decay": 0.05, "dropout": 0.0}
-        choices |= {"masked_lm_prob": 0.3} if recipe.is_tuned else {}
+        choices |= {"masked_lm_prob": 0.3} if recipe.sets_hyperparameters else {}
     optimizer = options.optimizer if options.auto and "optimizer" in options.given else choices.get("optimizer")
     if not is_new:
         scale = min(1, math.sqrt(total_steps / _STEPS_FOR_FULL_RATE)) if options.auto else 1

@@ -44,7 +44,7 @@ class Probe:
     def can_initialize(self) -> bool:
         """Whether the task's head is linear in one of the vectors that a probe reads."""
         problem = self._task.linear_problem
-        return bool(problem and problem.vector and self._checkpoint.require_config().attends_both_ways)
+        return bool(problem and problem.vector and self._checkpoint.require_config().is_bidirectional)
 
     @property
     def kept_outputs(self) -> np.ndarray:

@@ -8,7 +8,7 @@ from bert_tf.tasks.examples import Row
 from bert_tf.text.language import language_of
 from bert_tf.training.run_folder import RunFolder
 
-CHOICE = "init_checkpoint"  # its name among the choices of --auto
+FLAG = "init_checkpoint"  # its name among the choices of --auto
 _SAMPLE_ROWS = 300
 _TEXT_FIELDS = ("text", "text_pair", "words", "question", "context", "choices")
 
@@ -17,13 +17,13 @@ def choose(models: dict[str, str], rows: Sequence[Row], run: RunFolder, overwrit
     """Returns the hub name for the rows' language, or the one that a resumed run began with, and records it."""
     if not rows:
         raise InputError("There is no text to learn from. Give some rows to train on.")
-    if not overwrite and (name := run.stored_choices().get(CHOICE)):
+    if not overwrite and (name := run.stored_choices().get(FLAG)):
         reason = "when this run began"
     else:
         language = language_of([_text_of(row) for row in random.Random(0).sample(rows, min(len(rows), _SAMPLE_ROWS))])
         name, reason = models[language], f"for this task and {language}"
     log.info(f"Starting from {name}, which --auto chose {reason}. --init_checkpoint names another.")
-    run.choices[CHOICE] = name
+    run.choices[FLAG] = name
     return name
 
 

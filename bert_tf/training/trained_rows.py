@@ -56,7 +56,7 @@ class TrainedRows:
             )
         return None
 
-    def write_with(self, task: SupervisedTask, rows: Sequence[Row], run: RunFolder) -> None:
+    def add_and_save(self, task: SupervisedTask, rows: Sequence[Row], run: RunFolder) -> None:
         tensors = {"hashes": np.union1d(self.hashes, _hashes(task, rows)), "is_complete": np.array([self.is_complete])}
         tensor_files.write(run.file(RUN_TRAINED_ROWS), tensors)
 
@@ -75,4 +75,4 @@ def _is_fine_tuned(model: Checkpoint) -> bool:
     if model.settings.get("global_step", 0) > 0:
         return task_name(model.settings) in registry.trainable()
     task = registry.task_of(model)
-    return isinstance(task, SupervisedTask) and task.evaluator.needs_training
+    return isinstance(task, SupervisedTask) and task.evaluator.has_new_head

@@ -92,7 +92,9 @@ def test_squad_leaves_elmo_frozen_as_the_other_commands_do(cli, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", [name for name, own in RECIPES.items() if name != "bert" and not own.is_tuned])
+@pytest.mark.parametrize(
+    "recipe", [name for name, own in RECIPES.items() if name != "bert" and not own.sets_hyperparameters]
+)
 def test_a_recipe_lowers_its_held_out_loss_and_then_fine_tunes(cli, shared, tmp_path, recipe):
     text = (shared / "data/corpus/wikipedia-en/wiki_00").read_text("utf-8").split("</doc>\n")
     flags = toys.write_model_files(tmp_path, num_hidden_layers=1, num_attention_heads=2)

@@ -119,13 +119,13 @@ def test_an_eval_file_among_the_inputs_is_not_trained_on(cli, plan, flags, tmp_p
     both = {"input_file": f"{flags['input_file']},{shutil.copy(flags['eval_file'], tmp_path / 'a copy')}"}
     assert plan(**flags | both)["records"].fingerprint() == plan(**flags)["records"].fingerprint()
     as_before = plan(auto=False, **flags | both)
-    assert "scores are on text that is trained on" in as_before["said"] and not as_before["held_out"].scores_start
+    assert "scores are on text that is trained on" in as_before["said"] and not as_before["held_out"].eval_on_start
 
 
 def test_a_model_without_a_masked_lm_head_has_no_loss_before_training(plan, flags, tmp_path):
     toys.model(Embedding(max_seq_length=32)).save(tmp_path / "encoder")
     chosen = plan(input_file=flags["input_file"], init_checkpoint=tmp_path / "encoder")
-    assert "no masked-LM head" in chosen["said"] and chosen["keep_best"] and not chosen["held_out"].scores_start
+    assert "no masked-LM head" in chosen["said"] and chosen["keep_best"] and not chosen["held_out"].eval_on_start
 
 
 @pytest.mark.parametrize(("documents", "is_held_out"), [(6, True), (0, False)])

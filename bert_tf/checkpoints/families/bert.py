@@ -48,7 +48,7 @@ class Bert(Family):
 
     def runs(self, head: StandardHead, config: BertConfig) -> bool:
         # transformers would classify a causal model at [CLS], which has seen no other token.
-        return super().runs(head, config) and (config.attends_both_ways or head.kind not in POOLING_HEADS)
+        return super().runs(head, config) and (config.is_bidirectional or head.kind not in POOLING_HEADS)
 
 
 class UnknownToTransformers(Bert):

@@ -34,5 +34,5 @@ def for_new_model(config: BertConfig) -> Family:
         return next(family for family in FAMILIES.values() if family.config_class is type(config))
     if not config.embedding_size and not config.share_blocks:
         return Bert()
-    is_albert = config.embedding_size and config.share_blocks and config.attends_both_ways
+    is_albert = config.embedding_size and config.share_blocks and config.is_bidirectional
     return Albert() if is_albert else UnknownToTransformers()

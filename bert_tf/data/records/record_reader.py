@@ -64,7 +64,7 @@ class Records(BatchSource):
         self.layout = self._layout_of(self.paths[0])
         self.has_pairs = self.layout.next_sentence
         for path in self.paths[1:]:
-            self.check(f"{path} has", **dataclasses.asdict(self._layout_of(path)))
+            self.check_layout(f"{path}", **dataclasses.asdict(self._layout_of(path)))
 
     def _limited(self, count: int) -> int:
         return min(count, self._limit or count)
@@ -79,12 +79,12 @@ class Records(BatchSource):
         first = _first_record(path)
         return Layout(len(first["input_ids"]), len(first["masked_lm_ids"]), next_sentence=any(first["segment_ids"]))
 
-    def check(self, who: str, **expected: int | None) -> None:
+    def check_layout(self, source: str, **expected: int | None) -> None:
         for name, value in expected.items():
             if value not in (None, getattr(self.layout, name)):
                 raise InputError(
-                    f"{self.paths[0]} was made with {name}={getattr(self.layout, name)}, but {who} {name}={value}. "
-                    "Make them agree. The flags are optional, since the records store these values."
+                    f"{self.paths[0]} was made with {name}={getattr(self.layout, name)}, but {source} has "
+                    f"{name}={value}. Make them agree. The flags are optional, since the records store these values."
                 )
 
     def shared_files(self, other: "Records") -> list[str]:
@@ -99,14 +99,14 @@ class Records(BatchSource):
         stored = (self._manifests[path].settings if path in self._manifests else {} for path in self.paths)
         return {settings.get(setting, getattr(RecordSettings, setting)) for settings in stored}
 
-    def recorded_text_rules(self) -> tuple[BaseTokenizer | None, bool | None]:
+    def tokenizer_and_casing(self) -> tuple[BaseTokenizer | None, bool | None]:
         """Returns the tokenizer and `do_lower_case` of the first manifest."""
         if not self._manifests:
             return None, None
         path, manifest = next(iter(self._manifests.items()))
         return read_manifest_tokenizer(path, manifest), manifest.do_lower_case
 
-    def fit(self, config: BertConfig, tokenizer: BaseTokenizer | None) -> None:
+    def check_model(self, config: BertConfig, tokenizer: BaseTokenizer | None) -> None:
         """Refuses records made for another model. Manifests are checked now, and ids as they are read."""
         sha256 = fingerprint(tokenizer.vocabulary) if tokenizer else None
         for path, manifest in self._manifests.items():

@@ -86,8 +86,8 @@ class MultiLabel(_TextClassifier):
     @classmethod
     def for_training(cls, setup: TrainingSetup) -> SupervisedTask:
         """With soft targets, a name is a label even if its probability never reaches 0.5."""
-        is_open = not setup.settings.get("labels") and not setup.resumed_as(cls.name)
-        if is_open and any(map(_soft_targets, setup.rows)):
+        labels_unset = not setup.settings.get("labels") and not setup.resumed_as(cls.name)
+        if labels_unset and any(map(_soft_targets, setup.rows)):
             by_row = (_soft_targets(row) or cls._labels_of(row, number) for number, row in enumerate(setup.rows, 1))
             setup = setup.with_settings(labels=sort_labels({str(name).strip() for names in by_row for name in names}))
         return super().for_training(setup)

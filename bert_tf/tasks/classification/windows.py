@@ -48,7 +48,7 @@ class Windows:
         """Returns an example for each window. Of a pair, the longer text is split, and the other is in every window."""
         texts, places = [], []
         for row, parts in enumerate(documents):
-            room, longer = self.width - tokenizer.overhead(len(parts)), _longer(parts)
+            room, longer = self.width - tokenizer.num_special_tokens(len(parts)), _longer(parts)
             other = sum(map(len, parts)) - len(parts[longer])
             kept = min(other, room // 2)
             for span in even_windows(len(parts[longer]), room - kept, (room - kept) // OVERLAP_DIVISOR):
@@ -67,7 +67,7 @@ class Windows:
             from bert_tf.tasks.classification.excerpts import excerpts  # here, since SciPy is slow to load
 
             texts = [parts[_longer(parts)] for parts in documents]
-            for row, span in excerpts(texts, classes, self.width - tokenizer.overhead(1)):
+            for row, span in excerpts(texts, classes, self.width - tokenizer.num_special_tokens(texts=1)):
                 parts = documents[row]
                 all_documents.append([ids[span] if i == _longer(parts) else ids for i, ids in enumerate(parts)])
                 rows.append(row)
@@ -90,7 +90,7 @@ class Windows:
             {},
             metadata=[place._replace(row=rows[place.row]) for place in places],
             num_truncated=len({place.row for place in places if place.cut}),
-            cost=int(sizes.max(initial=1)),
+            memory_factor=int(sizes.max(initial=1)),
             summary=f"each read as {per_document:.1f} windows of {self.width} tokens on average",
         )
 

@@ -36,7 +36,7 @@ class Embedding(Task):
     name = "embedding"
     network_class = "bert_tf.tasks.embedding.network:EmbeddingNetwork"
     standard_head = StandardHead("Model")
-    row_format = RowFormat(label_fields=(), has_answers=False)
+    row_format = RowFormat(label_fields=(), can_predict=False)
 
     pooling: str = "mean"  # of the last block's states, [CLS] and [SEP] included; "cls+mean" concatenates two
     dense_sizes: tuple[int, ...] = ()  # the Dense layers after pooling

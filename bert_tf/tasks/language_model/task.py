@@ -13,7 +13,7 @@ class LanguageModel(Task):
     name = "language_model"
     network_class = "bert_tf.tasks.language_model.network:LanguageModelNetwork"
     standard_head = StandardHead("LMHeadModel")
-    row_format = RowFormat(has_answers=False)
+    row_format = RowFormat(can_predict=False)
 
     both_ways: bool = False  # for a recurrent model, whose states have a half for each direction
 

@@ -11,6 +11,7 @@ from bert_tf.tasks.language_model.task import LanguageModel
 from bert_tf.tasks.pretraining.task import Pretraining
 
 _ALBERT_EMBEDDING_SIZE = 128
+SINGLE_TOKENS = (1,)  # the `spans` of a recipe that masks tokens one by one
 
 Pairs = Literal["next", "order"] | None  # next-sentence prediction, sentence-order prediction, or single segments
 
@@ -21,15 +22,19 @@ class Recipe:
     pairs: Pairs = None
     also_reads: tuple[Pairs, ...] = ()  # the other kinds of record that it can train on
     joins_documents: bool = False  # a record runs on from one document into the next
-    spans: tuple[float, ...] = ()  # for dynamic masking: the odds of a span of 1, 2, 3... words. (1,) masks tokens.
+    spans: tuple[float, ...] = ()  # for dynamic masking: the odds of a span of 1, 2, 3... words
     span_boundary: bool = False  # SpanBERT's second objective
     context: str = "bidirectional"
     architecture: Literal["bert", "albert", "modernbert"] = "bert"  # of a new model
-    is_tuned: bool = False  # it masks more, and gets the schedule of --auto even with --noauto
+    sets_hyperparameters: bool = False  # it masks more, and gets the schedule of --auto even with --noauto
 
     @property
     def uses_stored_masks(self) -> bool:
-        return self.context == "bidirectional" and not self.spans
+        return self.context == "bidirectional" and not self.masks_dynamically
+
+    @property
+    def masks_dynamically(self) -> bool:
+        return bool(self.spans)
 
     def task(self, length: int, pairs: bool) -> Pretraining | LanguageModel:
         if self.context == "bidirectional":
@@ -60,13 +65,19 @@ class Recipe:
 
 
 # Liu et al. 2019. ModernBERT (Warner et al. 2024) has the same records and objective.
-_ROBERTA = Recipe("roberta", joins_documents=True, spans=(1,))
+_ROBERTA = Recipe("roberta", joins_documents=True, spans=SINGLE_TOKENS)
 RECIPES = {
     recipe.name: recipe
     for recipe in (
         Recipe("bert", pairs="next", also_reads=(None,)),
-        Recipe("fast", pairs="next", also_reads=(None,), spans=(1,), is_tuned=True),
-        replace(_ROBERTA, name="modernbert", also_reads=("next", "order"), architecture="modernbert", is_tuned=True),
+        Recipe("fast", pairs="next", also_reads=(None,), spans=SINGLE_TOKENS, sets_hyperparameters=True),
+        replace(
+            _ROBERTA,
+            name="modernbert",
+            also_reads=("next", "order"),
+            architecture="modernbert",
+            sets_hyperparameters=True,
+        ),
         _ROBERTA,
         Recipe("albert", pairs="order", spans=(1, 1 / 2, 1 / 3), architecture="albert"),  # Lan et al. 2020
         Recipe("spanbert", spans=tuple(0.8**n for n in range(10)), span_boundary=True),  # Joshi et al. 2020

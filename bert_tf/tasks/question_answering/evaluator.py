@@ -32,7 +32,7 @@ class QuestionEvaluator(Evaluator):
         return scores
 
     def evaluate(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Evaluation:
-        """The baseline is to give no answer."""
+        """Returns the report's result for each row, and the scores of a baseline that never answers."""
         task, rules, version_2 = self.task, scoring_rules(rows), self.task.version_2_with_negative
         scores, confidences, row_results = np.zeros((len(rows), 2)), np.zeros(len(rows)), []
         cases = zip(task.golds(rows), task.rankings(examples, predictions), strict=True)
@@ -41,11 +41,13 @@ class QuestionEvaluator(Evaluator):
             texts, confidences[index] = [gold["text"] for gold in golds], ranking.probabilities()[answer]
             exact, f1 = scores[index] = squad_metrics.score(answer.text, texts, version_2, rules[index])
             places = ((locate(gold, context), len(gold["text"].strip())) for gold in golds)
-            true = [(start, start + length, "") for start, length in places if start is not None][:1]
-            found = [] if answer.start is None or answer.end is None else [(answer.start, answer.end, "")]
-            pairs = [("an answer" if golds else "no answer", "an answer" if found else "no answer")] * version_2
-            error = 0 if exact else (1.01 - f1) * (1 + confidences[index])  # so a confident mistake ranks higher
-            row_results.append(RowResult(texts, answer.text, error, pairs, context, true, found))
+            true_spans = [(start, start + length, "") for start, length in places if start is not None][:1]
+            predicted_spans = [] if answer.start is None or answer.end is None else [(answer.start, answer.end, "")]
+            confusion = tuple("an answer" if spans else "no answer" for spans in (golds, predicted_spans))
+            pairs: list = [confusion] if version_2 else []
+            # An inexact answer is an error even if its F1 is 1, and a confident mistake ranks higher.
+            error = 0 if exact else (1.01 - f1) * (1 + confidences[index])
+            row_results.append(RowResult(texts, answer.text, error, pairs, context, true_spans, predicted_spans))
         return Evaluation(
             lambda chosen: dict(zip(("exact_match", "f1"), scores[chosen].mean(0).tolist(), strict=True)),
             squad_metrics.summarize([""] * len(rows), self._gold_texts(rows), version_2, rules),
@@ -64,8 +66,8 @@ class QuestionEvaluator(Evaluator):
         if all(golds) or not any(golds):  # questions of only one kind would teach it to answer always, or never
             return {}
         cases = zip(self.task.rankings(examples, predictions), golds, scoring_rules(rows), strict=True)
-        open_cases = [(r.spans[0].text, r.null_odds, gold, rules) for r, gold, rules in cases if r.spans]
-        threshold = squad_metrics.best_threshold(*zip(*open_cases, strict=True)) if open_cases else 0.0
+        with_spans = [(r.spans[0].text, r.null_odds, gold, rules) for r, gold, rules in cases if r.spans]
+        threshold = squad_metrics.best_threshold(*zip(*with_spans, strict=True)) if with_spans else 0.0
         return {"null_score_diff_threshold": threshold}
 
     def _gold_texts(self, rows: Sequence[Row]) -> list[list[str]]:
@@ -77,7 +79,7 @@ def scoring_rules(rows: Sequence[Row]) -> list[squad_metrics.Rules]:
 
 
 def _decisions(examples: Examples, predictions: Arrays) -> Decisions:
-    """Each window makes two decisions: where the answer starts, and where it ends."""
+    """Returns each window's start and end logits and their targets, for temperature scaling."""
     logits, known = predictions["logits"].swapaxes(1, 2), examples.fields["answer_weights"] > 0  # [N, 2, T]
     logits = np.where(np.arange(logits.shape[2]) < examples.lengths[:, None, None], logits, -1e9)
     return Decisions(logits[known].reshape(-1, logits.shape[2]), examples.fields["answer_positions"][known].ravel())

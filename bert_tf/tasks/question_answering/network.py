@@ -19,14 +19,14 @@ class SpanNetwork(HeadNetwork):
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
         logits = self.span(self.token_states(batch, seed))  # [R, T, 2]
         # Split by example, so that padding and packed neighbours stay out of the softmax.
-        return {"logits": layout.by_slot(batch, logits, past_the_end=-1e9)}  # [R, S, T, 2]
+        return {"logits": layout.by_example(batch, logits, pad_value=-1e9)}  # [R, S, T, 2]
 
     def target_weights(self, batch: Tensors) -> Tensor:
         return batch["answer_weights"]
 
     def target_losses(self, batch: Tensors, outputs: Tensors) -> Tensor:
-        ends = cross_entropy(batch["answer_positions"], ops.swapaxes(outputs["logits"], 2, 3))  # [R, S, 2]
-        return ops.mean(ends, axis=2)
+        losses = cross_entropy(batch["answer_positions"], ops.swapaxes(outputs["logits"], 2, 3))  # [R, S, 2]
+        return ops.mean(losses, axis=2)
 
     def serve(self, inputs: Tensors) -> Tensors:
         logits = self.span(self.token_states(inputs, None))

@@ -22,7 +22,7 @@ class PassageWindow(NamedTuple):
     passage: Passage
     tokens: range  # of the passage
     first: int  # the position of the first of `tokens` in the example
-    may_start: np.ndarray  # [len(tokens)]: whether this is the window that gives the token most context
+    is_max_context: np.ndarray  # [len(tokens)]: whether this is the window that gives the token most context
     question_cut: bool
 
 
@@ -93,7 +93,7 @@ def _spans(window: PassageWindow, logits: np.ndarray, top: int, max_length: int)
     size = len(window.tokens)
     best = np.argsort(-logits[: window.first + size + 1], axis=0, kind="stable")[:top] - window.first  # [top, 2]
     starts, ends = (tokens[(tokens >= 0) & (tokens < size)] for tokens in best.T)
-    starts = starts[window.may_start[starts]]
+    starts = starts[window.is_max_context[starts]]
     lengths = ends - starts[:, None] + 1  # [starts, ends]
     which_start, which_end = np.nonzero((lengths > 0) & (lengths <= max_length))
     starts, ends = starts[which_start], ends[which_end]

@@ -4,6 +4,8 @@ An example is `[CLS] question [SEP] window [SEP]`, and a long passage gives seve
 
     answer_positions   [R, S, 2]   the answer's first and last token; both 0, at [CLS], if the window lacks it
     answer_weights     [R, S]      0 where a dev question's answer could not be found in its passage
+
+A batch has R packed sequences of T tokens, with S examples in each; see `tasks.layout`.
 """
 
 import dataclasses
@@ -28,7 +30,7 @@ from bert_tf.tasks.supervised import HeadTask, SupervisedTask, TrainingSetup, te
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.windows import best_windows, sliding_windows
 
-_MANY_QUESTIONS = 5000  # from here, --auto batches passages of like length, which is less random but faster. A guess
+_MANY_QUESTIONS = 5000  # from here, --auto batches passages of like length, which is less random but faster. Not tuned
 
 
 class QuestionAnswering(HeadTask):
@@ -93,7 +95,9 @@ class QuestionAnswering(HeadTask):
         task = self.replace(max_seq_length=setup.settings.get("max_seq_length", choices["max_seq_length"]))
         answer = length_of_most(golds[0]["text"] for golds in self.golds(rows) if golds)
         question = length_of_most(text_field(row, "question", number) for number, row in enumerate(rows, 1))
-        window = task.max_seq_length - tokenizer.overhead(2) - min(question, task._question_limit(tokenizer))
+        window = (
+            task.max_seq_length - tokenizer.num_special_tokens(texts=2) - min(question, task._question_limit(tokenizer))
+        )
         choices["max_answer_length"] = max(self.max_answer_length, answer)
         # An answer is taken from the window that gives its first token the most context. That is at least half of the
         # overlap, so the overlap must be twice the answer. A stride under a quarter of the window would be too slow.
@@ -103,7 +107,11 @@ class QuestionAnswering(HeadTask):
 
     def _question_limit(self, tokenizer: BaseTokenizer) -> int:
         """Returns the most tokens of a question, which must leave room for the passage."""
-        return min(self.max_query_length, self.max_seq_length // 2, self.max_seq_length - tokenizer.overhead(2) - 1)
+        return min(
+            self.max_query_length,
+            self.max_seq_length // 2,
+            self.max_seq_length - tokenizer.num_special_tokens(texts=2) - 1,
+        )
 
     def group_keys(self, rows: Sequence[Row]) -> Sequence[Hashable]:
         return [text_key(row, ["context"]) for row in rows]
@@ -135,39 +143,38 @@ class QuestionAnswering(HeadTask):
             offsets = [(end - len(text[start:end].lstrip(" ")), end) for start, end in offsets]
             return Passage(text, ids, np.array(offsets, np.int32).reshape(-1, 2))
 
-        overhead, limit = tokenizer.overhead(2), self._question_limit(tokenizer)
+        special, limit = tokenizer.num_special_tokens(texts=2), self._question_limit(tokenizer)
         questions = tokenizer.batch_ids(text_field(row, "question", n) for n, row in enumerate(rows, first_number))
-        windows = []
+        windows: list[list[PassageWindow]] = [[] for _ in rows]
         for index, (row, question) in enumerate(zip(rows, questions, strict=True)):
-            passage, cut = tokenize(text_field(row, "context", index + first_number)), len(question) > limit
-            first = min(len(question), limit) + overhead - 1
-            ranges = sliding_windows(len(passage.ids), self.max_seq_length - first - 1, self.doc_stride)
-            best = best_windows(ranges)
-            may_start = (best[span.start : span.stop] == number for number, span in enumerate(ranges))
-            pairs = zip(ranges, may_start, strict=True)
-            windows.append([PassageWindow(index, passage, span, first, mask, cut) for span, mask in pairs])
+            passage, is_truncated = tokenize(text_field(row, "context", index + first_number)), len(question) > limit
+            passage_start = min(len(question), limit) + special - 1
+            spans = sliding_windows(len(passage.ids), self.max_seq_length - passage_start - 1, self.doc_stride)
+            best = best_windows(spans)  # for each token, the window that gives it the most context
+            for number, span in enumerate(spans):
+                is_max_context = best[span.start : span.stop] == number
+                windows[index].append(PassageWindow(index, passage, span, passage_start, is_max_context, is_truncated))
         return [question[:limit] for question in questions], windows
 
     def featurize_labelled(self, rows: Sequence[Row], tokenizer: BaseTokenizer, training: bool) -> Examples:
         golds = self.golds(rows)
-        kept, positions, weights, lengths, lost, repaired, unseen = [], [], [], [], [], 0, 0
+        kept, positions, weights, lengths, unlocated_ids, num_repaired, num_in_no_window = [], [], [], [], [], 0, 0
         for index, (question, windows) in enumerate(zip(*self._split(rows, tokenizer), strict=True)):
-            answer, moved = _answer_tokens(golds[index], windows[0].passage)
-            missing = bool(golds[index]) and not answer
-            if missing:
-                lost.append(str(rows[index].get("id", f"row {index + 1}")))
-            if missing and training:
-                continue
+            answer, was_repaired = _answer_tokens(golds[index], windows[0].passage)
+            if is_unlocated := bool(golds[index]) and not answer:
+                unlocated_ids.append(str(rows[index].get("id", f"row {index + 1}")))
+                if training:
+                    continue
             targets = [_target(answer, window) for window in windows]
             kept.append((question, windows))
             positions += targets
-            weights += [not missing] * len(windows)
+            weights += [not is_unlocated] * len(windows)
             lengths += [len(answer)] if answer else []
-            repaired += moved
-            unseen += bool(answer) and not any(map(any, targets))
+            num_repaired += was_repaired
+            num_in_no_window += bool(answer) and not any(map(any, targets))
 
         if training:
-            report_offsets(repaired, lost, unseen)
+            report_offsets(num_repaired, unlocated_ids, num_in_no_window)
         else:
             used = "; and ".join(rules.value for rules in dict.fromkeys(scoring_rules(rows)))
             log.info(f"Exact match and F1 count {used}.")

@@ -15,7 +15,9 @@ class ReplacedTokensNetwork(Network):
 
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
         logits = self.discriminator(self.encoder(layout.encoder_inputs(batch), seed=seed)["sequence_output"])
-        return {"scores": layout.by_slot(batch, ops.expand_dims(ops.sigmoid(logits), 2), 0.0)[:, :, :, 0]}  # [R, S, T]
+        return {
+            "scores": layout.by_example(batch, ops.expand_dims(ops.sigmoid(logits), 2), 0.0)[:, :, :, 0]
+        }  # [R, S, T]
 
     def serve(self, inputs: Tensors) -> Tensors:
         outputs = self.encoder(inputs)

@@ -13,7 +13,7 @@ from bert_tf.tasks.retrieval.search import Search
 class RetrievalEvaluator(Evaluator):
     task: Embedding
     main_metric = "eval_ndcg_at_10"
-    needs_training = False
+    has_new_head = False
 
     def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Metrics:
         return self.evaluate(rows, examples, predictions).rescore(np.arange(len(rows)))

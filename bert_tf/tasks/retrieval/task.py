@@ -113,7 +113,9 @@ class Retrieval(Embedding, SupervisedTask):
         examples, starts = as_branches(texts, exists)
         return dataclasses.replace(
             examples.with_fields(text_starts=starts, targets=targets),
-            cost=max(1, int(examples.lengths.max()) ** 2 // 512**2),  # attention's memory, in sequences of 512 tokens
+            memory_factor=max(
+                1, int(examples.lengths.max()) ** 2 // 512**2
+            ),  # attention's memory, in sequences of 512 tokens
             summary=f"{texts.lengths.mean():.0f} tokens a text on average, of {self.max_seq_length} allowed",
         )
 

@@ -38,8 +38,8 @@ class TaggingNetwork(HeadNetwork):
     def predictions(self, batch: Tensors, outputs: Tensors) -> Tensors:
         """Returns each example's best labels from its [CLS] on, [R, S, T], and for labelled examples the logits too."""
         best = ops.expand_dims(ops.argmax(outputs["logits"], axis=2), 2)  # [R, T, 1]
-        logits = {"logits": layout.by_slot(batch, outputs["logits"], 0.0)} if self.targets in batch else {}
-        return {"best": layout.by_slot(batch, best, past_the_end=0)[:, :, :, 0]} | logits
+        logits = {"logits": layout.by_example(batch, outputs["logits"], 0.0)} if self.targets in batch else {}
+        return {"best": layout.by_example(batch, best, pad_value=0)[:, :, :, 0]} | logits
 
     def serve(self, inputs: Tensors) -> Tensors:
         return self.forward(inputs)

@@ -3,26 +3,26 @@
 from bert_tf import log
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.evaluation import calibration
-from bert_tf.evaluation.scoring import TokenizedSet, supervised
+from bert_tf.evaluation.scoring import TokenizedSet, supervised_task
 from bert_tf.progress import quiet
 from bert_tf.runtime.model import Model
 from bert_tf.tasks.supervised import SupervisedTask
 from bert_tf.training.run_folder import RunFolder
 
 
-def tune(model: Model, dev: TokenizedSet | None, calibrate: bool, run: RunFolder) -> Model:
+def fit(model: Model, dev: TokenizedSet | None, calibrate: bool, run: RunFolder) -> Model:
     """Calibrates the model and sets its thresholds. A run does so once, as a later dev file may be the test set."""
-    calibrate = calibrate and supervised(model).temperature == 1
+    calibrate = calibrate and supervised_task(model).temperature == 1
     if dev and (calibrate or not run.record.get("tuned")):
         if calibrate:
-            decisions = supervised(model).evaluator.evaluate(*dev.outcome(model)).decisions
+            decisions = supervised_task(model).evaluator.evaluate(*dev.outcome(model)).decisions
             model = _with_temperature(model, calibration.temperature(decisions), run)
-        _set_thresholds(model, supervised(model).evaluator.best_thresholds(*dev.outcome(model)), run)
+        _set_thresholds(model, supervised_task(model).evaluator.best_thresholds(*dev.outcome(model)), run)
         run.update(tuned=True)
     return model
 
 
-def copy_tuning(tuned: SupervisedTask, model: Model, run: RunFolder) -> Model:
+def copy(tuned: SupervisedTask, model: Model, run: RunFolder) -> Model:
     """Gives the model the temperature and the thresholds of another that was trained in the same way."""
     model = _with_temperature(model, tuned.temperature, run)
     _set_thresholds(model, tuned.evaluator.thresholds, run)
@@ -37,7 +37,7 @@ def _set_thresholds(model: Model, thresholds: dict[str, float], run: RunFolder) 
 
 def _with_temperature(model: Model, temperature: float, run: RunFolder) -> Model:
     """Folds the temperature into the output layer's weights, so that every export gives the same probabilities."""
-    task = supervised(model)
+    task = supervised_task(model)
     if temperature == task.temperature:
         return model
     for name in ("kernel", "bias"):
