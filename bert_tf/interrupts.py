@@ -41,7 +41,6 @@ def stopping_on_sigterm() -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Defers signals until the block ends."""
     received: list[int] = []
     try:
         with handled_by(lambda number, _: received.append(number)):

@@ -39,7 +39,6 @@ def run(usage: str | None, define_flags: DefineFlags, main: Main, argv: Sequence
 
 
 def show(text: str) -> int:
-    """Prints help, and returns the exit status."""
     try:
         print(text, flush=True)
     except BrokenPipeError:
@@ -80,12 +79,10 @@ def require(values: flags.FlagValues, *names: str) -> None:
 
 
 def given(values: flags.FlagValues, name: str) -> bool:
-    """Whether the user typed the flag, as opposed to leaving its default."""
     return bool(values[name].present)
 
 
 def define_options(values: flags.FlagValues, options: Mapping[str, Option], *left_out: str, **defaults: Any) -> None:
-    """Defines a flag for each option, except those that are left out."""
     for name, option in options.items():
         default = defaults.get(name, None if option.inferred or option.default == () else option.default)
         choices = [option.choices] if option.choices else []

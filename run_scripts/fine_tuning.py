@@ -51,7 +51,6 @@ def define_flags(
 
 
 def read_files(values: flags.FlagValues, task_class: type[SupervisedTask]) -> Splits:
-    """Reads whichever of the training, dev and test files the --do_* flags need."""
     command.require(values, "output_dir")
     read = reader_for(task_class, command.table_options(values)).read_file
     possible = {"do_train": values.train_file, "do_eval": values.dev_file, "do_predict": values.test_file}
@@ -107,7 +106,6 @@ class FineTuner:
         return self._checkpoint
 
     def choose_checkpoint(self, models: dict[str, str], rows: Sequence[Row]) -> None:
-        """Picks the model for the rows' language, unless the user has named one."""
         from bert_tf.training import starting_model
 
         if self._checkpoint is None:

@@ -67,7 +67,6 @@ def _run(
 
 
 def read(values: flags.FlagValues, flag: str, split: str, need_answers: bool) -> list[Row]:
-    """Reads the questions from the flag's file or, without one, from that split of --tfds_name."""
     if values.tfds_name and not values[flag].value:
         rows = squad.read_tfds(values.tfds_name, split, values.tfds_data_dir)
     else:

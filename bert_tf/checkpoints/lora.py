@@ -58,7 +58,6 @@ class Adapter:
     base: Locate  # the base model's files
 
     def with_head(self, fields: Fields, family: Family) -> Fields:
-        """Returns the fields of config.json with the adapter's head in place of the base model's."""
         if head := _HEADS.get(self.settings.get("task_type", "")):
             architecture = family.class_prefix + head
         else:
@@ -97,7 +96,6 @@ class Adapter:
         return tensors
 
     def _changes(self, layer: str, factors: Weights) -> Weights:
-        """Returns what to add to a layer's `weight` and `bias`."""
         rank, alpha = self._for_layer(layer, "r", "rank_pattern"), self._for_layer(layer, "lora_alpha", "alpha_pattern")
         is_table = "embedding_A" in factors
         down, up = (factors.get(f"embedding_{one}" if is_table else f"{one}.weight") for one in "AB")
@@ -122,7 +120,6 @@ class Adapter:
 
 
 def find(name: str, locate: Locate) -> Adapter | None:
-    """Returns the adapter among a model's files, if there is one."""
     if not (path := locate(CONFIG)):
         return None
     settings = schema.read(path, _SCHEMA)

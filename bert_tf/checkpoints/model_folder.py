@@ -108,7 +108,6 @@ def read_settings(path: str) -> dict[str, Any]:
 
 
 def check_vocabulary(name: str, settings: dict[str, Any], tokenizer: BaseTokenizer | None) -> None:
-    """Refuses a vocabulary that differs from the one that bert_tf.json records."""
     if tokenizer and (recorded := settings.get("vocabulary")) and not fits_summary(tokenizer.vocabulary, recorded):
         raise InputError(
             f"{name} has another vocabulary ({len(tokenizer.vocabulary):,} entries) than the one that it was trained "
@@ -257,7 +256,6 @@ def _unlisted_files(folder: str, settings: dict[str, Any]) -> Iterator[str]:
 
 
 def _check_free(folder: str, scratch: str, new: list[str], old: list[str]) -> None:
-    """Refuses to save if a user's file would be replaced, or would later be read as part of the model."""
     for name in files.present(folder, dict.fromkeys([*new, *_ALWAYS_READ])):
         path, ours = files.join(folder, name), files.join(scratch, name)
         if name not in old and not (name in new and files.read_bytes(path) == files.read_bytes(ours)):

@@ -22,7 +22,6 @@ _PER_WINDOW = "+per_window"
 
 
 def settings_to_store(settings: dict[str, Any], config: BertConfig, per_window: bool, checksum: int) -> dict[str, Any]:
-    """Returns the settings in which an export's bert_tf.json differs from its model's."""
     labels = {GRAPH_LABELS: names} if (names := _output_names(settings)) else {}
     return {"task": settings["task"] + _PER_WINDOW * per_window, SHAPE: config.fields(), CHECKSUM: checksum} | labels
 
@@ -32,7 +31,6 @@ def _output_names(settings: dict[str, Any]) -> list[str]:
 
 
 def check_labels(export: Checkpoint, logits: int | None) -> None:
-    """Refuses labels that no longer match the graph's `logits` in number or order. Renaming is allowed."""
     labels, exported = _output_names(export.settings), export.settings.get(GRAPH_LABELS) or []
     places = {label: place for place, label in enumerate(exported)}
     if labels and logits and not len(labels) == len(set(labels)) == logits:

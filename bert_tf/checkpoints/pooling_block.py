@@ -21,7 +21,6 @@ SETTING = "mean_pooling"
 
 
 def added(model: Checkpoint) -> Checkpoint:
-    """Returns the model with the block, if its head is mean-pooled."""
     if not model.settings.get(SETTING):
         return model
     config = model.require_config()
@@ -51,7 +50,6 @@ def removed(stored: Checkpoint) -> Checkpoint:
 
 
 def _block(config: BertConfig) -> Weights:
-    """Returns the pooling block's weights, numbered after the config's last block."""
     width, inner = config.hidden_size, config.intermediate_size
     kernels = {
         "attention.query": np.zeros((width, width)),

@@ -45,7 +45,6 @@ def tokenizer_of(name: files.PathLike) -> BaseTokenizer:
 
 
 def is_part_of_model(path: str) -> bool:
-    """Whether the model, run or export in the same folder needs this file."""
     folder, name = os.path.split(files.real(path))
     if not files.exists(path):
         return False
@@ -92,7 +91,6 @@ def _resolve(path: str) -> Checkpoint:
 
 
 def _trained_rows(model_path: str) -> Weights | None:
-    """Returns a run's record of its training rows, if this is the run's final model."""
     run_folder, name = os.path.split(files.real(model_path))
     path = in_folder(run_folder)(RUN_TRAINED_ROWS) if name == RUN_MODEL else None
     return tensor_files.read(path) if path else None

@@ -136,7 +136,6 @@ def _length(locate: Locate, config: BertConfig, stated: float | None = None) -> 
 
 
 def read_dense(name: str, locate: Locate) -> Weights:
-    """Returns the Dense modules' weights, under our names."""
     weights: Weights = {}
     for number, folder in enumerate(found for kind, found in _modules(locate) if kind == "Dense"):
         tensors = tensor_files.read_all(f"A Dense module of {name}", folder)

@@ -56,7 +56,6 @@ class TokenizerFiles(NamedTuple):
 
     @property
     def named(self) -> dict[str, str]:
-        """The special tokens that the options name."""
         tokens = {role: self.options[role] for role in SPECIAL if self.options.get(role)}
         return {role: token["content"] if isinstance(token, dict) else token for role, token in tokens.items()}
 
@@ -304,7 +303,6 @@ def _as_a_line(entry: str, index: int) -> str:
 
 
 def texts(tokenizer: BaseTokenizer, **changes: Any) -> dict[str, str]:
-    """Returns the text of each of the tokenizer's files, with `changes` made to its options."""
     if isinstance(tokenizer, WordPieceTokenizer):
         stored = {VOCABULARY: as_text(tokenizer.vocabulary)}
         options = {

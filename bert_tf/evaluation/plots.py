@@ -32,7 +32,6 @@ def learning_curves(history: Sequence[dict[str, Any]], metric: str) -> bytes:
 
 
 def reliability(counts: np.ndarray, confidence: np.ndarray, accuracy: np.ndarray) -> bytes:
-    """Draws a reliability diagram. A dot's area shows its bin's count."""
     figure = Figure(figsize=(4, 3.8), layout="constrained")
     axes = figure.subplots()
     axes.plot((0, 1), (0, 1), color="0.7")

@@ -19,8 +19,6 @@ from bert_tf.text.base import BaseTokenizer
 
 @dataclasses.dataclass(frozen=True)
 class Scores:
-    """Everything that is reported about a model on one set of rows."""
-
     task: SupervisedTask
     rows: list[Row]
     results: dict[str, float]  # as eval_results.txt has them
@@ -65,7 +63,6 @@ class TokenizedSet:
         return {f"eval_{name}": value for name, value in metrics.items()}
 
     def scores(self, model: Runner, wanted_metric: str | None = None) -> Scores:
-        """Adds to `metrics` the main metric's confidence interval and baseline, and the calibration error."""
         task, results = supervised_task(model), self.metrics(model)
         evaluation = task.evaluator.evaluate(*self.outcome(model))
         with_interval = {f"eval_{name}" for name in evaluation.rescore(np.arange(len(self.rows)))}

@@ -37,7 +37,6 @@ def _shortened(value: Any) -> Any:
 
 
 def describe(name: str, rows: list[Row], examples: Examples, task: SupervisedTask, tokenizer: BaseTokenizer) -> None:
-    """Logs a set's size, and how much of it is truncated or unknown to the vocabulary."""
     if not len(examples):
         raise InputError(f"The {name} data has no usable rows. Check the file.")
     count = f" in {len(examples):,} examples" if len(examples) != len(rows) else ""

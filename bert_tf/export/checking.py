@@ -59,7 +59,6 @@ def sample_rows(model: Model) -> list[Row]:
 
 
 def encode(model: Model, rows: list[Row]) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Returns each row's token ids and segment ids."""
     examples = encode_texts(rows, model.tokenizer, model.task.max_seq_length, pairs=None)
     return examples.split("input_ids"), examples.split("segment_ids")
 

@@ -137,7 +137,6 @@ def _exact_float32() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _write_errors(folder: str) -> Iterator[None]:
-    """Turns TensorFlow's errors for a failed write, such as on a full disk, into `OSError`."""
     try:
         yield
     except tf.errors.OpError as error:
@@ -156,7 +155,6 @@ def _encoder(source: Checkpoint, has_pooling: bool) -> Task:
 
 
 def _check(model: Model, target: Format, folder: str, int8: bool = False, with_text: bool = False) -> str:
-    """Reloads the export and says how close it is to the model. Raises `InputError` if it is not close enough."""
     found = checking.compare(model, target.load(folder))
     if int8:  # a few values stray far without harm, so the limit is on the RMS
         measure = f"The relative RMS error is {found.rms_relative:.1%}, and the limit is {INT8_TOLERANCE:.0%}."

@@ -65,7 +65,6 @@ class GraphTokenizer(tf.Module):
         return self.joined(parts, room, lengths)
 
     def joined(self, parts: list[tf.RaggedTensor], room: int, lengths: list[tf.Tensor] | None = None) -> Tensors:
-        """Returns the encoder's inputs for the ids of a text or a pair, cut to `lengths` if given."""
         lengths = lengths or [part.row_lengths() for part in parts]
         ones = tf.ones([parts[0].nrows(), 1], tf.int32)
         columns, kept = [ones * self._source.cls_id], [ones > 0]

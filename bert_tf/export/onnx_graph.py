@@ -12,7 +12,6 @@ _MAX_BYTES = 2**31 - 2**20  # protobuf's limit, less some room for what is added
 
 
 def inputs_of(nodes: list[onnx.NodeProto]) -> set[str]:
-    """Returns the names that these nodes read, including inside loop bodies."""
     bodies = [list(attribute.g.node) for node in nodes for attribute in node.attribute if attribute.HasField("g")]
     return {name for node in nodes for name in node.input}.union(*map(inputs_of, bodies))
 

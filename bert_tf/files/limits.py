@@ -27,7 +27,6 @@ def check(size: int, limit: int, what: str, fix: str, unit: str = "characters") 
 
 
 def joined(pieces: Iterable[str], limit: int, what: str, fix: str) -> str:
-    """Joins the pieces, and raises as soon as they pass the limit."""
     with io.StringIO() as text:
         for piece in pieces:
             check(text.tell() + len(piece), limit, what, fix)

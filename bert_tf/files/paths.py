@@ -70,7 +70,6 @@ def size(path: PathLike) -> int:
 
 
 def list_folder(folder: PathLike) -> list[str]:
-    """Returns the sorted names in a folder, or [] if it is missing."""
     if not is_folder(folder):
         return []
     names = call_gfile("listdir", folder) if is_remote(folder) else os.listdir(folder)
@@ -85,7 +84,6 @@ def make_folder(folder: PathLike) -> None:
 
 
 def remove(path: PathLike) -> None:
-    """Removes a file or a whole folder, if it is there."""
     if not exists(path):
         return
     if is_remote(path):
@@ -97,7 +95,6 @@ def remove(path: PathLike) -> None:
 
 
 def remove_files(folder: str, names: Sequence[str]) -> None:
-    """Removes the named files from the folder, and any subfolders that this leaves empty."""
     for name in present(folder, names):
         remove(join(folder, name))
     for name in names:
@@ -118,7 +115,6 @@ def present(folder: str, names: Iterable[str]) -> list[str]:
 
 
 def move(source: str, target: str) -> None:
-    """Renames a file, or uploads a local one to a remote target."""
     if is_remote(target):
         call_gfile("rename" if is_remote(source) else "copy", source, target, True)
     else:
@@ -126,7 +122,6 @@ def move(source: str, target: str) -> None:
 
 
 def is_within(path: PathLike, folder: PathLike) -> bool:
-    """Whether `path` is `folder` itself or lies under it."""
     inner, outer = real(path), real(folder)
     return inner == outer or inner.startswith(join(outer, ""))
 

@@ -63,7 +63,6 @@ def read_bytes(path: PathLike) -> bytes:
 
 
 def read_range(path: PathLike, start: int, stop: int) -> bytes:
-    """Reads part of a file, without reading what comes before it."""
     if is_remote(path):
         with os_errors() as gfile, gfile.GFile(path, "rb") as remote:
             remote.seek(start)
@@ -75,7 +74,6 @@ def read_range(path: PathLike, start: int, stop: int) -> bytes:
 
 @contextlib.contextmanager
 def local_copy(path: PathLike) -> Iterator[str]:
-    """Yields a local path to the file, downloading it if necessary."""
     if not is_remote(path):
         yield os.fspath(path)
         return
@@ -178,7 +176,6 @@ def read_json(path: PathLike) -> dict[str, Any]:
 
 
 def check_version(content: dict[str, Any], newest: int, path: PathLike) -> None:
-    """Refuses a format that is newer than this release."""
     version = content.get("format_version")
     if not isinstance(version, int):
         raise InputError(f"{path} has no format_version, so bert-tf did not write it. Move it away.")

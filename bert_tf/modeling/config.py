@@ -111,7 +111,6 @@ class BertConfig:
 
     @property
     def pooling(self) -> str:
-        """Which hidden state the pooler reads."""
         return "lasttoken" if self.is_causal else "cls"
 
     @property
@@ -157,7 +156,6 @@ class BertConfig:
         return type(self) is BertConfig and not self.fields().keys() & set(RELATIVES_FIELDS)
 
     def fields(self) -> dict[str, Any]:
-        """Returns the content of a config file, without any unused `RELATIVES_FIELDS`."""
         unused = [name for name in RELATIVES_FIELDS if getattr(self, name) == getattr(BertConfig, name)]
         return {name: value for name, value in dataclasses.asdict(self).items() if name not in unused}
 
@@ -184,7 +182,6 @@ class BertConfig:
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any], source: str) -> Self:
-        """Builds a config from the content of a config file, ignoring other keys."""
         if "vocab_size" not in fields:
             raise InputError(f"{source} has no vocab_size, so it is not a BERT config. Name the model's config file.")
         if fields.get("embedding_size") == fields.get("hidden_size") and not fields.get("share_blocks"):

@@ -60,7 +60,6 @@ def mean_pooling(cls_state: Tensor, mean_state: Tensor, config: BertConfig) -> T
 
 
 def states_by_depth(outputs: Mapping[str, Any]) -> list[Tensor]:
-    """Lists the hidden states of an encoder called with `all_layers`."""
     return [outputs["embedding_output"], *outputs["layer_outputs"]]
 
 

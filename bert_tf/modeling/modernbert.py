@@ -156,7 +156,6 @@ class FinalNorm(LayerNorm):
 
 
 def _mean(states: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
-    """Averages a row's tokens, or only its `output_positions`."""
     if "output_positions" in inputs or "input_mask" not in inputs:
         return ops.mean(states, 1)
     real = ops.expand_dims(ops.cast(inputs["input_mask"], "float32"), 2)

@@ -44,7 +44,6 @@ def as_cases(candidates: Iterable[str], references: Iterable[str | Iterable[str]
 
 
 def idf_weights(vectors: Vectors, cases: Iterable[Case]) -> np.ndarray:
-    """Returns log((references + 1) / (references with the token + 1)) for each token of the vocabulary."""
     tokenizer, total = vectors.model.tokenizer, 0
     counts = np.zeros(len(tokenizer.vocabulary))
     for _, chunk in chunks(spaced(text) for _, references in cases for text in references):
@@ -56,7 +55,6 @@ def idf_weights(vectors: Vectors, cases: Iterable[Case]) -> np.ndarray:
 
 
 def scores(vectors: Vectors, cases: Iterable[Case], idf: np.ndarray | None = None) -> Iterator[Row]:
-    """Yields the scores of each case, and then logs how many were cut, empty or without idf weight."""
     cases, ahead = itertools.tee(cases)
     # As in the bert-score package, a leading space makes RoBERTa tokenize the first word like the others.
     encoded = vectors.tokens(spaced(text) for candidate, references in ahead for text in (candidate, *references))

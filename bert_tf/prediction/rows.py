@@ -29,7 +29,6 @@ def chunks(rows: Rows, size: int = ROWS_AT_ONCE) -> Iterator[tuple[int, list[Row
 def run_in_chunks(
     model: Runner, rows: Rows, batch_size: int, rows_at_once: int = ROWS_AT_ONCE
 ) -> Iterator[tuple[list[Row], Examples, Arrays]]:
-    """Yields each chunk's rows, their examples, and the network's predictions."""
     for before, chunk in chunks(rows, rows_at_once):
         examples = model.task.featurize(chunk, model.tokenizer, first_number=before + 1)
         label = f"rows {before + 1:,} to {before + len(chunk):,}"
@@ -37,7 +36,6 @@ def run_in_chunks(
 
 
 def predict_rows(model: Runner, rows: Rows, batch_size: int) -> Iterator[Row]:
-    """Streams an answer for each row."""
     at_once = min(
         ROWS_AT_ONCE, max(batch_size, _NUMBERS_AT_ONCE // (len(model.task.settings().get("labels", ())) or 1))
     )

@@ -21,7 +21,6 @@ class Results:
 
 
 def in_order(parts: Sequence[Arrays], indices: Sequence[np.ndarray]) -> Arrays:
-    """Concatenates the batches' predictions, sorted by the `indices` of their examples."""
     order = np.argsort(np.concatenate(indices))
     return {name: values[order] for name, values in stacked(parts).items()}
 
@@ -57,7 +56,6 @@ class Runner(abc.ABC):
         return outputs
 
     def answers(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> list[Row]:
-        """Decodes an answer for each row, and copies the row's `id`, if any, into it."""
         pairs = zip(rows, self.task.decode(examples, predictions, self.tokenizer), strict=True)
         return [({"id": row["id"]} if "id" in row else {}) | answer for row, answer in pairs]
 

@@ -63,7 +63,6 @@ def _is_loopback(address: Address) -> bool:
 
 
 def _host_name(site: str) -> str | None:
-    """Returns the lowercase host name without scheme or port, or None if `site` is malformed."""
     try:
         return urllib.parse.urlsplit(site if "://" in site else f"//{site}").hostname
     except ValueError:

@@ -42,7 +42,6 @@ class _Job:
     parts: list[Arrays] = dataclasses.field(default_factory=list)
 
     def take(self, tokens: int) -> "_Share":
-        """Takes the next examples that fit in `tokens`, and at least one."""
         work = self.work = self.work or self.tokenize()
         first, fitting = self.taken, work.examples.lengths[self.taken :].cumsum().searchsorted(tokens, "right")
         self.taken += max(1, int(fitting))

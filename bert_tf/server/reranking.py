@@ -32,7 +32,6 @@ class Reranking:
         self._returns_documents = returns
 
     def cut_texts(self, tokenizer: BaseTokenizer) -> list[str]:
-        """Returns each document's text, cut to `max_tokens_per_doc`."""
         return [_cut(text, self._max_tokens, tokenizer) for text in self.texts] if self._max_tokens else self.texts
 
     def reply(self, cut_texts: Sequence[str], scores: Sequence[float], cut_by_model: Sequence[bool]) -> Body:
@@ -53,7 +52,6 @@ def _rank_fields(body: Body) -> list[str]:
 
 
 def _text(document: Any, names: list[str], index: int) -> str:
-    """Joins the document's named fields, one per line."""
     values = [document[name] for name in names if document.get(name) is not None] if isinstance(document, dict) else []
     if not values or not all(isinstance(value, str) for value in values):
         raise InputError(

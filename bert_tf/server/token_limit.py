@@ -23,7 +23,6 @@ class TokenLimit:
         self._fields = {*model.task.row_format.fields, *(model.task.row_format.sample or ())}
 
     def characters(self, rows: Sequence[Row]) -> int:
-        """Counts the characters in the fields that the task reads."""
         values = (value for row in rows for value in self._texts(row).values())
         return sum(len(value if isinstance(value, str) else str(value)) for value in values)
 

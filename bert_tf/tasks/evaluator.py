@@ -14,8 +14,6 @@ Span = tuple[int, int, str]  # a start, an end and a label
 
 
 class RowResult(NamedTuple):
-    """One row's answer beside the right one."""
-
     true: Any  # in a form that JSON can hold
     predicted: Any
     error: float  # 0 if the answer is right, and larger for a worse answer

@@ -49,7 +49,6 @@ class Examples:
         return dataclasses.replace(self, tokens=self.tokens | tokens)
 
     def split(self, name: str) -> list[np.ndarray]:
-        """Returns one of `tokens` as an array for each example."""
         return np.split(self.tokens[name], self.lengths.cumsum()[:-1])
 
     def sequences(self, name: str) -> list[np.ndarray]:

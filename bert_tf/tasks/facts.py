@@ -78,7 +78,6 @@ def _stored_facts(checkpoint: Checkpoint) -> Knowledge:
 
 
 def add_facts(examples: Examples, task: TaskWithFacts, tokenizer: BaseTokenizer) -> Examples:
-    """Appends the task's facts, if it has any, to each example."""
     if not task.knowledge_file or not len(examples):
         return examples
     tokenizer = require_wordpiece(tokenizer, "knowledge_file")

@@ -89,7 +89,6 @@ class BaseTokenizer(abc.ABC):
         return []
 
     def token_starts(self, lines: Sequence[str]) -> list[int]:
-        """Returns each token's start offset in the lines, joined by newlines."""
         firsts = itertools.accumulate((len(line) + 1 for line in lines), initial=0)
         return [
             first + start - (start == len(line))  # a token of spaces alone may be given no text
@@ -106,7 +105,6 @@ class BaseTokenizer(abc.ABC):
         return Counter(text[start:end] for text, index, (start, end) in pieces if index == self.unk_id)
 
     def num_special_tokens(self, texts: int) -> int:
-        """Returns how many special tokens `joined` adds to one text, or to two."""
         return 2 + self.separators * (texts - 1)
 
     def joined(self, parts: Sequence[Sequence[int]]) -> tuple[list[int], list[int]]:

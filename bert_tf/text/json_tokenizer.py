@@ -80,7 +80,6 @@ class JsonTokenizer(BaseTokenizer):
         return isinstance(self._library.model, tokenizers.models.WordPiece)
 
     def words(self, text: str) -> list[str]:
-        """Returns the normalized, pre-tokenized words."""
         normalizer, splitter = self._library.normalizer, self._library.pre_tokenizer
         text = normalizer.normalize_str(without_surrogates(text)) if normalizer else without_surrogates(text)
         return [word for word, _ in splitter.pre_tokenize_str(text)] if splitter else [text]

@@ -28,7 +28,6 @@ class Knowledge:
 
     @classmethod
     def read(cls, path: files.PathLike, encoding: str | None = None) -> Self:
-        """Reads a file of triples, which may have a header and a spreadsheet's quotes."""
         numbered = enumerate(files.read_lines(path, encoding), 1)
         rows = ((f"{path}, line {number}", _cells(line)) for number, line in numbered if line.strip())
         lines = []

@@ -12,7 +12,6 @@ _CHARACTERS_READ = 500
 
 
 def language_of(texts: Sequence[str]) -> str:
-    """Returns the texts' language, or `OTHER` if over a tenth of them are surely in a different one."""
     from py3langid.langid import MODEL_FILE, LanguageIdentifier  # here, since few commands need it
 
     identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)

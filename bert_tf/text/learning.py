@@ -142,7 +142,6 @@ def _replace(pieces: list[str], pair: _Pair, joined: str) -> list[str]:
 
 
 def _prune(essential: list[str], optional: list[str], counts: Mapping[str, int], size: int) -> list[str]:
-    """Returns `essential` and the most used of `optional`, in their given order."""
     words, weights = list(counts), np.array(list(counts.values()))
     room = size - len(essential)
     proposed = len(optional)
@@ -161,7 +160,6 @@ def _prune(essential: list[str], optional: list[str], counts: Mapping[str, int],
 
 
 def named_words(tokenizer: WordPieceTokenizer, words: Iterable[str]) -> list[str]:
-    """Returns the normalized words that the vocabulary lacks."""
     entries = []
     for word in words:
         parts = tokenizer.words(word)

@@ -20,11 +20,7 @@ _REMEMBERED_WORDS = 1 << 17  # about 30 MB
 class WordPieceTokenizer(BaseTokenizer):
     """Splits text into words, and each word into the longest pieces that the vocabulary has, from the left.
 
-    Args:
-        vocab_file: the path of a vocab.txt, or its entries.
-        do_lower_case: whether to lower-case text. The default is True if the vocabulary is uncased.
-        strip_accents: whether to remove accents. The default is `do_lower_case`.
-        split_chinese: whether each CJK ideograph is a word.
+    `bert_tf.Tokenizer` describes the arguments.
     """
 
     kind = "WordPiece"

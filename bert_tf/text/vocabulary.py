@@ -62,7 +62,6 @@ def looks_cased(tokens: Sequence[str]) -> bool:
 
 
 def fingerprint(tokens: Sequence[str]) -> str:
-    """Returns a hash of the entries in order, however their file was saved."""
     return hashlib.sha256(json.dumps(list(tokens)).encode()).hexdigest()
 
 

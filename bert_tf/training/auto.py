@@ -45,7 +45,6 @@ def learning_rate(config: BertConfig) -> float:
 
 
 def head(setup: TrainingSetup, probe: Probe) -> Choices:
-    """Chooses whether a linear probe initializes the head, and whether the head reads the mean of the tokens."""
     if not probe.can_initialize or not setup.checkpoint.weights:
         return {}
     if (kept := probe.kept_outputs).any():  # a trained head goes on, and the probe fits only added classes
@@ -60,7 +59,6 @@ def head(setup: TrainingSetup, probe: Probe) -> Choices:
 
 
 def schedule(setup: TrainingSetup, requests: Choices, tokens_per_row: float) -> Choices:
-    """Chooses the learning rate, the batch size and the epochs."""
     config, rows, are_long = setup.checkpoint.require_config(), len(setup.rows), tokens_per_row >= LONGEST
     batch_size = min(rows, _LONG_ROWS_BATCH_SIZE if are_long else _BATCH_SIZE)
     steps = min(_TINY_STEPS * math.sqrt(_TINY_WIDTH / config.hidden_size), _MOST_TOKENS / (batch_size * tokens_per_row))

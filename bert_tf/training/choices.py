@@ -13,7 +13,6 @@ OptionsT = TypeVar("OptionsT", bound=TrainingOptions)
 
 
 def not_given(options: TrainingOptions, choices: Mapping[str, Any]) -> Choices:
-    """Returns the choices that no flag of the user's overrides."""
     overridden = options.given | ({"num_train_epochs"} if "num_train_steps" in options.given else set())
     return {name: value for name, value in choices.items() if name not in overridden}
 

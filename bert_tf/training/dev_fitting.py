@@ -23,7 +23,6 @@ def fit(model: Model, dev: TokenizedSet | None, calibrate: bool, run: RunFolder)
 
 
 def copy(tuned: SupervisedTask, model: Model, run: RunFolder) -> Model:
-    """Gives the model the temperature and the thresholds of another that was trained in the same way."""
     model = _with_temperature(model, tuned.temperature, run)
     _set_thresholds(model, tuned.evaluator.thresholds, run)
     return model

@@ -98,7 +98,6 @@ def write_results(
     curves: bytes | None = None,
     caveats: Sequence[str] = (),
 ) -> Scores | None:
-    """Writes eval_results.txt, and each dev set's report. A set's suffix goes on its metrics and on its files."""
     by_set = {suffix: dev.scores(model, metric) for suffix, dev in dev_sets.items()}
     results = {name + suffix: value for suffix, scores in by_set.items() for name, value in scores.results.items()}
     earlier = {} if results else {name: v for name, v in run.eval_results().items() if not name.startswith("test_")}

@@ -55,7 +55,6 @@ def has_most_classes(task: SupervisedTask, rows: Sequence[Row], held: np.ndarray
 
 
 def folds(task: SupervisedTask, rows: Sequence[Row], count: int, seed: int) -> np.ndarray:
-    """Returns each row's fold, for cross-validation."""
     numbers = np.zeros(len(rows), int)
     for place, (_, group) in enumerate(_groups(task, rows, seed)):
         numbers[group] = place % count

@@ -16,7 +16,6 @@ _LINKS: dict[str, tuple[Callable, Callable]] = {
 
 
 def spreads(values: np.ndarray) -> np.ndarray:
-    """Returns each column's standard deviation, or 1 if it is constant."""
     return np.where(np.ptp(values, 0) > 0, values.std(0), 1)
 
 

@@ -54,7 +54,6 @@ def open_evaluation(
 
 
 def hold_out(records: Records, count: int) -> None:
-    """Keeps the text of the first `count` records out of training."""
     text = HeldOutText(records, count)
     if text.overlap > MAX_OVERLAP:
         raise InputError(
@@ -79,6 +78,5 @@ def set_masks(records: Records, recipe: Recipe, init: Checkpoint, prob: float) -
 
 
 def training_sample(records: Records, held_out: int) -> np.ndarray:
-    """Returns the token ids of the first records that contain no held-out text."""
     texts = records.first_texts(held_out + _SAMPLE_TOKENS // records.layout.max_seq_length)
     return texts[~HeldOutText(records, held_out).overlaps(texts).numpy()] if held_out else texts

@@ -174,7 +174,6 @@ class Probe:
 
 
 def _kept_outputs(task: SupervisedTask, checkpoint: Checkpoint, count: int) -> np.ndarray:
-    """Returns whether each of the head's outputs starts from the checkpoint's trained weights."""
     labels = task.settings().get("labels", ())
     is_shared = checkpoint.label_places(labels) >= 0
     is_kept = "classifier.bias" in checkpoint.weights and task.keeps_heads(checkpoint.with_labels(labels))

@@ -58,7 +58,6 @@ class OutputFolder:
         self._refuse_earlier(present, overwrite or not by_evaluate)
 
     def check_free_to_evaluate(self, overwrite: bool) -> None:
-        """Raises if `evaluate` would write into a run, replace a user's file, or replace scores without `overwrite`."""
         names = files.list_folder(self.path)
         if RUN_FILE in names or files.exists(self.file(TRIAL, RUN_FILE)):
             raise InputError(

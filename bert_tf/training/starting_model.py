@@ -14,7 +14,6 @@ _TEXT_FIELDS = ("text", "text_pair", "words", "question", "context", "choices")
 
 
 def choose(models: dict[str, str], rows: Sequence[Row], run: RunFolder, overwrite: bool) -> str:
-    """Returns the hub name for the rows' language, or the one that a resumed run began with, and records it."""
     if not rows:
         raise InputError("There is no text to learn from. Give some rows to train on.")
     if not overwrite and (name := run.stored_choices().get(FLAG)):

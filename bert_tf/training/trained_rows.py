@@ -34,7 +34,6 @@ class TrainedRows:
         return cls(np.zeros(0, np.int64), not _is_fine_tuned(model))
 
     def contain(self, task: SupervisedTask, rows: Sequence[Row]) -> np.ndarray:
-        """Returns whether each of `rows` is among these."""
         return np.isin(_hashes(task, rows), self.hashes) if len(self.hashes) else np.zeros(len(rows), bool)
 
     def remove_from(self, task: SupervisedTask, rows: list[Row], name: str) -> list[Row]:
@@ -46,7 +45,6 @@ class TrainedRows:
         return list(itertools.compress(rows, ~seen))
 
     def score_caveat(self, task: SupervisedTask, scored: Sequence[list[Row]], model_name: str) -> str | None:
-        """Returns a warning if the scores on these sets may not be held-out scores."""
         if any(self.contain(task, rows).any() for rows in scored):
             return f"This is not a held-out score: {model_name} was trained on all of these rows."
         if scored and not self.is_complete:

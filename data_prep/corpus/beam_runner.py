@@ -29,7 +29,6 @@ _LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 
 
 def parse_options(beam_options: str, num_workers: int, output: str) -> list[str]:
-    """Returns the user's Beam arguments, after those of a local runner if they name no runner."""
     try:
         options = shlex.split(beam_options)
     except ValueError as error:

@@ -47,7 +47,6 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def detect(lines: list[str], path: str, text_field: str = "text") -> str:
-    """Returns the format of a file that starts with these lines."""
     filled = [line.strip() for line in lines if not line.isspace()]
     start = "\n".join(filled[:3])  # not the first line alone, or a stray comment would turn markup into prose
     if re.match(r'\[\s*\{\s*"', start):
@@ -79,7 +78,6 @@ def detect(lines: list[str], path: str, text_field: str = "text") -> str:
 
 
 def _is_wrapped(lines: list[str]) -> bool:
-    """Returns whether the lines inside paragraphs mostly stop in mid-sentence, near one margin."""
     inner = [line.rstrip() for line, following in itertools.pairwise(lines) if line.strip() and following.strip()]
     if len(inner) < 3:
         return False

@@ -43,7 +43,6 @@ class ShardJob:
         scratch.write_note(self.folder, number, name, offsets=offsets.tolist(), counts=total)
 
     def run(self, runner: Runner) -> None:
-        """Runs the unfinished shards."""
         total = len(self._shards)
         left = [number for number in range(total) if not scratch.read_note(self.folder, number)]
         if before := total - len(left):
@@ -56,7 +55,6 @@ class ShardJob:
 
     @contextlib.contextmanager
     def results(self) -> Iterator[tuple[Iterator[bytes], Counter[str]]]:
-        """Yields the shuffled records of all shards, which are read lazily, and their counts."""
         spills, counts = {}, Counter(documents=self._shards.num_documents)
         progress = Progress("Collecting", len(self._shards))
         for number in range(len(self._shards)):

@@ -13,7 +13,6 @@ _FEWEST_RECORDS, _TRIAL_RECORDS = 20, 2000  # fewer than the first may be one-si
 
 
 def in_counts(counts: Counter[str], settings: RecordSettings) -> list[str]:
-    """Returns a message for each problem that the counts show."""
     faults, records = [], counts["records"]
     is_one_sided = records >= _FEWEST_RECORDS and counts["random_next"] > _MOST_RANDOM * records
     if is_one_sided and settings.pairs == "next":
@@ -28,7 +27,6 @@ def in_counts(counts: Counter[str], settings: RecordSettings) -> list[str]:
 
 
 def in_trial(shards: ShardStore, tokenizer: BaseTokenizer, settings: RecordSettings) -> list[str]:
-    """Returns the problems that the first records show, before the slow work begins."""
     if shards.num_documents == 1:
         return [ONE_DOCUMENT]
     counts = Counter[str]()

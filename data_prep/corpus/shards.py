@@ -74,7 +74,6 @@ class ShardStore:
         return Shard(number, self._read(number), borrowed)
 
     def texts(self) -> Iterator[str]:
-        """Yields each shard's text, a sentence a line."""
         for number in range(len(self)):
             yield "\n".join(sentence for chunk in self._read(number) for sentence in chunk.sentences)
 

@@ -30,7 +30,6 @@ def encode_records(features: dict[str, np.ndarray]) -> list[bytes]:
 
 
 def split_records(data: bytes) -> Iterator[bytes]:
-    """Splits concatenated TFRecords."""
     start = 0
     while start < len(data):
         stop = start + struct.unpack_from("<Q", data, start)[0] + FRAME_BYTES

@@ -77,7 +77,6 @@ def continues_chinese_word(sentences: list[str], tokenizer: BaseTokenizer, segme
 
 
 def _split(text: str, segmenter: str) -> list[str]:
-    """Splits the text into words and spaces, dropping nothing."""
     if segmenter == "spaces":
         return re.split(r"(\s)", text)
     import rjieba  # this loads its dictionary: 0.3 s and 33 MB in each worker

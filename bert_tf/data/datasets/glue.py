@@ -35,7 +35,6 @@ class GlueTask:
     language: str = ""
 
     def splits(self, kind: str) -> list["Split"]:
-        """Returns the task's "train", "dev" or "test" sets."""
         stored, submission = _TFDS_SPLITS[kind], f"{self.name}.tsv"
         if self.name == "AX":
             names = ("diagnostic.tsv", "AX.tsv", "test.tsv")
@@ -188,7 +187,6 @@ def task_of_tfds(name: str, language: str = "zh") -> GlueTask | None:
 
 
 def write_submission(path: files.PathLike, rows: Sequence[Row], predictions: Sequence[str | float]) -> None:
-    """Writes a file for the GLUE site, of labels or STS-B's similarities."""
     lines = ["index\tprediction\n"]
     for position, (row, value) in enumerate(zip(rows, predictions, strict=True)):
         shown = value if isinstance(value, str) else f"{min(max(value, 0), 5):.3f}"

@@ -32,7 +32,6 @@ def read_inputs(path: tables.Source, wanted: RowFormat, columns: Columns, layout
 
 
 def must_be_table(source: tables.InputFile, columns: Columns) -> bool:
-    """Whether its name, a flag or JSON content makes the file a table."""
     return source.is_table or bool(columns.text or columns.text_pair) or _is_json(source.first)
 
 

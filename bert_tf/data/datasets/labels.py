@@ -141,7 +141,6 @@ def classes(cells: Sequence[LabelCell]) -> list[str]:
 def without_ignored(
     path: str, rows: list[Item], cells: Sequence[Any], ignored: Collection[str], names: Sequence[str] = ()
 ) -> list[Item]:
-    """Drops the rows whose label cell is, or lists, an `ignored` label."""
     if not ignored:
         return rows
     lists = [listed if isinstance(listed := listed_in(cell), list) else [cell] for cell in cells]
@@ -307,7 +306,6 @@ def _first_joined(labels: Collection[str], known: Collection[str] = ()) -> str |
 
 
 def from_indicators(where: str, cells: dict[str, Any]) -> list[str]:
-    """Returns the names of the 0/1 columns that hold a 1."""
     found = []
     for name, value in cells.items():
         if (truth := _TRUTH.get(whole_number(cell_text(value)).lower())) is None:
@@ -336,7 +334,6 @@ def check_classes(source: str, labels: Sequence[str]) -> None:
 
 
 def log_unusual_classes(source: str, labels: Sequence[str]) -> None:
-    """Logs odd classes, when the user has said that the problem is classification."""
     for label in filter(None, (_first_joined(set(labels)), _mark_for_no_label(Counter(map(label_key, labels))))):
         log.info(f"{source}: {label!r:.60} is one class, as it is written, since the problem is classification.")
 

@@ -64,7 +64,6 @@ class Reader:
         return row.keys() >= set(fields) and not (columns and columns != fields and row.keys() >= set(columns))
 
     def as_row(self, item: Any, number: int) -> Row:
-        """Converts a dictionary, a string or a tuple. Errors call it row `number`."""
         where, fields, columns = f"Row {number}", self.row_format.fields, self.row_format.columns
         if isinstance(item, Mapping):
             if self.is_ready_to_predict(item) or not item.keys() >= set(columns):

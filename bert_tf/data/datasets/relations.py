@@ -71,7 +71,6 @@ def read_inputs(path: Source, columns: Columns, input_format: str | None = None)
 
 
 def write_answers(path: str, rows: list[Row], answers: list[Row]) -> None:
-    """Writes a file for SemEval's scorer. Rows without an id are numbered from 1."""
     ids = (row.get("id", number) for number, row in enumerate(rows, 1))
     files.write_text(path, "".join(f"{id_}\t{answer['label']}\n" for id_, answer in zip(ids, answers, strict=True)))
 
@@ -163,7 +162,6 @@ def _spans(source: Row) -> dict[str, Any]:
 
 
 def _opennre_span(entity: Row) -> Any:
-    """Returns the span, with any name to check it against."""
     if not isinstance(edges := entity.get("pos"), list) or len(edges) != 2 or "name" not in entity:
         return edges
     return {"start": _edge(edges[0]), "end": _edge(edges[1]), "text": entity["name"]}

@@ -66,7 +66,6 @@ def _holds_lists(source: InputFile) -> bool:
 
 
 def _table_rows(table: Table, columns: Columns, need_tags: bool) -> Iterator[Row]:
-    """Streams a table that has a sentence in each row."""
     chooser = table.chooser(columns)
     id_field = chooser.id()
     named = columns.text and chooser.named(columns.text, "--text_column")

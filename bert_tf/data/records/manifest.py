@@ -87,7 +87,6 @@ def tokenizer_copy(tokenizer: BaseTokenizer) -> dict[str, str]:
 
 
 def read_manifest_tokenizer(records_path: files.PathLike, manifest: Manifest) -> BaseTokenizer | None:
-    """Returns the tokenizer that made the records, or None if its files are not beside them."""
     path = files.join(os.path.dirname(records_path), manifest.vocab_file)
     if not files.exists(path):
         return None

@@ -88,7 +88,6 @@ class Records(BatchSource):
                 )
 
     def shared_files(self, other: "Records") -> list[str]:
-        """Returns the files that `other` has too, under any name."""
         sizes = set(map(files.size, other.paths))
         alike = [path for path in self.paths if files.size(path) in sizes]
         signatures = set(map(_signature, other.paths)) if alike else set()
@@ -169,7 +168,6 @@ class Records(BatchSource):
         )
 
     def first(self, count: int) -> tf.Tensor:
-        """Returns the first records, serialized."""
         with explained_errors(self):
             return next(iter(record_blocks.in_order(self.paths).batch(count)))
 

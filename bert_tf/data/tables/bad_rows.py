@@ -19,7 +19,6 @@ class BadRows:
 
     @contextlib.contextmanager
     def noted(self, number: int) -> Iterator[None]:
-        """Catches the InputError of one row."""
         try:
             yield
         except InputError as error:

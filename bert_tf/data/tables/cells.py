@@ -26,7 +26,6 @@ def text_cell(row: Row, column: str, where: str) -> str:
 
 
 def text_fields(row: Row, columns: Mapping[str, str | None], where: str) -> Row:
-    """Returns the text of each field that has a column. A blank text is an error."""
     for column in filter(None, columns.values()):
         if not text_cell(row, column, where).strip():
             raise InputError(f"{where}: {column!r} is empty. Give the row a text, or remove it.")

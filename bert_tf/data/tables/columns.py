@@ -68,7 +68,6 @@ def is_known(name: str) -> bool:
 
 
 def find_column(names: Sequence[str], wanted: str | None) -> str | None:
-    """Returns the column with this name or number, or None."""
     if wanted is None:
         return None
     wanted = wanted.strip()
@@ -91,7 +90,6 @@ class Chooser:
     """Hands out a table's columns, each at most once."""
 
     def __init__(self, source: str, names: Sequence[str], header_is_certain: bool = True, hint: str = "") -> None:
-        """`hint` replaces the usual advice in errors."""
         self._source, self._names, self._hint = source, list(names), hint
         self._free = list(names)
         self._header_is_certain = header_is_certain or any(map(is_known, names))
@@ -157,7 +155,6 @@ class Chooser:
         return f"; unused: {', '.join(names[:12])}{f' and {len(names) - 12} more' * (len(names) > 12)}" if names else ""
 
     def describe(self, chosen: Mapping[str, str | None], more: str = "") -> str:
-        """Says, for the log, which column gives each field."""
         return ", ".join(f"{field} from {name!r}" for field, name in chosen.items() if name) + more + self.unused()
 
     def _take(self, name: str) -> str:

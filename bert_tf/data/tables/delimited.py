@@ -45,7 +45,6 @@ def read_records(
 
 
 def advice_on(head: list[str]) -> str:
-    """Returns a hint for errors, if the first lines show fastText's format or a rare separator."""
     lines = [line for line in head if line.strip()]
     if lines and all(line.startswith("__label__") for line in lines):
         return "That is fastText's format. Write a table instead: a header `text,label`, then a row for each example."
@@ -56,7 +55,6 @@ def advice_on(head: list[str]) -> str:
 
 
 def from_header(path: str, records: Iterator[Record], columns: Columns) -> Iterator[Record]:
-    """Returns a worksheet's records without the titles above its header."""
     head = list(itertools.islice(records, _SAMPLE_LINES))
     start, _ = _skip_titles(path, [record for record in head if filled(record[1])], "row", columns)
     return itertools.chain(head[start - 1 :], records)

@@ -40,7 +40,6 @@ class Table:
 
     @staticmethod
     def of_objects(path: str, rows: Iterator[Numbered], unit: str, bad_rows: BadRows) -> "Table":
-        """Builds a table whose columns are the fields of the first rows."""
         head = list(itertools.islice(rows, _SAMPLE_ROWS))
         table = Table(path, _fields(head), (), unit, bad_rows)
         if not head:
@@ -50,7 +49,6 @@ class Table:
         return table
 
     def _without_late_fields(self, rows: Iterator[Numbered]) -> Iterator[Numbered]:
-        """Raises if an id or second text first appears after a pipe's columns were chosen."""
         keys = set(map(key, self.columns))
         roles = [ID_NAMES, *(PAIR_NAMES.get(name, ()) for name in keys)]
         lacking = {name for names in roles if keys.isdisjoint(names) for name in names}
@@ -124,7 +122,6 @@ class DelimitedTable(Table):
         return Chooser(self.path, self.columns, header_is_certain=False, hint=self._hint)
 
     def columns_without_header(self) -> Columns | None:
-        """Returns the columns by number, if there are two and the first row is clearly a text and a label."""
         texts = [bool(_STATEMENT.search(name)) for name in self.columns]
         if self.first_number > 1 or sorted(texts) != [False, True] or any(map(is_known, self.columns)):
             return None
@@ -236,7 +233,6 @@ def _fields(rows: Iterable[Numbered]) -> list[str]:
 
 
 def _plain(value: Any) -> Any:
-    """Converts NumPy and pandas values to JSON-like ones."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
@@ -246,7 +242,6 @@ def _plain(value: Any) -> Any:
 
 
 def is_binary(path: files.PathLike) -> bool:
-    """Whether the file starts as xlsx or Parquet does."""
     return _start(path).startswith((ZIP, PARQUET))
 
 
@@ -258,7 +253,6 @@ def _start(path: files.PathLike) -> bytes:
 
 
 def suffix(path: str) -> str:
-    """Returns the file's extension, ignoring any compression's."""
     stem, ending = os.path.splitext(path.lower())
     return os.path.splitext(stem)[1] if ending in COMPRESSIONS else ending
 

@@ -53,7 +53,6 @@ class Destination:
             stream.flush()
 
     def write_json(self, rows: Iterable[dict[str, Any]], ensure_ascii: bool = False) -> None:
-        """Streams the rows, one on each line. In a .json file they are the items of one array."""
         lines = (files.encode(json.dumps(row, ensure_ascii=ensure_ascii)) for row in rows)
         with self.open() as stream:
             if self.format == JSON:

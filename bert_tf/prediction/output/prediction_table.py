@@ -77,7 +77,6 @@ class PredictionTable(contextlib.ExitStack):
         self._header = header | {name: name for name in seen if name not in header}
 
     def write(self, summaries: Iterator[Summary]) -> None:
-        """Writes the table, given a summary for each of `self.rows`."""
         names, added = list(self._header), self._added_names()
         answers: Iterator[list[Any]] = map(list, summaries)
         if self._copied:

@@ -12,8 +12,6 @@ from bert_tf.prediction.output.destination import Destination
 
 
 class TableWriter(abc.ABC):
-    """Previews all of the input's rows, and then writes them."""
-
     def __init__(self, destination: Destination) -> None:
         self.destination = destination
 

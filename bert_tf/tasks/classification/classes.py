@@ -103,7 +103,6 @@ def _labels_from_data(spellings: Counter[str], setup: TrainingSetup) -> tuple[st
 
 
 def _warn_of_conflicts(rows: Sequence[Row], labels: list[list[str]]) -> None:
-    """Warns of equal texts with different labels. What tells them apart may be in a column that goes unread."""
     first: dict[tuple[str, ...], list[str]] = {}
     conflicts = {}
     for row, names in zip(rows, labels, strict=True):

@@ -77,7 +77,6 @@ class WholeTextNetwork(PoolingNetwork):
         return {"logits": (ops.logsumexp(sharpness * logits + (belongs - 1) * 1e4, 2) - ops.log(count)) / sharpness}
 
     def _with_next_token_loss(self, batch: Tensors, seed: Seed, weight: float) -> Tensors:
-        """Takes the logits and GPT's auxiliary loss from one pass of the encoder."""
         encoder_seed, head_seed = fork(seed, 2)
         states = self.states(batch, encoder_seed)
         outputs = self.classify(self.encoder.pooler(gather_positions(states, layout.last_tokens(batch))), head_seed)

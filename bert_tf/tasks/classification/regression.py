@@ -102,7 +102,6 @@ class Regression(WholeTextTask):
         return task._standardized(rows, always=setup.settings.get("standardize_targets", setup.auto))
 
     def _standardized(self, rows: Sequence[Row], always: bool) -> Self:
-        """Sets the targets' mean and scale, if that is asked for or the head could not learn them as they are."""
         values = self.targets(rows).astype(float)
         if not len(values) or self.activation or self.binary_labels:  # an activation sets the range itself
             return self
@@ -170,7 +169,6 @@ class Regression(WholeTextTask):
         )
 
     def named(self, value: Any) -> Any:
-        """Returns a row's one number as it is, or its several numbers by name."""
         return dict(zip(self.target_names, value, strict=True)) if self.target_names else value
 
     def answers(self, logits: np.ndarray) -> list[Row]:
@@ -191,7 +189,6 @@ def is_reranker(checkpoint: Checkpoint) -> bool:
 
 
 def are_binary_pairs(rows: Sequence[Row]) -> bool:
-    """Whether the rows are pairs of texts, some labelled 0 and the others 1."""
     are_pairs = any(row.get("text_pair") is not None for row in rows)
     return are_pairs and {_BINARY.get(str(_label_of(row)).lower()) for row in rows} == {0, 1}
 

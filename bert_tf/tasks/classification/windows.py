@@ -26,8 +26,6 @@ Document = list[list[int]]  # the ids of a text, or of a pair's two texts
 
 
 class Place(NamedTuple):
-    """The metadata of a window or a section."""
-
     row: int
     cut: bool  # only the shorter text of a pair can be truncated
 
@@ -117,7 +115,6 @@ class Windows:
 
 
 def rows_of(examples: Examples) -> np.ndarray:
-    """Returns the row that each window or section came from."""
     return np.array([place.row for place in examples.metadata], int)
 
 

@@ -69,7 +69,6 @@ class Embedding(Task):
         return super().settings() | {"task": self.name + extra}
 
     def with_pooling(self, pooling: str | None) -> Self:
-        """Returns the task with another pooling. None keeps the model's, and raises if bert-tf cannot run that."""
         if pooling is None and self.unsupported:
             raise InputError(
                 f"This model's vectors need {self.unsupported}, which bert-tf cannot run. Use sentence-transformers, "
@@ -168,5 +167,4 @@ def _normalized(vectors: np.ndarray) -> np.ndarray:
 
 
 def embedding_of(task: Task) -> Embedding:
-    """Returns the task that embeds texts with a model that was trained for `task`."""
     return task if isinstance(task, Embedding) else Embedding(max_seq_length=task.max_seq_length)

@@ -42,7 +42,6 @@ class Recipe:
         return LanguageModel(max_seq_length=length, both_ways=self.context == "recurrent")
 
     def shape(self, config: BertConfig) -> BertConfig:
-        """Returns the config of a new model of this size."""
         changes: dict[str, Any] = {"context": self.context}
         if self.architecture == "albert":
             size = config.embedding_size or min(_ALBERT_EMBEDDING_SIZE, config.hidden_size // 2)

@@ -40,8 +40,6 @@ class Candidate(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Ranking:
-    """One question's candidates."""
-
     spans: list[Candidate]  # best first, with distinct texts
     null: Candidate | None  # "no answer"; set if that is allowed, or if there is no span
     question_cut: bool
@@ -55,7 +53,6 @@ class Ranking:
         return self.null if self.null and (not self.spans or self.null_odds > threshold) else self.spans[0]
 
     def probabilities(self) -> dict[Candidate, float]:
-        """Returns a softmax over the candidates, best first."""
         ranked = sorted([*self.spans, *([self.null] if self.null else [])], key=lambda one: -one.logit)
         weights = np.exp([one.logit - ranked[0].logit for one in ranked])
         return dict(zip(ranked, (weights / weights.sum()).tolist(), strict=True))

@@ -57,7 +57,6 @@ def squad_text(text: str) -> str:
 
 
 def score(prediction: str, golds: Sequence[str], version_2: bool, rules: Rules = Rules.SQUAD) -> tuple[float, float]:
-    """Returns one question's exact match and F1, each against the gold answer that scores best."""
     normalize = {Rules.SQUAD: squad_text, Rules.CMRC: _cmrc_text, Rules.CHARACTERS: _spaced_characters}[rules]
     chinese = rules is Rules.CMRC
     overlap = _longest_shared_run if chinese else _shared_words
@@ -93,7 +92,6 @@ def _longest_shared_run(ours: list[str], theirs: list[str]) -> int:
 def summarize(
     predictions: Sequence[str], golds: Sequence[Sequence[str]], version_2: bool, rules: Sequence[Rules] = ()
 ) -> dict[str, float]:
-    """Returns the mean scores. `rules` has an item for each question, and defaults to SQuAD's."""
     cases = zip(predictions, golds, rules or [Rules.SQUAD] * len(golds), strict=True)
     scores = np.array([score(text, gold, version_2, rule) for text, gold, rule in cases])  # [N, 2]
     parts = {"": scores}

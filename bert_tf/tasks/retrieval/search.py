@@ -60,7 +60,6 @@ class Search:
     def results(
         self, vectors: np.ndarray, similarities: Callable[[np.ndarray, np.ndarray], np.ndarray]
     ) -> list[Result]:
-        """Returns each row's result, given the `vectors` of `texts`."""
         results, documents = [], vectors[: self.num_documents]
         for first in range(0, len(self.queries), _QUERIES_AT_ONCE):
             scores = similarities(vectors[self.queries[first : first + _QUERIES_AT_ONCE]], documents)

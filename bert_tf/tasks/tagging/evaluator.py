@@ -21,8 +21,6 @@ _NOTHING = "(none)"
 
 
 class Comparison(NamedTuple):
-    """A sentence's true and predicted tags, on the same words."""
-
     text: str
     spans: Spans
     true: list[str]
@@ -91,14 +89,12 @@ class TaggingEvaluator(Evaluator):
         )
 
     def has_placeholders(self, rows: Sequence[Row], examples: Examples) -> bool:
-        """Whether every word has the same tag, such as O, or no tag is one of the model's."""
         tags = set().union(*self.task.true_tags(rows))
         is_filler = len(tags) == 1 and (tags == {tag_schemes.OUTSIDE} or not self.task.finds_entities)
         return is_filler or tags.isdisjoint(self.task.labels)
 
 
 def word_decisions(examples: Examples, predictions: Arrays) -> Decisions:
-    """Returns the logits and the target of each word that has a known tag."""
     by_example = zip(predictions["logits"], examples.lengths, strict=True)
     logits, targets = np.concatenate([padded[:length] for padded, length in by_example]), examples.tokens["targets"]
     return Decisions(logits[targets > 0], targets[targets > 0] - 1)

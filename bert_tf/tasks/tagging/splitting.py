@@ -52,7 +52,6 @@ def covered(words: Spans, start: int, end: int) -> range:
 
 
 def joined_within(words: Spans, tokens: Spans) -> Spans:
-    """Merges the words that one of the `tokens` covers."""
     continuing = {index for start, end in tokens for index in covered(words, start, end)[1:]}
     joined: Spans = []
     for index, (start, end) in enumerate(words):

@@ -73,7 +73,6 @@ class Tagging(TaskWithFacts):
 
     @classmethod
     def for_training(cls, setup: TrainingSetup) -> SupervisedTask:
-        """Unless they are given, the labels are the tags of the training rows: O first, and then the others, sorted."""
         rows, settings = setup.rows, setup.settings
         splitter = _learned_splitter(rows, settings.get("by_character"))
         written = _on_words_of(splitter, rows, _written_tags(rows))
@@ -179,7 +178,6 @@ class Tagging(TaskWithFacts):
         return {"best": outputs["logits"].argmax(2)} | (outputs if "targets" in examples.tokens else {})
 
     def tagged(self, examples: Examples, predictions: Arrays) -> list[tuple[Sentence, list[str]]]:
-        """Returns each row's sentence, with the predicted tag of each word."""
         tagged, pairs = [], zip(examples.metadata, predictions["best"], strict=True)
         for _, group in itertools.groupby(pairs, lambda pair: pair[0].row):
             windows = list(group)
@@ -199,7 +197,6 @@ class Tagging(TaskWithFacts):
 
 
 def _learned_splitter(rows: Sequence[Row], by_character: bool | None) -> Splitter:
-    """Returns a splitter that splits raw text as the training rows are split, with a boundary at each span's ends."""
     written = _written_tags(rows)
     words = [word for row in rows for word in row["words"]]
     if by_character is None:
