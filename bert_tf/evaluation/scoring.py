@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from bert_tf.evaluation.calibration import Reliability, reliability
-from bert_tf.evaluation.intervals import interval
 from bert_tf.evaluation.summary import describe
 from bert_tf.runtime.runner import Results, Runner
 from bert_tf.tasks.evaluator import Evaluation
@@ -15,6 +14,8 @@ from bert_tf.tasks.examples import Examples, Row
 from bert_tf.tasks.registry import task_to_evaluate
 from bert_tf.tasks.supervised import SupervisedTask
 from bert_tf.text.base import BaseTokenizer
+
+_Z = 1.959964  # a 95% interval's half-width, in standard errors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,3 +119,16 @@ def json_lines(rows: Iterable[Row]) -> str:
 
 def supervised_task(model: Runner) -> SupervisedTask:
     return task_to_evaluate(model.task)
+
+
+def interval(name: str, score: float, evaluation: Evaluation, rows: int) -> tuple[float, float]:
+    """Returns a 95% interval: Wilson's for a share of rows, which holds even if all are right, or a bootstrap's."""
+    right = sum(not result.error for result in evaluation.row_results)
+    if name in ("accuracy", "exact_match") and evaluation.row_results and np.isclose(score, right / rows):
+        centre, spread = score + _Z**2 / (2 * rows), _Z * np.sqrt(score * (1 - score) / rows + (_Z / (2 * rows)) ** 2)
+        low, high = np.clip(np.array([centre - spread, centre + spread]) / (1 + _Z**2 / rows), 0, 1)
+    else:
+        random, draws = np.random.default_rng(0), 1000 if rows < 5000 else 200
+        scores = [evaluation.rescore(random.integers(rows, size=rows))[name] for _ in range(draws)]
+        low, high = np.quantile(scores, (0.025, 0.975))
+    return float(low), float(high)

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 from bert_tf.evaluation import calibration
-from bert_tf.evaluation.intervals import interval
+from bert_tf.evaluation.scoring import interval
 from bert_tf.tasks.evaluator import Decisions, Evaluation, RowResult
 from bert_tf.training import linear
 
