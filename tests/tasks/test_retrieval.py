@@ -14,7 +14,7 @@ from bert_tf.data.datasets.readers import reader_for
 from bert_tf.data.tables.options import TableOptions
 from bert_tf.distribute import devices
 from bert_tf.tasks.embedding.task import SIMILARITIES
-from bert_tf.tasks.retrieval.search import Search
+from bert_tf.tasks.retrieval.evaluator import Search
 from bert_tf.tasks.retrieval.task import Retrieval
 from bert_tf.training import holdout
 from bert_tf.training.loop import train

@@ -5,7 +5,7 @@ from keras import ops
 from bert_tf.modeling.layers import Seed, Tensor, Tensors
 from bert_tf.tasks import layout
 from bert_tf.tasks.embedding.network import EmbeddingNetwork
-from bert_tf.tasks.retrieval.search import SCALE
+from bert_tf.tasks.retrieval.evaluator import SCALE
 
 
 class RetrievalNetwork(EmbeddingNetwork):

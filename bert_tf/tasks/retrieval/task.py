@@ -23,8 +23,7 @@ from bert_tf.tasks.classification.classes import label_text
 from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.tasks.evaluator import Evaluator
 from bert_tf.tasks.examples import Arrays, Examples, Row, as_branches, text_field
-from bert_tf.tasks.retrieval.evaluator import RetrievalEvaluator
-from bert_tf.tasks.retrieval.search import Search
+from bert_tf.tasks.retrieval.evaluator import RetrievalEvaluator, Search
 from bert_tf.tasks.supervised import SupervisedTask, TrainingSetup, text_key
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.labels import class_names, log_spellings
