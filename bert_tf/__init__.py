@@ -11,8 +11,8 @@ from bert_tf.progress import log as log
 
 if TYPE_CHECKING:
     from bert_tf.api.encoder import BertEncoder
-    from bert_tf.api.load import load
     from bert_tf.api.models import distill, fine_tune
+    from bert_tf.api.predictor import load
     from bert_tf.api.tokenizer import Tokenizer
     from bert_tf.modeling.config import BertConfig
 
@@ -26,7 +26,7 @@ _MODULES = {
     "Tokenizer": "api.tokenizer",
     "distill": "api.models",
     "fine_tune": "api.models",
-    "load": "api.load",
+    "load": "api.predictor",
 }
 
 

@@ -1,4 +1,4 @@
-"""The model that `bert_tf.load` and `bert_tf.fine_tune` return."""
+"""`bert_tf.load` and the model that it returns. Neither imports training code, so ONNX loads without TensorFlow."""
 
 import copy
 import dataclasses
@@ -10,22 +10,32 @@ import numpy as np
 
 from bert_tf import files, log
 from bert_tf.api.inputs import Data, labelled, listed, to_predict
+from bert_tf.checkpoints import resolving
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data.datasets.inputs import PAIR_SEPARATOR, features_row
 from bert_tf.data.datasets.readers import TableReader, reader_for
 from bert_tf.data.datasets.scored import of_frames
 from bert_tf.data.tables.options import TableOptions
+from bert_tf.distribute.options import SERVING_DTYPE
 from bert_tf.evaluation.scoring import dev_set, eval_results
 from bert_tf.modeling.config import Layer
-from bert_tf.options import take
+from bert_tf.options import Option, take
 from bert_tf.prediction import bert_score
 from bert_tf.prediction.rows import predict_rows
 from bert_tf.prediction.vectors import Vectors
+from bert_tf.runtime import loading
 from bert_tf.runtime.runner import Runner
-from bert_tf.tasks.base import RowFormat
+from bert_tf.tasks.base import RowFormat, Task
 from bert_tf.tasks.embedding.task import Embedding, embedding_of
 from bert_tf.tasks.examples import Row
-from bert_tf.tasks.registry import task_to_evaluate
+from bert_tf.tasks.question_answering.task import QuestionAnswering
+from bert_tf.tasks.registry import task_of, task_to_evaluate
+
+_LOAD_OPTIONS = {
+    "max_seq_length": Task.options()["max_seq_length"],
+    "null_score_diff_threshold": QuestionAnswering.options()["null_score_diff_threshold"],
+}
+_BATCH_SIZE = Option("batch_size", int, 32, "The batch size.", at_least=1)
 
 
 class Predictor:
@@ -143,3 +153,31 @@ class Predictor:
         if task not in self._traced:
             self._traced[task] = Vectors(self._model, task, self._batch_size)
         return self._traced[task]
+
+
+def load(
+    name: files.PathLike,
+    *,
+    max_seq_length: int | None = None,
+    null_score_diff_threshold: float | None = None,
+    batch_size: int = 32,
+    dtype: str = "float32",
+) -> Predictor:
+    """Loads a trained model for inference.
+
+    Args:
+        name: A hub name, a model folder, a run folder, an ONNX export or a Google checkpoint.
+        max_seq_length: The most tokens in an example. By default, the model's.
+        null_score_diff_threshold: In question answering, how far "no answer" must outscore the best span to win.
+        batch_size: The number of examples that run at once.
+        dtype: The precision to compute in, such as "bfloat16".
+
+    Returns:
+        A model with the methods `predict`, `evaluate`, `embed`, `score` and `save`.
+
+    >>> model = bert_tf.load("run", batch_size=64)
+    """
+    given = {"max_seq_length": max_seq_length, "null_score_diff_threshold": null_score_diff_threshold}
+    given, batch_size = take(given, _LOAD_OPTIONS), _BATCH_SIZE.from_python(batch_size)
+    dtype, checkpoint = SERVING_DTYPE.from_python(dtype), resolving.complete(resolving.resolve(name))
+    return Predictor(loading.trained(checkpoint, task_of(checkpoint, **given), dtype), batch_size)
