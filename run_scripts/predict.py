@@ -18,9 +18,8 @@ from bert_tf import InputError, files, log
 from bert_tf.data.datasets.readers import reader_for
 from bert_tf.data.tables.originals import RecordingFile
 from bert_tf.prediction.output.destination import Destination
-from bert_tf.prediction.output.prediction_table import WRITERS, PredictionTable
+from bert_tf.prediction.output.prediction_table import WRITERS, PredictionTable, summarize
 from bert_tf.prediction.rows import predict_rows
-from bert_tf.prediction.summary import summarize
 from bert_tf.progress import Progress
 from bert_tf.runtime import loading
 from bert_tf.tasks.examples import Row

@@ -24,8 +24,7 @@ from bert_tf.data.tables.tables import InputFile
 from bert_tf.files import limits
 from bert_tf.prediction.output import parquet
 from bert_tf.prediction.output.destination import Destination
-from bert_tf.prediction.output.prediction_table import WRITERS, PredictionTable
-from bert_tf.prediction.summary import Summary, summarize
+from bert_tf.prediction.output.prediction_table import WRITERS, PredictionTable, Summary, summarize
 from bert_tf.runtime import loading
 from bert_tf.tasks.base import RowFormat
 from bert_tf.tasks.replaced_tokens.task import ReplacedTokens

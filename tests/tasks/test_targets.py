@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import bert_tf
 from bert_tf import InputError
 from bert_tf.distillation.soft_targets import soft_targets_for
-from bert_tf.prediction.summary import summarize
+from bert_tf.prediction.output.prediction_table import summarize
 from bert_tf.tasks import metrics
 from bert_tf.tasks.base import from_settings
 from bert_tf.tasks.classification.regression import Regression
