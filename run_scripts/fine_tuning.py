@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,19 +10,20 @@ from absl import flags
 from bert_tf import log
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data.datasets.readers import reader_for
+from bert_tf.evaluation.scoring import json_lines
 from bert_tf.options import Option
 from bert_tf.tasks.examples import Row, Splits
 from bert_tf.tasks.supervised import SupervisedTask
 from bert_tf.text.knowledge import Knowledge
+from bert_tf.training import starting_model
 from bert_tf.training.options import FineTuningOptions, TrainingOptions
+from bert_tf.training.run_folder import RunFolder
 from data_prep import command
 from run_scripts import shared_flags
 
 if TYPE_CHECKING:
     from bert_tf.distribute.devices import Devices
     from bert_tf.training.fine_tuning import Outcome
-    from bert_tf.training.run_folder import RunFolder
-
 _MODEL_FLAGS = ("init_checkpoint", "model_size", "bert_config_file", "vocab_file")
 
 
@@ -80,7 +80,6 @@ def fine_tuner(
     options_class: type[FineTuningOptions] = FineTuningOptions,
 ) -> Iterator["FineTuner"]:
     """Loads TensorFlow, and holds the run folder for the length of the block."""
-    command.require(values, "output_dir")
     given = command.given_options(values, options_class.options())
     is_originals_line = shared_flags.is_originals_line(values) and not values.auto
     options = options_class(**given, given=frozenset(given), is_originals_line=is_originals_line)
@@ -97,7 +96,7 @@ class FineTuner:
     _values: flags.FlagValues
     devices: "Devices"
     options: FineTuningOptions
-    run: "RunFolder"
+    run: RunFolder
     _checkpoint: Checkpoint | None  # None until --auto has chosen it
 
     @property
@@ -106,8 +105,6 @@ class FineTuner:
         return self._checkpoint
 
     def choose_checkpoint(self, models: dict[str, str], rows: Sequence[Row]) -> None:
-        from bert_tf.training import starting_model
-
         if self._checkpoint is None:
             name = starting_model.choose(models, rows, self.run, self.options.overwrite)
             self._checkpoint = shared_flags.checkpoint(self._values, name)
@@ -130,7 +127,7 @@ class FineTuner:
 
     def write_answers(self, outcome: "Outcome", suffix: str = "") -> list[Row]:
         answers, name = outcome.tests[suffix].answers(outcome.model), f"test_predictions{suffix}.jsonl"
-        self.run.write_result(name, "".join(json.dumps(answer, ensure_ascii=False) + "\n" for answer in answers))
+        self.run.write_result(name, json_lines(answers))
         cut = sum("truncated" in answer for answer in answers)
         log.info(f"Wrote {self.run.file(name)}: {len(answers):,} rows; {cut:,} cut to length.")
         return answers

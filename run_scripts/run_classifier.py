@@ -11,7 +11,7 @@ if not __package__:  # run by path: make the checkout importable
     sys.path[0] += "/.."
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from absl import flags
 
@@ -24,13 +24,10 @@ from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Row, Splits
 from bert_tf.tasks.registry import task_of, trainable
+from bert_tf.training.run_folder import RunFolder
 from data_prep import command
 from run_scripts import fine_tuning, shared_flags
-from run_scripts.fine_tuning import FineTuner
 from run_scripts.runtime import start_tensorflow
-
-if TYPE_CHECKING:
-    from bert_tf.training.run_folder import RunFolder
 
 _TASK_OPTIONS = Classification.options() | Regression.options()
 
@@ -55,38 +52,32 @@ def main(values: flags.FlagValues) -> None:
     possible = {"do_train": data.has("train"), "do_eval": data.has("dev"), "do_predict": data.has("test")}
     do_train, do_eval, do_predict = shared_flags.actions(values, **possible)
     with fine_tuning.fine_tuner(values, do_train) as tuner:
-        _run(values, data, tuner, do_train, do_eval, do_predict)
+        if data.glue_task:
+            tuner.options = dataclasses.replace(tuner.options, benchmark_metric=f"eval_{data.glue_task.main_metric}")
 
+        began_as = {} if values.overwrite else tuner.run.stored_settings  # a resumed run reads its labels as it did
+        if do_train and not (data.problem or data.glue_task) and began_as and task_name(began_as) in PROBLEMS:
+            data.problem = task_name(began_as)
 
-def _run(
-    values: flags.FlagValues, data: ClassifierData, tuner: FineTuner, do_train: bool, do_eval: bool, do_predict: bool
-) -> None:
-    if data.glue_task:
-        tuner.options = dataclasses.replace(tuner.options, benchmark_metric=f"eval_{data.glue_task.main_metric}")
+        # Reading the training table, or else the model, sets `data.problem` and `data.columns` for the other tables.
+        train = data.read("train")[""] if do_train else None
+        settings = data.task_settings() if do_train else _follow_model(values, data, tuner.checkpoint)
+        wants_dev = do_eval or (do_train and (values.dev_file or values.eval_steps or tuner.options.chooses_best))
+        if fine_tuning.holds_out(values, do_train):
+            wants_dev = values.dev_file or (data.has("dev") and not values.dev_fraction)
+        splits = Splits(train, data.read("dev") if wants_dev else {}, data.read("test") if do_predict else {})
 
-    began_as = {} if values.overwrite else tuner.run.stored_settings  # a resumed run reads its labels as it did
-    if do_train and not (data.problem or data.glue_task) and began_as and task_name(began_as) in PROBLEMS:
-        data.problem = task_name(began_as)
+        task_class = trainable()[str(data.problem)]
+        labels = tuple(values.labels or (data.glue_task.labels if data.glue_task else ()))
+        if values.problem == "classification" and data.labels == ("0", "1"):  # two classes, even from a cross-encoder
+            labels = labels or (data.labels if do_train else ())
+        unused = _TASK_OPTIONS.keys() - task_class.options().keys()
+        if refused := sorted(name for name in unused if values[name].value and command.given(values, name)):
+            raise InputError(f"A {task_class.name} model takes no --{refused[0]}. Drop it, or set --problem.")
+        outcome = tuner.fine_tune(task_class, splits, **settings, **({"labels": labels} if labels else {}))
 
-    # Reading the training table, or else the model, sets `data.problem` and `data.columns` for the other tables.
-    train = data.read("train")[""] if do_train else None
-    settings = data.task_settings() if do_train else _follow_model(values, data, tuner.checkpoint)
-    wants_dev = do_eval or (do_train and (values.dev_file or values.eval_steps or tuner.options.chooses_best))
-    if fine_tuning.holds_out(values, do_train):
-        wants_dev = values.dev_file or (data.has("dev") and not values.dev_fraction)
-    splits = Splits(train, data.read("dev") if wants_dev else {}, data.read("test") if do_predict else {})
-
-    task_class = trainable()[str(data.problem)]
-    labels = tuple(values.labels or (data.glue_task.labels if data.glue_task else ()))
-    if values.problem == "classification" and data.labels == ("0", "1"):  # two classes, even from a cross-encoder
-        labels = labels or (data.labels if do_train else ())
-    unused = _TASK_OPTIONS.keys() - task_class.options().keys()
-    if refused := sorted(name for name in unused if values[name].value and command.given(values, name)):
-        raise InputError(f"A {task_class.name} model takes no --{refused[0]}. Drop it, or set --problem.")
-    outcome = tuner.fine_tune(task_class, splits, **settings, **({"labels": labels} if labels else {}))
-
-    for suffix, rows in splits.test.items():
-        _write_originals_files(rows, tuner.write_answers(outcome, suffix), labels, data, tuner.run, suffix)
+        for suffix, rows in splits.test.items():
+            _write_originals_files(rows, tuner.write_answers(outcome, suffix), labels, data, tuner.run, suffix)
 
 
 def _data(values: flags.FlagValues) -> ClassifierData:
@@ -121,7 +112,7 @@ def _follow_model(values: flags.FlagValues, data: ClassifierData, checkpoint: Ch
 
 
 def _write_originals_files(
-    rows: list[Row], answers: list[Row], labels: tuple[str, ...], data: ClassifierData, run: "RunFolder", suffix: str
+    rows: list[Row], answers: list[Row], labels: tuple[str, ...], data: ClassifierData, run: RunFolder, suffix: str
 ) -> None:
     """Writes the original's test_results.tsv, and the file that GLUE's or SemEval's scorer takes."""
 

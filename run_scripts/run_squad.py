@@ -6,7 +6,7 @@ bert-tf squad --train_file=train-v1.1.json --predict_file=dev-v1.1.json --output
 import dataclasses
 import logging
 import sys
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 if not __package__:  # run by path: make the checkout importable
     sys.path[0] += "/.."
@@ -18,11 +18,9 @@ from bert_tf.data.datasets import squad
 from bert_tf.tasks.examples import Row, Splits
 from bert_tf.tasks.question_answering.span_decoding import Ranking
 from bert_tf.tasks.question_answering.task import QuestionAnswering
+from bert_tf.training.run_folder import RunFolder
 from data_prep import command
 from run_scripts import fine_tuning, shared_flags
-
-if TYPE_CHECKING:
-    from bert_tf.training.run_folder import RunFolder
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -43,27 +41,22 @@ def main(values: flags.FlagValues) -> None:
         values, do_train=trainable, do_eval=False, do_predict=answerable
     )
     with fine_tuning.fine_tuner(values, do_train, long_rows=True) as tuner:
-        _run(values, tuner, do_train, do_eval, do_predict)
+        train = read(values, "train_file", "train", need_answers=True) if do_train else None
+        needs_rows = do_predict or (do_eval and not fine_tuning.holds_out(values, do_train))
+        rows = read(values, "predict_file", "validation", do_eval) if answerable or needs_rows else []
+        if not command.given(values, "eval_batch_size"):  # the original has only the other flag
+            tuner.options = dataclasses.replace(tuner.options, eval_batch_size=values.predict_batch_size)
 
-
-def _run(
-    values: flags.FlagValues, tuner: fine_tuning.FineTuner, do_train: bool, do_eval: bool, do_predict: bool
-) -> None:
-    answerable = values.predict_file or values.tfds_name
-    train = read(values, "train_file", "train", need_answers=True) if do_train else None
-    needs_rows = do_predict or (do_eval and not fine_tuning.holds_out(values, do_train))
-    rows = read(values, "predict_file", "validation", do_eval) if answerable or needs_rows else []
-    if not command.given(values, "eval_batch_size"):  # the original has only the other flag
-        tuner.options = dataclasses.replace(tuner.options, eval_batch_size=values.predict_batch_size)
-
-    splits = Splits(train, {"": rows} if squad.has_answers(rows) else {}, {"": rows} if do_predict else {})
-    model, tests, stored_thresholds = tuner.fine_tune(QuestionAnswering, splits)
-    task = cast(QuestionAnswering, model.task)
-    for name, kept in stored_thresholds.items():
-        origin = f"as given; the model keeps {kept:g}" if command.given(values, name) else "as stored with the model"
-        log.info(f"The no-answer threshold is {task.null_score_diff_threshold:g}, {origin}.")
-    for test in tests.values():
-        write_predictions(tuner.run, task, rows, task.rankings(test.examples, test.results(model).predictions))
+        splits = Splits(train, {"": rows} if squad.has_answers(rows) else {}, {"": rows} if do_predict else {})
+        model, tests, stored_thresholds = tuner.fine_tune(QuestionAnswering, splits)
+        task = cast(QuestionAnswering, model.task)
+        for name, kept in stored_thresholds.items():
+            origin = (
+                f"as given; the model keeps {kept:g}" if command.given(values, name) else "as stored with the model"
+            )
+            log.info(f"The no-answer threshold is {task.null_score_diff_threshold:g}, {origin}.")
+        for test in tests.values():
+            write_predictions(tuner.run, task, rows, task.rankings(test.examples, test.results(model).predictions))
 
 
 def read(values: flags.FlagValues, flag: str, split: str, need_answers: bool) -> list[Row]:
@@ -84,7 +77,7 @@ def read(values: flags.FlagValues, flag: str, split: str, need_answers: bool) ->
     return rows
 
 
-def write_predictions(run: "RunFolder", task: QuestionAnswering, rows: list[Row], rankings: list[Ranking]) -> None:
+def write_predictions(run: RunFolder, task: QuestionAnswering, rows: list[Row], rankings: list[Ranking]) -> None:
     """Writes the original's three files, each a JSON object by question id."""
 
     def n_best(ranking: Ranking) -> list[Row]:
