@@ -104,10 +104,10 @@ def read_lines(
         yield line
 
 
-def read_text(path: PathLike, encoding: str | None = None, limit: int | None = None, fix: str | None = None) -> str:
+def read_text(path: PathLike, encoding: str | None = None, limit: int | None = None) -> str:
     """Reads a whole file as `read_lines` does. It may have `limit` characters, by default `limits.CONFIG`."""
     pieces = _pieces(path, encoding, 1 << 20, by_line=False)
-    return limits.joined(pieces, limit or limits.CONFIG, str(path), fix or "Check that it is the right file.")
+    return limits.joined(pieces, limit or limits.CONFIG, str(path), "Check that it is the right file.")
 
 
 def _pieces(

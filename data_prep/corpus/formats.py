@@ -16,6 +16,7 @@ from bert_tf.data.tables import tables
 from bert_tf.data.tables.cells import text_cell
 from bert_tf.data.tables.columns import TEXT_NAMES, Columns, key
 from bert_tf.files import limits
+from bert_tf.text.normalizer import without_surrogates
 from data_prep.corpus.sentences import WINDOW, segment
 
 Passages = Iterator[tuple[int, str]]
@@ -43,7 +44,6 @@ _WIKITEXT_SECTION = re.compile(r" = = .* = = $")
 MAX_JSON_LINE = 50_000_000  # characters, some ten times the Bible. Only JSON lines are held in memory whole.
 _SPLIT_JSON = "Write one object a line. Split this one, or save its text as a plain file, which has no such limit."
 _PARAGRAPH = re.compile("[^\n\r\v\f\x1c-\x1e\x85\u2028\u2029]+")  # between the breaks that `splitlines` knows
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def detect(lines: list[str], path: str, text_field: str = "text") -> str:
@@ -172,7 +172,7 @@ def paragraphs_of(row: dict[str, Any], text_field: str, where: str) -> Iterator[
     if not isinstance(row[text_field], str):
         raise InputError(f'{where}: "{text_field}" is {json.dumps(row[text_field]):.40}. It must be a string.')
     # JSON can hold half of a surrogate pair, which no library takes. The tokenizer drops U+FFFD.
-    paragraphs = (_SURROGATE.sub("\ufffd", found[0]) + "\n" for found in _PARAGRAPH.finditer(row[text_field]))
+    paragraphs = (without_surrogates(found[0]) + "\n" for found in _PARAGRAPH.finditer(row[text_field]))
     if not row.keys() >= _WIKIEXTRACTOR_FIELDS:
         return paragraphs
     title = _unescape(str(row["title"])).strip()  # as in `read_wikiextractor`, for its --json

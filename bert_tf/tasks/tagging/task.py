@@ -188,10 +188,8 @@ class Tagging(TaskWithFacts):
     def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
         answers, finds_entities = [], self.finds_entities
         for sentence, tags in self.tagged(examples, predictions):
-            entities = []
-            for label, first, stop in tag_schemes.entities(tags) if finds_entities else ():
-                start, end = sentence.spans[first][0], sentence.spans[stop - 1][1]
-                entities.append({"text": sentence.text[start:end], "label": label, "start": start, "end": end})
+            spans = tag_words.labelled_spans(sentence.spans, tags) if finds_entities else []
+            entities = [{"text": sentence.text[a:b], "label": label, "start": a, "end": b} for a, b, label in spans]
             answers.append({"words": sentence.words, "tags": tags, "entities": entities})
         return answers
 
