@@ -24,14 +24,9 @@ def copies(rows: Sequence[Row], count: int, seed: int) -> list[list[Row]]:
     words = [word for row in split for pieces in row.values() for word in pieces[1::2]]
 
     def changed(word: str) -> str:
-        chance = draw()
-        return (
-            MASKED_WORD
-            if chance < _MASKED
-            else words[int(draw() * len(words))]
-            if chance < _MASKED + _REPLACED
-            else word
-        )
+        if (chance := draw()) < _MASKED:
+            return MASKED_WORD
+        return words[int(draw() * len(words))] if chance < _MASKED + _REPLACED else word
 
     def copy_of(row: Row, pieces: dict[str, list[str]]) -> list[Row]:
         for _ in range(_TRIES):

@@ -15,10 +15,8 @@ _COMMONEST, _RAREST = 15, 5
 
 
 def describe_problem(task: SupervisedTask, rows: Sequence[Row]) -> None:
-    found, labels = (
-        Counter(label for classes in task.labels_in(rows) for label in classes),
-        task.settings().get("labels", ()),
-    )
+    found = Counter(label for classes in task.labels_in(rows) for label in classes)
+    labels = task.settings().get("labels", ())
     if found.keys() <= set(labels):  # so that a label with no rows is listed too
         found = Counter({**dict.fromkeys(labels, 0), **found})
     counts = [f"{label[:60]!r} {count:,}" for label, count in found.most_common()]

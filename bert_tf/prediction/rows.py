@@ -36,8 +36,7 @@ def run_in_chunks(
 
 
 def predict_rows(model: Runner, rows: Rows, batch_size: int) -> Iterator[Row]:
-    at_once = min(
-        ROWS_AT_ONCE, max(batch_size, _NUMBERS_AT_ONCE // (len(model.task.settings().get("labels", ())) or 1))
-    )
+    scores_per_row = len(model.task.settings().get("labels", ())) or 1
+    at_once = min(ROWS_AT_ONCE, max(batch_size, _NUMBERS_AT_ONCE // scores_per_row))
     for chunk, examples, predictions in run_in_chunks(model, rows, batch_size, at_once):
         yield from model.answers(chunk, examples, predictions)

@@ -57,9 +57,8 @@ class App:
         self._posts: dict[str, Callable[[Body], Plan | None]] = {
             "/predict": self._routes.predict,
             "/v1/embeddings": self._routes.embeddings,
-            **dict.fromkeys(
-                ("/rerank", "/v1/rerank", "/v2/rerank"), self._routes.rerank
-            ),  # Cohere's clients call these
+            # Cohere's clients call these.
+            **dict.fromkeys(("/rerank", "/v1/rerank", "/v2/rerank"), self._routes.rerank),
         }
         self._gets: dict[str, Callable[[Request], Response]] = {
             "/": _page,

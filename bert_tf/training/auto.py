@@ -33,10 +33,8 @@ _PAIR_EPOCHS, _PAIR_STEPS = 4, 300  # the BERT paper's most epochs, unless they 
 # Evaluation.
 _SMALL = 5000  # rows. Below it, held-out rows would be missed, so the model is trained again on all rows. A guess
 _SMALL_DEV_FRACTION = 0.2  # the usual split
-_DEV_FRACTION, _DEV_ROWS = (
-    0.05,
-    (500, 2000),
-)  # these many rows give an accuracy a standard error of about 2 and 1 points
+_DEV_FRACTION = 0.05
+_DEV_ROWS = (500, 2000)  # these many rows give an accuracy a standard error of about 2 and 1 points
 
 
 def learning_rate(config: BertConfig) -> float:
@@ -98,7 +96,5 @@ def evaluation(
         return choices
     if (rows := len(setup.rows)) < _SMALL:
         return {"dev_fraction": _SMALL_DEV_FRACTION, "retrain": workers == 1} | choices
-    return {
-        "dev_fraction": round(float(np.clip(_DEV_FRACTION * rows, *_DEV_ROWS)) / rows, 4),
-        "retrain": False,
-    } | choices
+    fraction = round(float(np.clip(_DEV_FRACTION * rows, *_DEV_ROWS)) / rows, 4)
+    return {"dev_fraction": fraction, "retrain": False} | choices

@@ -133,9 +133,8 @@ class Probe:
         problem = self._vectors[head][chosen], self._targets[chosen], self._link, _PENALTIES[self._link]
         if 0 < (kept := _kept_outputs(task, self._checkpoint, len(self.problem.outputs))).sum() < len(kept):
             trained = self._checkpoint.with_labels(self.problem.outputs).weights
-            kernel, bias = linear.fit_outputs(
-                (trained["classifier.kernel"], trained["classifier.bias"]), ~kept, *problem
-            )
+            old_head = trained["classifier.kernel"], trained["classifier.bias"]
+            kernel, bias = linear.fit_outputs(old_head, ~kept, *problem)
         else:
             kernel, bias = linear.fit(*problem)
         prefix = _POOLER if head == "pooler" else f"{head}."
@@ -156,10 +155,8 @@ class Probe:
         else:
             classes = np.array(self.problem.outputs, object)
             if self._link == "softmax":  # by how much the suggestion leads the label
-                scores, labels = (
-                    predictions.max(1) - (predictions * targets).sum(1),
-                    classes[targets.argmax(1)].tolist(),
-                )
+                scores = predictions.max(1) - (predictions * targets).sum(1)
+                labels = classes[targets.argmax(1)].tolist()
                 disputed, suggested = scores > 0, classes[predictions.argmax(1)].tolist()
             else:
                 scores, labels = gaps.max(1), [classes[row >= 0.5].tolist() for row in targets]
