@@ -50,6 +50,7 @@ def removed(stored: Checkpoint) -> Checkpoint:
 
 
 def _block(config: BertConfig) -> Weights:
+    """Returns the pooling block's weights, numbered after the config's last block."""
     width, inner = config.hidden_size, config.intermediate_size
     kernels = {
         "attention.query": np.zeros((width, width)),

@@ -45,6 +45,7 @@ def tokenizer_of(name: files.PathLike) -> BaseTokenizer:
 
 
 def is_part_of_model(path: str) -> bool:
+    """Whether the model, run or export in the same folder needs this file."""
     folder, name = os.path.split(files.real(path))
     if not files.exists(path):
         return False

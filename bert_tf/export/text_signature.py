@@ -25,6 +25,7 @@ def fields_of(model: Model) -> dict[str, tuple[str, ...]]:
 
 
 def gets_text_signature(model: Model, wanted: bool | None) -> bool:
+    """Decides whether the export takes text. If it cannot, `wanted=True` raises an error and None logs the reason."""
     if wanted is False:
         return False
     if not fields_of(model):
@@ -73,6 +74,7 @@ def trace(
 
 
 def difference(model: Model, exported: Callable[..., Tensors], rows: list[Row]) -> float:
+    """Returns the largest difference between a signature's outputs and the model's, or infinity for a wrong label."""
     model = _served_model(model)
     signature, (_, examples, predictions) = model.network.text_signature(), next(run_in_chunks(model, rows, len(rows)))
     assert signature

@@ -24,6 +24,7 @@ def beside(path: str, suffix: str = paths.PARTIAL_SUFFIX) -> str:
 
 @contextlib.contextmanager
 def writing(path: PathLike) -> Iterator[IO[bytes]]:
+    """Yields a stream whose content replaces `path` only if the block succeeds."""
     if paths.is_folder(path):
         raise InputError(f"{path} is a folder. Name a file to write.")
     if paths.is_special(path) or paths.is_descriptor(path):  # a rename would destroy it

@@ -44,6 +44,7 @@ def as_cases(candidates: Iterable[str], references: Iterable[str | Iterable[str]
 
 
 def idf_weights(vectors: Vectors, cases: Iterable[Case]) -> np.ndarray:
+    """Returns log((references + 1) / (references with the token + 1)) for each token of the vocabulary."""
     tokenizer, total = vectors.model.tokenizer, 0
     counts = np.zeros(len(tokenizer.vocabulary))
     for _, chunk in chunks(spaced(text) for _, references in cases for text in references):

@@ -41,6 +41,7 @@ def read_chunks(
     text_field: str = "text",
     delimiter: str | None = None,
 ) -> tuple[str, Iterator[Chunk]]:
+    """Returns the file's format, which is detected if not given, and its chunks."""
     columns = Columns(text_field, "")
     if input_format == "table" or (input_format is None and (delimiter or tables.is_binary(path))):
         table = tables.InputFile(path, encoding, delimiter).table(columns)

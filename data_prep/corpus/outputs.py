@@ -30,6 +30,7 @@ def output_names(output_file: str) -> list[str]:
 
 
 def check_outputs(paths: list[str], inputs: list[str], shards: int) -> list[str]:
+    """Returns the files to write, after checking that they overwrite no input."""
     for path in paths:
         if path.endswith("/") or files.is_folder(path):
             raise InputError(f"--output_file: {path} is a folder. Name a file, as in {files.join(path, 'a.tfrecord')}.")

@@ -174,6 +174,7 @@ def _of_one_width(path: str, sentences: Iterator[_Sentence], bad_rows: BadRows) 
 def _choose(
     path: str, sample: list[_Sentence], columns: Columns, names: tuple[str, ...], need_tags: bool
 ) -> tuple[int, int | None]:
+    """Returns the indices of the word column and of the tag column, if any."""
     first_line, width = sample[0].lines[0][0], len(sample[0].lines[0][1])
     names = names if len(names) == width else ()
     word_name = next((name for name in (*_WORD_HEADS, "form") if name in names), None)

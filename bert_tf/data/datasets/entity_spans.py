@@ -83,6 +83,7 @@ def _splits_a_letter(text: str, edge: int) -> bool:
 
 
 def _items(cell: Any, where: str) -> list[Row]:
+    """Returns each span as `start`, `end`, `label` and perhaps `text`."""
     if not isinstance(cell, list):
         raise InputError(f'{where}: its spans are {cell!r:.40}. Give a list such as [[0, 4, "PER"]], or [] for none.')
     if any(isinstance(item, dict) and "result" in item for item in cell):  # Label Studio's, one for each annotator

@@ -90,6 +90,7 @@ def from_table(
 def _with_labels(
     table: Table, parsed: list[targets.Parsed], problem: str | None, names: Sequence[str]
 ) -> tuple[str, list[Row]]:
+    """Returns the problem and the rows with a valid label."""
     cells: list[labels.LabelCell] = [(table.where(number), values) for number, _, values in parsed]
     column, *other_columns = parsed[0][2]
     if not other_columns:

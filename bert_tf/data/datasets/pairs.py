@@ -77,6 +77,7 @@ def _matches_alone(path: str, rows: list[Row], label: str | None, ignored: Seque
 
 
 def _texts(chooser: Chooser, columns: Columns) -> tuple[str | None, str | None]:
+    """Returns the query's and the match's columns, if flags or names identify them."""
     text, match = chooser.texts(columns)
     text = text or chooser.first(_QUERY_NAMES)
     return text, match or (chooser.first(_MATCH_NAMES) if columns.text_pair is None else None)

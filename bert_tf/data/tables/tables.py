@@ -122,6 +122,7 @@ class DelimitedTable(Table):
         return Chooser(self.path, self.columns, header_is_certain=False, hint=self._hint)
 
     def columns_without_header(self) -> Columns | None:
+        """Returns the columns by number, if there are two and the first row is clearly a text and a label."""
         texts = [bool(_STATEMENT.search(name)) for name in self.columns]
         if self.first_number > 1 or sorted(texts) != [False, True] or any(map(is_known, self.columns)):
             return None

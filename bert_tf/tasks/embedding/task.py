@@ -69,6 +69,7 @@ class Embedding(Task):
         return super().settings() | {"task": self.name + extra}
 
     def with_pooling(self, pooling: str | None) -> Self:
+        """Returns the task with another pooling. None keeps the model's, and raises if bert-tf cannot run that."""
         if pooling is None and self.unsupported:
             raise InputError(
                 f"This model's vectors need {self.unsupported}, which bert-tf cannot run. Use sentence-transformers, "

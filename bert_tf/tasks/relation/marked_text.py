@@ -28,6 +28,7 @@ class MarkedText(NamedTuple):
 
 
 def marked_text(row: Row, where: str) -> MarkedText:
+    """Reads the entities from the spans `e1` and `e2` or, only if the row has none, from the tags in its text."""
     if not isinstance(text := row.get("text"), str):
         raise InputError(f"{where}: a row needs the text field 'text', but it is {text!r:.40}.")
     if any(isinstance(row.get(name), list | tuple | np.ndarray | Mapping) for name in ("e1", "e2")):

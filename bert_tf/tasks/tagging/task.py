@@ -178,6 +178,7 @@ class Tagging(TaskWithFacts):
         return {"best": outputs["logits"].argmax(2)} | (outputs if "targets" in examples.tokens else {})
 
     def tagged(self, examples: Examples, predictions: Arrays) -> list[tuple[Sentence, list[str]]]:
+        """Returns each row's sentence, with the predicted tag of each word."""
         tagged, pairs = [], zip(examples.metadata, predictions["best"], strict=True)
         for _, group in itertools.groupby(pairs, lambda pair: pair[0].row):
             windows = list(group)
@@ -195,6 +196,7 @@ class Tagging(TaskWithFacts):
 
 
 def _learned_splitter(rows: Sequence[Row], by_character: bool | None) -> Splitter:
+    """Returns a splitter that splits raw text as the training rows are split, with a boundary at each span's ends."""
     written = _written_tags(rows)
     words = [word for row in rows for word in row["words"]]
     if by_character is None:
