@@ -1,1 +1,0 @@
-"""The next token, as GPT and ELMo predict it."""

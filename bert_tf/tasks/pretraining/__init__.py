@@ -1,1 +1,0 @@
-"""Masked words and next sentences."""

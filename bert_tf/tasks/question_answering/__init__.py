@@ -1,1 +1,0 @@
-"""The span of a passage that answers a question."""

@@ -1,1 +1,0 @@
-"""ELECTRA's pretraining head."""

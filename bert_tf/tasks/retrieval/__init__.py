@@ -1,1 +1,0 @@
-"""Training a text's vector, for search and similarity."""
