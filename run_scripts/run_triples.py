@@ -19,6 +19,7 @@ from bert_tf.tasks.examples import Splits
 from bert_tf.tasks.supervised import HeadTask
 from data_prep import command
 from run_scripts import fine_tuning, shared_flags
+from run_scripts.fine_tuning import FineTuner
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -50,34 +51,34 @@ def main(values: flags.FlagValues) -> None:
     wants_dev = do_eval or (do_train and values.auto)
     splits = Splits(train_rows if do_train else None, {"": dev_rows} if wants_dev else {}, {})
     with fine_tuning.fine_tuner(values, do_train) as tuner:
-        if not do_train and tuner.checkpoint.settings.get("labels") != labels:
-            raise InputError(
-                f"The model was not trained on this graph with --problem={values.problem}. "
-                "Give the --problem and --data_dir that it was trained with."
-            )
-        model = tuner.fine_tune(Classification, splits, labels=labels).model
+        _run(values, tuner, graph, splits, labels, test if do_predict else [])
 
-        def score(triples: Sequence[Triple]) -> list[float]:
-            rows = list(map(graph.ends if of_relations else graph.statement, triples))
-            examples = model.task.featurize(rows, model.tokenizer)
-            logits = model.run(examples, values.predict_batch_size, "ranking").predictions["logits"]
-            if of_relations:
-                return [
-                    row[labels.index(triple.relation)] for row, triple in zip(logits.tolist(), triples, strict=True)
-                ]
-            return (logits[:, 1] - logits[:, 0]).tolist()
 
-        if do_predict:
-            slots = ("relation",) if of_relations else ("head", "tail")
-            results = {
-                "model": graph.rank(test, score, slots),
-                "by_frequency": graph.rank(test, graph.by_frequency, slots),
-            }
-            files.write_json(path := tuner.run.result_file("test_ranks.json"), results)
-            lines = (
-                f"{name}: " + "  ".join(f"{k} {v:.3f}" for k, v in ranks.items()) for name, ranks in results.items()
-            )
-            log.info("\n  ".join([f"Wrote {path}:", *lines]))
+def _run(
+    values: flags.FlagValues, tuner: FineTuner, graph: Graph, splits: Splits, labels: list[str], test: list[Triple]
+) -> None:
+    of_relations = values.problem == "relation"
+    if splits.train is None and tuner.checkpoint.settings.get("labels") != labels:
+        raise InputError(
+            f"The model was not trained on this graph with --problem={values.problem}. "
+            "Give the --problem and --data_dir that it was trained with."
+        )
+    model = tuner.fine_tune(Classification, splits, labels=labels).model
+
+    def score(triples: Sequence[Triple]) -> list[float]:
+        rows = list(map(graph.ends if of_relations else graph.statement, triples))
+        examples = model.task.featurize(rows, model.tokenizer)
+        logits = model.run(examples, values.predict_batch_size, "ranking").predictions["logits"]
+        if of_relations:
+            return [row[labels.index(triple.relation)] for row, triple in zip(logits.tolist(), triples, strict=True)]
+        return (logits[:, 1] - logits[:, 0]).tolist()
+
+    if test:
+        slots = ("relation",) if of_relations else ("head", "tail")
+        results = {"model": graph.rank(test, score, slots), "by_frequency": graph.rank(test, graph.by_frequency, slots)}
+        files.write_json(path := tuner.run.result_file("test_ranks.json"), results)
+        lines = (f"{name}: " + "  ".join(f"{k} {v:.3f}" for k, v in ranks.items()) for name, ranks in results.items())
+        log.info("\n  ".join([f"Wrote {path}:", *lines]))
 
 
 if __name__ == "__main__":
