@@ -32,8 +32,9 @@ LAYERS = [
     {"bert_tf.evaluation"},
     {"bert_tf.training", "bert_tf.prediction"},
     {"bert_tf.distillation", "bert_tf.export"},
+    {"data_prep"},
     {"bert_tf.api"},
-    {"bert_tf.server", "data_prep"},
+    {"bert_tf.server"},
     {"run_scripts"},
     {"benchmarks", "tools"},
     {"tests"},
@@ -138,6 +139,11 @@ def test_a_task_has_few_members():
     """Whoever writes a task has to read about each of them. Something new may belong to its network or evaluator."""
     names = {*dir(HeadTask), *(name for base in HeadTask.__mro__ for name in inspect.get_annotations(base))}
     assert len([name for name in names if not name.startswith("_")]) <= 30
+
+
+def test_the_library_does_not_import_the_offline_step():
+    used = [path for path in sources(ROOT, "bert_tf/") if any(n.startswith("data_prep") for n in imports(ROOT, path))]
+    assert used == []
 
 
 def test_the_library_does_not_print():

@@ -144,7 +144,9 @@ def test_a_version_1_run_that_was_stopped_half_way_ends_with_the_model_that_its_
     assert {path.name for path in (run / "model").iterdir()} == {path.name for path in (stored / "finished").iterdir()}
     for file in ("config.json", "bert_tf.json"):
         now, then = (json.loads((folder / file).read_text("utf-8")) for folder in (run / "model", stored / "finished"))
-        assert now.items() >= {name: value for name, value in then.items() if name != "bert_tf_version"}.items()
+        # 0.1.0 stored two options of a head with every embedding model, which has none.
+    dropped = {"bert_tf_version", *(("freeze_encoder", "mix_layers") if then.get("task") == "embedding" else ())}
+    assert now.items() >= {name: value for name, value in then.items() if name not in dropped}.items()
 
 
 @pytest.mark.parametrize("name", ["bert", "albert", "gpt"])

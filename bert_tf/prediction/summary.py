@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from bert_tf.tasks.base import Task
 from bert_tf.tasks.examples import Row
+from bert_tf.tasks.tagging.tag_schemes import marks_entities
 
 
 class Summary(NamedTuple):
@@ -24,7 +25,7 @@ def summarize(task: Task, row: Row, answer: Row) -> Summary:
             return Summary(text, float(score))
         case {"choice": index, "scores": scores}:  # its text, since tables number their choices from 0, 1 or A
             return Summary(row["choices"][index], scores[index])
-        case {"entities": entities} if getattr(task, "finds_entities", True):
+        case {"entities": entities} if marks_entities(task.settings()["labels"]):
             return Summary(_json(entities), None)
         case {"words": words, "tags": tags}:
             return Summary(_json([{"text": word, "label": tag} for word, tag in zip(words, tags, strict=True)]), None)

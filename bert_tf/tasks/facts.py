@@ -56,6 +56,10 @@ class TaskWithFacts(HeadTask):
         has_facts = checkpoint.settings.get(_FINGERPRINT) is not None
         return task.replace(knowledge_file=_stored_facts(checkpoint)) if task and has_facts else task
 
+    def keeps_heads(self, checkpoint: Checkpoint) -> bool:
+        """Facts change what the encoder reads, and not what the head is for."""
+        return HeadTask.keeps_heads(self.replace(knowledge_file=None), checkpoint)
+
     def settings(self) -> dict[str, Any]:
         settings = super().settings()
         facts = settings.pop("knowledge_file")

@@ -88,6 +88,8 @@ class SupervisedTask(Task):
         It may also ask for the training options `learning_rate` (as a lower bound), `best_metric` and
         `group_by_length`, which `training.auto` grants where they fit.
         """
+        if "max_seq_length" in setup.settings:  # recorded with the choices, so that a resumed run need not repeat it
+            return {"max_seq_length": setup.settings["max_seq_length"]}
         longest = min(LONGEST, setup.checkpoint.require_config().max_position_embeddings)
         enough = 32 * math.ceil(np.quantile(uncut_lengths(self, setup), 0.99) / 32)
         return {"max_seq_length": min(longest, max(type(self).max_seq_length, enough))}

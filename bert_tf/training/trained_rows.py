@@ -72,7 +72,7 @@ def _hashes(task: SupervisedTask, rows: Sequence[Row]) -> np.ndarray:
 
 def _is_fine_tuned(model: Checkpoint) -> bool:
     """A model with no head counts as pretrained, unless bert-tf has trained its vectors."""
-    if model.settings.get("global_step", 0) > 0:
+    if model.settings.get("global_step", 0) > 0 and task_name(model.settings) in registry.TASKS:
         return task_name(model.settings) in registry.trainable()
     task = registry.task_of(model)
     return isinstance(task, SupervisedTask) and task.evaluator.has_new_head

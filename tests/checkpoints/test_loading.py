@@ -50,6 +50,6 @@ def test_blocks_are_traced_once_and_keep_their_own_weights(monkeypatch):
     model, calls = toys.model(TASK, num_hidden_layers=4), []
     examples = TASK.featurize([{"text": "good film"}], model.tokenizer)
     expected = model.network.forward(Packer(examples, True).batch(np.zeros(1, "int32")))["logits"][0]
-    monkeypatch.setattr(SelfAttention, "mix", lambda *own, real=SelfAttention.mix: calls.append(1) or real(*own))
+    monkeypatch.setattr(SelfAttention, "attend", lambda *own, real=SelfAttention.attend: calls.append(1) or real(*own))
     assert model.run(examples, 8).predictions["logits"] == pytest.approx(expected.numpy(), abs=1e-5)
     assert len(calls) == 2  # the last block runs on fewer positions

@@ -219,7 +219,9 @@ def test_a_model_fills_its_own_mask(oracle, made):
     tokenizer, expected = resolve(folder).tokenizer, oracle("tokenize", model=folder, text=text)
     for own in (text, text.replace("<mask>", "[MASK]", 1)):
         examples = task.featurize([{"text": own}], tokenizer)
-        assert [ids.tolist() for ids in examples.split("input_ids")] == [expected] * task.count_sequences({"text": own})
+        assert [ids.tolist() for ids in examples.split("input_ids")] == [expected] * task.row_format.count_sequences(
+            {"text": own}
+        )
         assert [expected[place] for (place,) in examples.fields["masked_lm_positions"]] == [tokenizer.mask_id] * 2
     with pytest.raises(InputError, match=r"no \[MASK\] in"):
         task.featurize([{"text": text}], WordPieceTokenizer(toys.VOCABULARY))

@@ -137,3 +137,13 @@ def test_a_header_orders_the_columns_and_a_spreadsheets_quotes_go(tmp_path):
     assert read.text == '南京\ta\t好\nfilm\t5" c\t"b"\n'
     toys.model(Classification(labels=("x", "y"), max_seq_length=9, knowledge_file=read)).save(tmp_path / "model")
     assert task_of(resolve(tmp_path / "model")).knowledge_file.text == read.text
+
+
+@pytest.mark.parametrize(
+    ("task", "architecture"),
+    [(Classification, "BertForSequenceClassification"), (Tagging, "BertForTokenClassification")],
+)
+def test_an_imported_models_head_is_kept_when_facts_are_added(task, architecture, tmp_path):
+    imported = toys.stored({"architecture": architecture, "labels": ["x", "y"]}, {"classifier.bias": np.zeros(2)})
+    assert task(labels=("x", "y"), knowledge_file=knowledge(tmp_path)).keeps_heads(imported)
+    assert not task(labels=("x", "z"), knowledge_file=knowledge(tmp_path)).keeps_heads(imported)

@@ -83,7 +83,7 @@ def test_a_stride_as_long_as_the_sequence_skips_no_token(question_length):
 def test_with_the_stride_that_auto_chooses_an_answer_can_be_found_anywhere_in_a_passage(length):
     answers = [LETTERS[2 * first : 2 * (first + length) - 1] for first in range(27 - length)]
     rows, task = [row(LETTERS, answer) for answer in answers], QuestionAnswering(max_seq_length=20)
-    chosen = task.replace(**toys.auto_settings(QuestionAnswering, rows, max_seq_length=20) | {"max_seq_length": 20})
+    chosen = task.replace(**toys.auto_settings(QuestionAnswering, rows, max_seq_length=20))
     assert [found["answer"] for found in round_trip(chosen, rows)] == answers
     assert length == 1 or [found["answer"] for found in round_trip(task, rows)] != answers
     assert toys.auto_settings(QuestionAnswering, rows, toys.start(max_position_embeddings=512)) == {

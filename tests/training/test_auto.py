@@ -46,6 +46,7 @@ def test_the_rate_is_near_the_papers_for_its_sizes():
         (550, {}, {"max_seq_length": 512}),  # 7% is cut
         (900, {}, {"max_seq_length": 128, "long_text": "windows"}),
         (900, {"long_text": "cut"}, {"max_seq_length": 512}),
+        (5, {"max_seq_length": 16}, {"max_seq_length": 16}),  # which a resumed run then finds
     ],
 )
 def test_the_length_follows_the_texts(words, given, chosen):

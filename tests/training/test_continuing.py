@@ -63,6 +63,11 @@ def test_a_saved_copy_of_a_pretrained_encoder_is_not_taken_for_a_fine_tuned_one(
     assert TrainedRows.of(resolve(tmp_path)).is_complete
 
 
+def test_a_model_of_a_later_releases_task_is_refused():
+    with pytest.raises(bert_tf.InputError, match="Upgrade bert-tf"):
+        TrainedRows.of(toys.stored({"task": "future", "global_step": 5}))
+
+
 def test_dev_and_test_rows_that_the_start_trained_on_are_answered_but_not_scored(cli, first, saved, tmp_path):
     fresh = rows_of(["good", "bad"], "x")
     files = {"dev_file": saved("dev.jsonl", OLD[:4] + fresh), "test_file": saved("test.jsonl", OLD[:6] + fresh)}

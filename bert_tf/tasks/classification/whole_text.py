@@ -98,7 +98,7 @@ class WholeTextTask(TaskWithFacts):
     def auto_settings(self, setup: TrainingSetup) -> dict[str, Any]:
         plain, config = self.replace(long_text="cut", knowledge_file=None), setup.checkpoint.require_config()
         choices, lengths = HeadTask.auto_settings(plain, setup), uncut_lengths(plain, setup)
-        truncated = np.maximum(lengths - setup.settings.get("max_seq_length", choices["max_seq_length"]), 0)
+        truncated = np.maximum(lengths - choices["max_seq_length"], 0)
         may_choose = "long_text" not in setup.settings and not config.is_causal and not self.knowledge_file
         if self.windows or (may_choose and truncated.sum() > _MOST_TRUNCATED * lengths.sum()):
             choices |= {"long_text": "windows", "max_seq_length": min(_WINDOW, config.max_position_embeddings)}

@@ -92,7 +92,7 @@ class QuestionAnswering(HeadTask):
         def length_of_most(texts: Iterable[str]) -> int:
             return int(np.quantile([len(ids) for ids in tokenizer.batch_ids(texts)] or [0], 0.99, method="higher"))
 
-        task = self.replace(max_seq_length=setup.settings.get("max_seq_length", choices["max_seq_length"]))
+        task = self.replace(max_seq_length=choices["max_seq_length"])
         answer = length_of_most(golds[0]["text"] for golds in self.golds(rows) if golds)
         question = length_of_most(text_field(row, "question", number) for number, row in enumerate(rows, 1))
         window = (

@@ -334,7 +334,8 @@ def test_the_manual_names_every_flag_and_every_field_of_a_manifest(prepare, pyte
     section = manual.partition("## Manifest")[2].partition("\n## ")[0]
     assert not [name for name in (*manifest, *manifest["settings"], *manifest["counts"]) if f"`{name}`" not in section]
     reference = (pytestconfig.rootpath / "docs/reference/flags.md").read_text("utf-8")
-    assert not [name for name in values if f"| `--{name}`" not in reference]
+    section = reference.partition("## `prepare`")[2].partition("\n## ")[0]
+    assert not [name for name in values if f"`--{name}`" not in section]
 
 
 def test_casing_is_read_off_the_vocabulary_and_a_contradiction_is_refused(prepare):
