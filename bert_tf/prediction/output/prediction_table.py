@@ -16,6 +16,7 @@ from bert_tf.prediction.output.destination import Destination
 from bert_tf.progress import Progress
 from bert_tf.tasks.base import Task
 from bert_tf.tasks.examples import Row
+from bert_tf.tasks.tagging.tag_schemes import marks_entities
 
 # Writers are imported by name, so that only the needed library loads.
 WRITERS = {
@@ -42,7 +43,7 @@ def summarize(task: Task, row: Row, answer: Row) -> Summary:
             return Summary(text, float(score))
         case {"choice": index, "scores": scores}:  # its text, since tables number their choices from 0, 1 or A
             return Summary(row["choices"][index], scores[index])
-        case {"entities": entities} if getattr(task, "finds_entities", True):
+        case {"entities": entities} if marks_entities(task.settings()["labels"]):
             return Summary(_json(entities), None)
         case {"words": words, "tags": tags}:
             return Summary(_json([{"text": word, "label": tag} for word, tag in zip(words, tags, strict=True)]), None)
