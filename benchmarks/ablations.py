@@ -48,7 +48,7 @@ def pretrained(name: str, steps: int, folder: Path) -> Path:
     """Half of the steps are on short rows, and half on long ones. Only the long have room for pairs."""
     own = folder / name.split(" (")[0].replace(" ", "-")
     recipe = RECIPES[str(MODELS[name].get("recipe", "bert"))]
-    files.write_json(own / "config.json", recipe.shape(SHAPE).fields())
+    files.write_json(own / "config.json", recipe.adapt_config(SHAPE).fields())
     start = {"bert_config_file": own / "config.json"}
     for length, flags in ((SHORT, MODELS["no NSP" if recipe.pairs else name]), (LONG, MODELS[name])):
         train, held_out, run = (own / f"{part}-{length}" for part in ("train", "held_out", f"steps-{steps}"))

@@ -83,7 +83,7 @@ def ingredients(folder: Path) -> str:
         "matching_words": lambda *_: {},
     }
     for name, stand_in in starts.items():
-        with mock.patch(f"bert_tf.tasks.pretraining.first_weights._{name}", stand_in):
+        with mock.patch(f"bert_tf.tasks.pretraining.data_dependent_init._{name}", stand_in):
             _pretrained(folder / name, "fast", 300)
     return "".join(_described(folder / name) for name in (*without, *starts))
 

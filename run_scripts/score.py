@@ -35,8 +35,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string("references", None, "Comma-separated files, with a line per candidate.", values)
     flags.DEFINE_string("output_file", None, "A .jsonl or .json file. By default, standard output.", values)
     layer_help = (
-        "The layer to compare: 0 is the first block, -1 the last, and embeddings their input. The bert-score "
-        "package's num_layers=9 is --layer=8. By default, the block at 3/4 of the depth: 8 for BERT-Base."
+        "The layer to compare: 0 is the first layer, -1 the last, and embeddings their input. The bert-score "
+        "package's num_layers=9 is --layer=8. By default, the layer at 3/4 of the depth: 8 for BERT-Base."
     )
     flags.DEFINE_string("layer", None, layer_help, values)
     flags.DEFINE_bool("idf", False, "Weight tokens by inverse document frequency in the references.", values)

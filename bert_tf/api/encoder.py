@@ -40,7 +40,7 @@ class BertEncoder(Encoder):
 
         Args:
             name: A hub name, a model folder, a run folder or a Google checkpoint.
-            num_layers: Keep only this many blocks, from the first.
+            num_layers: Keep only this many layers, from the first.
             options: The constructor's arguments. `pooler` defaults to whether the checkpoint has one.
 
         Returns:
@@ -49,7 +49,7 @@ class BertEncoder(Encoder):
         >>> encoder = bert_tf.BertEncoder.from_pretrained("google-bert/bert-base-uncased", num_layers=2)
         """
         num_layers = None if num_layers is None else TrainingOptions.options()["num_layers"].from_python(num_layers)
-        checkpoint = resolving.complete(resolving.resolve(name)).with_first_blocks(num_layers)
+        checkpoint = resolving.complete(resolving.resolve(name)).with_first_layers(num_layers)
         stored_pooler = POOLER in checkpoint.weights
         encoder = cls(checkpoint.require_config(), **{"pooler": stored_pooler} | options)
         weights = named_weights(encoder, "encoder.")

@@ -57,7 +57,7 @@ def fine_tune(
         output_dir: The run folder. Without one, nothing stays on disk unless you call `save`.
         overwrite: Whether to replace the run in `output_dir`.
         eval_batch_size: The batch size for evaluation.
-        num_layers: Keep only this many blocks, from the first.
+        num_layers: Keep only this many layers, from the first.
         verbose: Whether to show progress on standard error, if logging does not already.
         options: The command's flags, such as `learning_rate` or `num_train_epochs`. The others are chosen from the
             model and the data, unless `auto=False`.

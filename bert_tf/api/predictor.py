@@ -82,7 +82,7 @@ class Predictor:
     def embed(
         self, texts: Data, pooling: str | None = None, *, prompt: str | None = None, prompt_name: str | None = None
     ) -> np.ndarray:
-        """Computes a vector for each text from the last block's hidden states.
+        """Computes a vector for each text from the last layer's hidden states.
 
         Args:
             texts: Texts, or rows as for `predict`.
@@ -122,7 +122,7 @@ class Predictor:
         Args:
             candidates: The texts to score.
             references: A text or a list of texts for each candidate.
-            layer: The block to read, from 0: the bert-score package's `num_layers` minus 1. By default, the one at
+            layer: The layer to read, from 0: the bert-score package's `num_layers` minus 1. By default, the one at
                 three quarters of the depth.
             idf: Whether to weight tokens by inverse document frequency in the references.
 

@@ -58,13 +58,13 @@ class Checkpoint:
         config = dataclasses.replace(self.require_config(), hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
         return dataclasses.replace(self, config=config)
 
-    def with_first_blocks(self, count: int | None) -> "Checkpoint":
+    def with_first_layers(self, count: int | None) -> "Checkpoint":
         if count is None:
             return self
         config = self.require_config()
-        if not 0 < count <= (blocks := config.num_hidden_layers):
-            raise InputError(f"num_layers is {count}, but {self.name} has {blocks} blocks. Choose from 1 to {blocks}.")
-        dropped = tuple(f"encoder.blocks.{number}." for number in range(count, blocks))
+        if not 0 < count <= (layers := config.num_hidden_layers):
+            raise InputError(f"num_layers is {count}, but {self.name} has {layers} layers. Choose from 1 to {layers}.")
+        dropped = tuple(f"encoder.blocks.{number}." for number in range(count, layers))
         return dataclasses.replace(
             self,
             config=dataclasses.replace(config, num_hidden_layers=count),
@@ -147,7 +147,7 @@ def restore(
         said.append(f"This model does not need the checkpoint's {_summarize(unused)}.")
     log.info(" ".join(said))
     if blocks := [name for name in unused if name.startswith("encoder.blocks.")]:
-        log.warning(f"The config has fewer blocks than {checkpoint.name}; left out: {_summarize(blocks)}.")
+        log.warning(f"The config has fewer layers than {checkpoint.name}; left out: {_summarize(blocks)}.")
     return new
 
 

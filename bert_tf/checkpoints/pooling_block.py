@@ -35,7 +35,7 @@ def removed(stored: Checkpoint) -> Checkpoint:
     """Undoes `added`."""
     if not stored.settings.get(SETTING):
         return stored
-    model = stored.with_first_blocks(stored.require_config().num_hidden_layers - 1)
+    model = stored.with_first_layers(stored.require_config().num_hidden_layers - 1)
 
     def checked_weights() -> Weights:
         block = _block(model.require_config())

@@ -59,7 +59,7 @@ def distill(
     if options.calibrate and not dev and unlabelled:  # on the teacher's answers, it would become surer than the teacher
         raise InputError("--calibrate needs dev rows with true labels. Give --dev_file, or drop it.")
     _check_labels(teacher, labelled, dev or [])
-    student.with_first_blocks(options.num_layers).require_tokenizer()  # a fault here should not wait for the teacher
+    student.with_first_layers(options.num_layers).require_tokenizer()  # a fault here should not wait for the teacher
 
     # 1. The teacher answers each text, and augmented copies of it. A true label counts for half of its row's targets.
     texts = _texts(teacher, labelled, list(unlabelled), [*(dev or []), *splits.test.get("", [])])

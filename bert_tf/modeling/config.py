@@ -133,7 +133,7 @@ class BertConfig:
             return 0
         if not isinstance(layer, int) or not -blocks <= layer < blocks:
             raise InputError(
-                f"There is no layer {layer!r}: this model has {blocks} blocks. "
+                f"There is no layer {layer!r}: this model has {blocks} layers. "
                 f"Choose from 0 to {blocks - 1}, from -1 to -{blocks} to count from the last, or embeddings."
             )
         return layer % blocks + 1

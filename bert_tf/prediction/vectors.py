@@ -42,7 +42,7 @@ class Vectors:
             depths = list(map(config.depth_of, task.layers))
             task = task.replace(layers=tuple(depth - 1 if depth else "embeddings" for depth in depths))
             needed = max(depths) + config.has_final_norm  # a spare block keeps the final norm off an inner layer
-            checkpoint = checkpoint.with_first_blocks(min(max(1, needed), config.num_hidden_layers))
+            checkpoint = checkpoint.with_first_layers(min(max(1, needed), config.num_hidden_layers))
         return cls(loading.trained(checkpoint, task, dtype, devices), task, batch_size)
 
     def texts(self, rows: Rows) -> Iterator[tuple[np.ndarray, int]]:

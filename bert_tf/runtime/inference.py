@@ -38,7 +38,7 @@ class Inference:
     def _results(self, source: BatchSource, batch_size: int) -> Iterator[tuple]:
         replicas = self._strategy.num_replicas_in_sync
         split = shard(source, batch_size, replicas, 1, self._static)
-        for batch in source.once(batch_size, self._static):
+        for batch in source.one_epoch(batch_size, self._static):
             if replicas == 1 and not self._static:
                 yield from self._on_devices([batch])
                 continue

@@ -1,7 +1,7 @@
 """What every task offers, in NumPy. It turns rows into examples, and the network's predictions into answers.
 
-A row is a dictionary of the user's data, and an example is a tokenized input. Predictions are the network's arrays, and
-an answer is the result for one row that the user gets.
+A row is a dictionary of the user's data, and an example is a tokenized input. `predictions` are the network's raw
+outputs, such as logits. An answer is what `predict` returns for one row, in any task.
 """
 
 import abc
@@ -33,7 +33,8 @@ class RowFormat(NamedTuple):
     label_fields: tuple[str, ...] = ("label",)  # a labelled row has one of these; a table's label goes into the first
     example: Row | None = None  # a typical row, if plain sentences in `fields` would not make one
     can_predict: bool = True  # False for a model that only gives embeddings
-    count_sequences: Callable[[Row], int] = lambda row: 1  # lets a server refuse a row before tokenizing it
+    # How many sequences a row expands to, so that a server can refuse an oversized request before tokenizing it.
+    count_sequences: Callable[[Row], int] = lambda row: 1
 
     @property
     def sample(self) -> Row | None:
@@ -50,8 +51,8 @@ def length_option(default: int, at_least: int = 4) -> Any:
 class Task(Options, abc.ABC):
     """A task holds no weights. It is a frozen dataclass, whose fields are the settings that a model folder stores.
 
-    A field made by `option` has a flag, and one made by `setting` has none. Their `fixed_for` says what locks the
-    value: a trained "model", a resumed "run" (the default), or nothing (None).
+    A field made by `option` has a flag, and one made by `setting` has none. `fixed_for` says when the value can no
+    longer change. "model": once the model is trained. "run" (the default): when a run resumes. None: never.
     """
 
     name: ClassVar[str]
@@ -88,7 +89,7 @@ class Task(Options, abc.ABC):
 
     @property
     def standard_head(self) -> StandardHead | None:
-        """The transformers head that gives the same answers. If there is none, the heads are stored in a file apart."""
+        """The transformers head that gives the same answers. Without one, the heads are saved in a separate file."""
         return None
 
     def settings(self) -> dict[str, Any]:
@@ -131,7 +132,7 @@ class Task(Options, abc.ABC):
 def task_name(stored: Settings) -> str | None:
     """Returns the task's name in stored settings, or None for a model that another library trained.
 
-    A suffix, as in "classification+windows", makes a release that lacks the feature refuse the model.
+    It strips a suffix such as "+windows", which is stored so that older releases reject a model they cannot run.
     """
     return re.sub(r"\+(windows|dense|prompt|cuts)$", "", str(stored["task"])) if "task" in stored else None
 
@@ -144,12 +145,12 @@ def from_settings(task_class: type[TaskT], stored: Settings) -> TaskT:
     return task_class(**fields)
 
 
-def imported_length(checkpoint: Checkpoint) -> int:
+def external_length(checkpoint: Checkpoint) -> int:
     """Returns the max_seq_length of a model that another library trained."""
     return int(checkpoint.settings.get("max_seq_length", checkpoint.require_config().max_position_embeddings))
 
 
-def has_imported_weight(checkpoint: Checkpoint, name: str) -> bool:
+def has_external_weight(checkpoint: Checkpoint, name: str) -> bool:
     """Whether another library trained the model, and it has this weight."""
     return "task" not in checkpoint.settings and name in checkpoint.weights
 
@@ -159,7 +160,7 @@ def from_imported_head(task_class: type[TaskT], checkpoint: Checkpoint, wanted: 
     head = None if "task" in checkpoint.settings else classifier_of(checkpoint.settings, checkpoint.weights)
     if head is None or (head.kind, head.problem_type) != (wanted.kind, wanted.problem_type):
         return None
-    settings = {"labels": head.labels, "max_seq_length": imported_length(checkpoint)}
+    settings = {"labels": head.labels, "max_seq_length": external_length(checkpoint)}
     return from_settings(task_class, checkpoint.settings | settings)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from bert_tf import InputError
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.weight_names import POOLER
-from bert_tf.tasks.base import Task, from_settings, imported_length
+from bert_tf.tasks.base import Task, external_length, from_settings
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification, MultiLabel
 from bert_tf.tasks.language_model.task import LanguageModel
@@ -43,7 +43,7 @@ def _stored_task(checkpoint: Checkpoint) -> Task:
                 return task
     if "task" in stored:
         raise InputError(f"This release does not know the task {stored['task']!r}. Upgrade bert-tf.")
-    defaults = {"max_seq_length": imported_length(checkpoint), "has_pooler": POOLER in checkpoint.weights}
+    defaults = {"max_seq_length": external_length(checkpoint), "has_pooler": POOLER in checkpoint.weights}
     return from_settings(Retrieval, defaults | stored)
 
 

@@ -19,7 +19,7 @@ from bert_tf.tasks.evaluator import Evaluator
 from bert_tf.tasks.examples import Examples, Row
 from bert_tf.text.base import BaseTokenizer
 
-LAYERS_HELP = "0 is the first block, -1 is the last, and `embeddings` is the input of the first."
+LAYERS_HELP = "0 is the first layer, -1 is the last, and `embeddings` is the input of the first."
 LONGEST = 512  # the longest max_seq_length that --auto chooses: BERT's limit, beyond which attention gets costly
 _LENGTH_SAMPLE = 2000  # rows to sample for the 99th percentile of the lengths. Not tuned
 _FROZEN_LEARNING_RATE = 1e-3  # Adam's usual rate (Kingma and Ba 2015), since only a new head is trained
@@ -43,7 +43,7 @@ class TrainingSetup:
         return dataclasses.replace(self, settings={**settings, **self.settings})
 
     def resumed_as(self, name: str) -> Settings:
-        """Returns the resumed run's settings, if it trains this task. An earlier release may have begun it."""
+        """Returns the resumed run's settings, if it trains this task. An older release's lack the newer fields."""
         return self.resumed if task_name(self.resumed) == name else {}
 
 
@@ -51,11 +51,12 @@ class LinearProblem(NamedTuple):
     """A task's head as a linear model on one vector for each row, so that a linear probe can stand in for it."""
 
     link: str  # softmax, sigmoid or identity
-    # What the head reads: "pooler" (on [CLS]), "mean_pooler" (under --mean_pooling), "mean" (of the tokens) or another.
+    # The head's input. "pooler": the pooler on [CLS]. "mean": the token mean. "mean_pooler": the pooler on the token
+    # mean. None: anything else.
     vector: str | None
     outputs: tuple[str, ...]  # a name for each logit
     targets: Callable[[Sequence[Row]], np.ndarray]
-    # Gives the sequences whose vectors are averaged into each row's, and the row of each sequence.
+    # Tokenizes rows, and gives each sequence's row index. A row's vector is the mean over its sequences (its windows).
     sequences: Callable[[Sequence[Row], BaseTokenizer], tuple[Examples, np.ndarray]]
 
 
@@ -85,10 +86,10 @@ class SupervisedTask(Task):
     def auto_settings(self, setup: TrainingSetup) -> dict[str, Any]:
         """Returns the options that `--auto` should choose for this task. The user's flags still override them.
 
-        It may also ask for the training options `learning_rate` (as a lower bound), `best_metric` and
-        `group_by_length`, which `training.auto` grants where they fit.
+        It may also return the training options `learning_rate` (as a lower bound), `best_metric` and
+        `group_by_length`, which `training.auto` treats as suggestions.
         """
-        if "max_seq_length" in setup.settings:  # recorded with the choices, so that a resumed run need not repeat it
+        if "max_seq_length" in setup.settings:  # stored with --auto's choices, so resuming needs no flag
             return {"max_seq_length": setup.settings["max_seq_length"]}
         longest = min(LONGEST, setup.checkpoint.require_config().max_position_embeddings)
         enough = 32 * math.ceil(np.quantile(uncut_lengths(self, setup), 0.99) / 32)
@@ -154,8 +155,8 @@ class HeadTask(SupervisedTask):
             return bool(ours and self.from_checkpoint(checkpoint))
         if not theirs or (theirs.kind, len(theirs.labels)) != (ours.kind, len(ours.labels)):
             return False
-        # With placeholder names (LABEL_0...), assume our order of labels for a sequence classifier. Do not for a token
-        # classifier, which has no problem_type, since the order of tags is seldom the same.
+        # If the names are placeholders (LABEL_0...), reuse a sequence classifier's head, assuming our label order.
+        # Never reuse a token classifier's (its problem_type is None), since tag orders vary.
         return theirs.labels == ours.labels if names_labels(stored) else ours.problem_type is not None
 
     def with_options(

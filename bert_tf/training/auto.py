@@ -1,8 +1,8 @@
 """The rules of `--auto` for fine-tuning, as docs/reference/auto.md states them. Each choice is the value of a flag.
 
 The task chooses its own options, such as max_seq_length, in `auto_settings`. What it asks of the training options
-arrives here as `requests`. "A guess" marks a constant that was set by hand: `benchmarks.auto` measures the rules only
-together.
+arrives here as `suggestions`. "A guess" marks a constant that was set by hand: `benchmarks.auto` measures the rules
+only together.
 """
 
 import math
@@ -56,7 +56,7 @@ def head(setup: TrainingSetup, probe: Probe) -> Choices:
     return {"probe": True}
 
 
-def schedule(setup: TrainingSetup, requests: Choices, tokens_per_row: float) -> Choices:
+def schedule(setup: TrainingSetup, suggestions: Choices, tokens_per_row: float) -> Choices:
     config, rows, are_long = setup.checkpoint.require_config(), len(setup.rows), tokens_per_row >= LONGEST
     batch_size = min(rows, _LONG_ROWS_BATCH_SIZE if are_long else _BATCH_SIZE)
     steps = min(_TINY_STEPS * math.sqrt(_TINY_WIDTH / config.hidden_size), _MOST_TOKENS / (batch_size * tokens_per_row))
@@ -64,17 +64,17 @@ def schedule(setup: TrainingSetup, requests: Choices, tokens_per_row: float) -> 
     if setup.rows[0].keys() & {"text_pair", "choices"}:  # a model memorizes pairs before it learns to compare them
         most_epochs = min(most_epochs, max(_PAIR_EPOCHS, round(_PAIR_STEPS * batch_size / rows)))
     return {
-        "learning_rate": max(learning_rate(config), requests.get("learning_rate", 0)),
+        "learning_rate": max(learning_rate(config), suggestions.get("learning_rate", 0)),
         "train_batch_size": batch_size,
         "num_train_epochs": min(most_epochs, max(_FEWEST_EPOCHS, round(steps * batch_size / rows))),
     }
 
 
-def batching(batch_size: int, requests: Choices, options: FineTuningOptions, devices: Devices) -> Choices:
+def batching(batch_size: int, suggestions: Choices, options: FineTuningOptions, devices: Devices) -> Choices:
     """Groups examples by length if the task asks for it, except under XLA, where all batches have the same width."""
     choices: Choices = {}
     is_allowed = not devices.xla and (options.group_by_length or "group_by_length" not in options.given)
-    if requests.get("group_by_length") and is_allowed:
+    if suggestions.get("group_by_length") and is_allowed:
         # A batch of the longest passages has twice the tokens of a random one, so in halves it needs no more memory.
         choices = {"group_by_length": True, "gradient_accumulation_steps": min(2, options.train_batch_size)}
     # Every accumulation step and every worker needs an example.
@@ -83,15 +83,15 @@ def batching(batch_size: int, requests: Choices, options: FineTuningOptions, dev
 
 
 def evaluation(
-    task: SupervisedTask, setup: TrainingSetup, requests: Choices, options: FineTuningOptions, workers: int = 1
+    task: SupervisedTask, setup: TrainingSetup, suggestions: Choices, options: FineTuningOptions, workers: int = 1
 ) -> Choices:
     """Chooses the rows to hold out, and what they decide: the best step and the calibration."""
     if options.benchmark_metric or (not setup.dev and options.dev_fraction == 0):
         return {}
     choices: Choices = {"keep_best": True} | ({"calibrate": True} if task.evaluator.has_new_head else {})
     keeps_best = options.keep_best or "keep_best" not in options.given
-    if "best_metric" in requests and keeps_best and not options.best_metric:
-        choices["best_metric"] = requests["best_metric"]
+    if "best_metric" in suggestions and keeps_best and not options.best_metric:
+        choices["best_metric"] = suggestions["best_metric"]
     if setup.dev:
         return choices
     if (rows := len(setup.rows)) < _SMALL:

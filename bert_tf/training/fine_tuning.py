@@ -1,4 +1,4 @@
-"""The fine-tuning sequence, which the commands and `bert_tf.fine_tune` both call."""
+"""The fine-tuning pipeline, which the commands and `bert_tf.fine_tune` both call."""
 
 import dataclasses
 import itertools
@@ -21,7 +21,7 @@ from bert_tf.runtime.model import Model
 from bert_tf.tasks.base import Settings
 from bert_tf.tasks.examples import Splits
 from bert_tf.tasks.supervised import SupervisedTask, TrainingSetup
-from bert_tf.training import advice, dev_fitting, planning
+from bert_tf.training import advice, dev_tuning, planning
 from bert_tf.training.evaluation_sets import EvaluationSets
 from bert_tf.training.loop import HeldOut, train
 from bert_tf.training.options import FineTuningOptions
@@ -48,8 +48,8 @@ def fine_tune(
 ) -> Outcome:
     """Trains a model from `checkpoint`, and writes it and its scores into `run`. `given` is the user's task options."""
     # 1. Decide the task, the options and the rows to hold out.
-    checkpoint = checkpoint.with_first_blocks(options.num_layers)
-    setup = TrainingSetup(checkpoint, splits.train or [], splits.dev.get("", []), given)
+    checkpoint = checkpoint.with_first_layers(options.num_layers)
+    setup = TrainingSetup(checkpoint, splits.train or [], splits.dev.get("", []), given)  # "" is the main dev set
     plan = planning.plan(task_class, setup, supervision, options, devices, run)
     task, options = plan.task, plan.options
     if plan.held.any():  # each row gets its number in the training file, for the reports
@@ -68,10 +68,11 @@ def fine_tune(
     if options.retrain and dev:
         model, trial_model, history = trainer.train_twice(dev, run)
     else:
-        model = trial_model = dev_fitting.fit(trainer.train(options, ~plan.held, dev, run), dev, options.calibrate, run)
+        model = trainer.train(options, ~plan.held, dev, run)
+        model = trial_model = dev_tuning.calibrate_and_set_thresholds(model, dev, options.calibrate, run)
         history = run.history
 
-    # 4. For the answers, a threshold that the user gave overrides the tuned one.
+    # 4. A threshold that the user gave overrides the tuned one in this run's predictions, but not in the saved model.
     stored_thresholds = {name: model.task.settings()[name] for name in task.evaluator.thresholds}
     thresholds = {name: given.get(name, value) for name, value in stored_thresholds.items()}
     for trained in (model, trial_model):
@@ -96,7 +97,7 @@ def fine_tune(
 def _scores_before_training(
     task: SupervisedTask, checkpoint: Checkpoint, dev: TokenizedSet | None, devices: Devices, seed: int
 ) -> dict[str, float]:
-    if not dev or task.evaluator.has_new_head:
+    if not dev or task.evaluator.has_new_head:  # only retrieval, which has no head, is scored before training
         return {}
     with quiet():  # training loads the same weights, and says so
         model = Model.to_train(task, checkpoint, devices.alone(), seed)
@@ -116,7 +117,7 @@ def _caveats(options: FineTuningOptions, held: int, retrained: bool) -> list[str
     elif held:
         caveats.append(f"These {held:,} rows of the training file were left out of this run's training.")
     if options.chooses_best or options.calibrate:
-        caveats.append("These rows also chose the best step or the calibration, which flatters the score a little.")
+        caveats.append("These rows also chose the best step or the calibration, so the score is slightly optimistic.")
     return caveats
 
 
@@ -134,7 +135,7 @@ class _Trainer:
         examples = self.supervision.examples(task, self.setup.rows, chosen, tokenizer)
         describe("train", rows, examples, task, tokenizer)
         examples.check_segments(checkpoint.require_config().type_vocab_size)
-        # A stopped run that began with unsorted examples, as `bert_tf.fine_tune` did in 0.1.0, resumes with those.
+        # Sort the examples by id, except when resuming a run that began unsorted (`bert_tf.fine_tune` in 0.1.0).
         if examples.sort_keys and (options.overwrite or not run.was_trained_on(examples.fingerprint())):
             examples = examples.reordered(sorted(range(len(examples)), key=examples.sort_keys.__getitem__))
         if not checkpoint.weights:
@@ -143,7 +144,7 @@ class _Trainer:
         def initial_weights(_: Model) -> Weights:
             return self.plan.probe.head_weights(task, chosen) if options.probe else {}
 
-        options = planning.fitted_to(examples, options)
+        options = planning.with_eval_and_accumulation_steps(examples, options)
         source = Packer(examples, pack, group_by_length=options.group_by_length)
         held_out = HeldOut(dev.metrics, Packer(dev.examples, pack), task.evaluator.main_metric) if dev else None
         model = train(task, checkpoint, source, options, self.devices, run, held_out, initial_weights)
@@ -157,7 +158,7 @@ class _Trainer:
             raise InputError("--retrain runs on one machine. Add --noretrain, or give a dev file.")
         if checkpoint.weights and run.owns(checkpoint.name):
             raise InputError(f"--init_checkpoint lies in --output_dir={run.path}. Choose a new --output_dir.")
-        run.make_room(options.overwrite)
+        run.clear_old_files(options.overwrite)
         trial, options = run.trial(), dataclasses.replace(options, overwrite=False)
         if run.has_model and not trial.has_model:
             raise InputError(f"{run.path} holds another run. Choose a new --output_dir, or add --overwrite.")
@@ -169,16 +170,16 @@ class _Trainer:
             log.info("The last step is as good, within noise, so it is the one that is scored.")
             trial.restore_step(trial_model, last_step)
             trial_model.save(trial.model_path)
-        trial_model = dev_fitting.fit(trial_model, dev, options.calibrate, trial)
+        trial_model = dev_tuning.calibrate_and_set_thresholds(trial_model, dev, options.calibrate, trial)
 
         log.info("Training again, on all rows.")
-        if trial_model.step < last_step:
+        if trial_model.step < last_step:  # train up to the best step, scaled to as many epochs on all rows
             steps = min(round(trial_model.step / (1 - held.mean())), options.num_train_steps or math.inf)
             options = dataclasses.replace(options, num_train_steps=max([int(steps), *saved_steps(run.path)]))
             log.info(f"Longer training did not help, so this time it is --num_train_steps={options.num_train_steps}.")
         options = dataclasses.replace(options, keep_best=False, best_metric=None, early_stopping_patience=None)
         model = self.train(options, np.ones_like(held), None, run)
-        return dev_fitting.copy(supervised_task(trial_model), model, run), trial_model, trial.history
+        return dev_tuning.copy_calibration(supervised_task(trial_model), model, run), trial_model, trial.history
 
 
 def _last_step_ties_best(best: Model, run: RunFolder, metric: str | None, rows: int) -> bool:
@@ -188,5 +189,5 @@ def _last_step_ties_best(best: Model, run: RunFolder, metric: str | None, rows: 
     metric = metric or supervised_task(best).evaluator.main_metric
     scores = {row["step"]: row[metric] for row in run.history if row["split"] == "eval"}
     unit = scores[best.step] if metric.endswith(("_mae", "_rmse")) else 1  # those are in the targets' units
-    standard_error = 0.5 * unit / math.sqrt(rows)  # the largest that an accuracy can have
+    standard_error = 0.5 * unit / math.sqrt(rows)  # an upper bound for an accuracy: sqrt(p(1 - p) / n) at p = 0.5
     return abs(scores[best.step] - scores.get(run.record["total_steps"], math.inf)) <= standard_error

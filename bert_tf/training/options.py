@@ -30,11 +30,11 @@ class TrainingOptions(Options):
 
     # These two change the model's config, which a resumed run checks instead.
     dropout: float | None = _free(None, "Overrides hidden and attention dropout.", at_least=0, at_most=0.99)
-    num_layers: int | None = _free(None, "Keep only the first N blocks of --init_checkpoint.", at_least=1)
+    num_layers: int | None = _free(None, "Keep only the first N layers of --init_checkpoint.", at_least=1)
 
     # These change time and memory, but not what is learned.
     gradient_accumulation_steps: int = _free(1, "Split each update into this many parts, to save memory.", at_least=1)
-    recompute: bool = _free(False, "Gradient checkpointing: save memory by rerunning blocks in the backward pass.")
+    recompute: bool = _free(False, "Gradient checkpointing: save memory by rerunning layers in the backward pass.")
     save_checkpoints_steps: int = _free(1000, "Steps between checkpoints.", at_least=1)
     iterations_per_loop: int = _free(1000, "The most steps in one call of the compiled loop.", at_least=1)
     eval_batch_size: int = _free(32, "Examples in an evaluation step.", at_least=1)

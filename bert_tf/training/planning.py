@@ -34,7 +34,7 @@ _SEQUENCES_AT_ONCE = 32  # as in a default batch
 
 
 class Supervision:
-    """Where the training targets come from. This one takes the rows' labels; distillation brings another."""
+    """Where the training targets come from. By default they are the rows' labels. Distillation subclasses it."""
 
     has_true_labels = True
 
@@ -80,20 +80,20 @@ def plan(
     setup = setup.with_defaults(**_task_choices(task_class, options, choices))
     setup = dataclasses.replace(setup, auto=options.auto and not choices, resumed=resumed)
     task = _resumed_task(task_class, setup) or task_class.for_training(dataclasses.replace(setup, resumed={}))
-    facts.log_if_facts_are_dropped(setup.checkpoint, task)  # K-BERT's knowledge-graph triples
+    facts.log_if_facts_are_dropped(setup.checkpoint, task)  # if only the checkpoint has a knowledge graph (K-BERT)
 
     # 3. In a new run, let --auto choose. The task's options come first, since the linear probe, which may initialize
-    # the head, depends on them. What then remains in `requests` is the task's suggestions for training options.
-    requests = task.auto_settings(setup) if setup.auto else {}
-    choices |= {name: requests.pop(name) for name in task.options() if name in requests}
+    # the head, depends on them. They are popped from `suggestions`, which leaves the training options.
+    suggestions = task.auto_settings(setup) if setup.auto else {}
+    choices |= {name: suggestions.pop(name) for name in task.options() if name in suggestions}
     task = task.replace(**_task_choices(type(task), options, choices))
     probe = Probe(task, setup.rows, setup.checkpoint, devices, options.seed)
     if setup.auto:
         choices |= auto.head(setup, probe) if supervision.has_true_labels else {}
         tokens_per_row = _tokens_per_row(task, setup)
-        choices |= supervision.schedule(auto.schedule(setup, requests, tokens_per_row), tokens_per_row)
-        choices |= auto.batching(choices["train_batch_size"], requests, options, devices)
-        choices |= auto.evaluation(task, setup, requests, options, devices.cluster.workers)
+        choices |= supervision.schedule(auto.schedule(setup, suggestions, tokens_per_row), tokens_per_row)
+        choices |= auto.batching(choices["train_batch_size"], suggestions, options, devices)
+        choices |= auto.evaluation(task, setup, suggestions, options, devices.cluster.workers)
         task = task.replace(**_task_choices(type(task), options, choices))
 
     # 4. Hold out rows.
@@ -112,7 +112,7 @@ def plan(
     return Plan(task, options, held, seen, probe)
 
 
-def fitted_to(examples: Examples, options: FineTuningOptions) -> FineTuningOptions:
+def with_eval_and_accumulation_steps(examples: Examples, options: FineTuningOptions) -> FineTuningOptions:
     """Fills in the two options that depend on the tokenized examples. Neither changes what is learned."""
     if options.eval_steps is None:  # after each epoch, or every few epochs if there are very many
         total, _ = options.steps(len(examples))
@@ -155,9 +155,9 @@ def _stored_choices(
 
 
 def _resumed_task(task_class: type[SupervisedTask], setup: TrainingSetup) -> SupervisedTask | None:
-    """Returns the task as the resumed run began it, perhaps under a release that read labels differently.
+    """Rebuilds a resumed run's task from its saved settings, since an older release may have read labels differently.
 
-    Returns None if no run is resumed, or if the rows do not fit its labels. The run folder then names the difference.
+    Returns None if no run is resumed, or if the rows do not fit its labels. `RunFolder` then reports the mismatch.
     """
     if not setup.resumed:
         return None

@@ -1,4 +1,4 @@
-"""The pretraining sequence, from record files to a trained and evaluated model."""
+"""The pretraining pipeline, from record files to a trained and evaluated model."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,7 +13,7 @@ from bert_tf.data.batching.sources import explained_errors
 from bert_tf.data.records.record_reader import Records
 from bert_tf.distribute.devices import Devices
 from bert_tf.runtime.model import Model
-from bert_tf.tasks.pretraining.first_weights import first_weights
+from bert_tf.tasks.pretraining.data_dependent_init import data_dependent_init
 from bert_tf.tasks.pretraining.recipes import RECIPES, SINGLE_TOKENS, for_records
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.training import pretraining_data, pretraining_plan
@@ -21,9 +21,9 @@ from bert_tf.training.choices import apply_choices
 from bert_tf.training.loop import HeldOut, starting_model, train
 from bert_tf.training.pretraining_options import PretrainingOptions
 from bert_tf.training.run_folder import RunFolder
-from bert_tf.training.word_frequency import PLATEAU, WordFrequency
+from bert_tf.training.word_frequency import CONTEXT_FREE_RATIO, WordFrequency
 
-# One draw of masks on under 32 records is too noisy to pick the best step, so they get 8 draws. Both are guesses.
+# With under 32 held-out records the loss is noisy, so each is scored with 8 random masks. Neither number is tuned.
 _FEW_HELD_OUT, _MASK_DRAWS = 32, 8
 
 
@@ -61,9 +61,9 @@ def pretrain(
     else:
         records, trains_on_eval_file = pretraining_data.open_training(input_file or "", eval_file, options, run)
     lengths = {"max_seq_length": options.max_seq_length, "max_predictions_per_seq": options.max_predictions_per_seq}
-    records.check_layout("the command", **lengths)
+    records.check_layout("the command", **lengths)  # an error message names "the command" as their source
 
-    # 3. Choose the recipe, and the model's shape.
+    # 3. Choose the recipe, and the architecture.
     init = checkpoint(*records.tokenizer_and_casing()) if callable(checkpoint) else checkpoint
     is_new = not init.weights
     recipe = for_records(options.recipe or stored.get("recipe"), records.recorded("recipe"), records.has_pairs)
@@ -72,14 +72,14 @@ def pretrain(
     if do_train and options.auto and is_new and can_remask and not (options.recipe or stored):
         recipe = RECIPES["fast"]
     if do_train and has_whole_words and recipe.spans == SINGLE_TOKENS:
-        log.info(f"--recipe={recipe.name} masks single pieces, in place of the records' whole words.")
-    config = recipe.shape(init.require_config()) if is_new else init.require_config()
+        log.info(f"--recipe={recipe.name} masks single tokens, and ignores the records' whole-word masks.")
+    config = recipe.adapt_config(init.require_config()) if is_new else init.require_config()
     recipe.check(config, init.name)
-    init = replace(init, config=config).with_first_blocks(options.num_layers)
+    init = replace(init, config=config).with_first_layers(options.num_layers)
     config = init.require_config()
     records.check_model(config, init.tokenizer)
 
-    # 4. Settle the options: the defaults, then the choices of --auto or of a recipe such as `fast`, then the user's.
+    # 4. Resolve the options: the user's override those of --auto or the recipe, which override the defaults.
     options = replace(options, recipe=recipe.name)
     if eval_file:  # it overrules any choice of records to hold out
         options = replace(options, given=options.given | {"held_out_records"})
@@ -90,21 +90,21 @@ def pretrain(
     elif not (do_train or eval_file or options.held_out_records) and run.was_trained_on(records.fingerprint()):
         options = replace(options, held_out_records=stored.get("held_out_records", 0))
     if options.masked_lm_prob and not recipe.masks_dynamically:
-        raise InputError(f"--recipe={recipe.name} draws no masks. Give --masked_lm_prob to `prepare` instead.")
+        raise InputError(f"--recipe={recipe.name} has no dynamic masking. Give --masked_lm_prob to `prepare` instead.")
     if options.held_out_records and eval_file:
         raise InputError("--held_out_records and --eval_file both give records to evaluate on. Drop one.")
     has_held_out = bool(eval_file or options.held_out_records)
 
-    # 5. Open the evaluation records, and set how both kinds are masked.
+    # 5. Open the evaluation records, and set the masking of the training and the evaluation records.
     eval_records = pretraining_data.open_evaluation(records, eval_file, recipe, init, options)
     if do_train and options.held_out_records:
         pretraining_data.hold_out(records, options.held_out_records)
     pretraining_data.set_masks(records, recipe, init, options.masked_lm_prob or max(records.recorded("masked_lm_prob")))
     pretraining_data.set_masks(eval_records, recipe, init, pretraining_data.BERT_MASKED_LM_PROB)
     are_few = options.auto and 0 < options.held_out_records < _FEW_HELD_OUT and config.is_bidirectional
-    repeats_masks = stored.get("repeats_masks", False) if stored else are_few  # a run's scores must stay comparable
-    if repeats_masks and options.held_out_records and init.tokenizer:
-        eval_records.remask = eval_records.remask or Masking(init.tokenizer, SINGLE_TOKENS, at_once=True)
+    repeats_records = stored.get("repeats_masks", False) if stored else are_few  # a run's scores must stay comparable
+    if repeats_records and options.held_out_records and init.tokenizer:
+        eval_records.remask = eval_records.remask or Masking(init.tokenizer, SINGLE_TOKENS, vectorized=True)
         eval_records.repeat(_MASK_DRAWS)
 
     # 6. Build the task. Without training, evaluate it and stop.
@@ -133,7 +133,7 @@ def pretrain(
         sample = pretraining_data.training_sample(records, options.held_out_records)
         frequency = WordFrequency(sample, config.vocab_size)
         with explained_errors(eval_records):
-            frequency_loss = frequency.loss(eval_records.once(options.eval_batch_size, False).take(100))
+            frequency_loss = frequency.loss(eval_records.one_epoch(options.eval_batch_size, static=False).take(100))
         baseline["word_frequency_loss"] = frequency_loss
         log.info(f"Guessing by word frequency gives a masked-LM loss of {frequency_loss:.2f}.")
 
@@ -146,14 +146,14 @@ def pretrain(
 
     def initialize(model: Model) -> Weights:
         if sets_hyperparameters and is_new and config.is_bidirectional:
-            return first_weights(model.config, model.weights(), frequency.log_probs, sample)
+            return data_dependent_init(model.config, model.weights(), frequency.log_probs, sample)
         return {}
 
     if init.tokenizer is None:
         log.warning("The model will have no vocab.txt, since the records name none. To add it, give --vocab_file.")
     if options.auto and has_held_out and not options.eval_steps:  # not saved, so it is recomputed if the steps grow
         options = replace(options, eval_steps=pretraining_plan.eval_steps(options, eval_records.estimated_count()))
-    fixed: dict[str, Any] = {"repeats_masks": repeats_masks}
+    fixed: dict[str, Any] = {"repeats_masks": repeats_records}  # settings that a resumed run must match
     if options.chooses_best:  # these decide which records and masks are scored
         fixed |= {"max_eval_steps": options.max_eval_steps, "eval_batch_size": options.eval_batch_size}
     held_out = HeldOut(evaluate, eval_records, eval_on_start=eval_on_start) if has_held_out else None
@@ -163,13 +163,13 @@ def pretrain(
 
     # 9. Report.
     last: dict[str, float] = next((row for row in reversed(run.history) if row["step"] == model.step), {})
-    if baseline and (loss := last.get("masked_lm_loss", last.get("loss", 0))) > PLATEAU * frequency_loss:
+    if baseline and (loss := last.get("masked_lm_loss", last.get("loss", 0))) > CONTEXT_FREE_RATIO * frequency_loss:
         fix = (
             "It needs more text or steps."
             if sets_hyperparameters or not is_new
-            else "A new run with --auto gets past this plateau quickly."
+            else "A new run with --auto learns much faster."
         )
-        log.warning(f"At a loss of {loss:.2f}, the model is still on the word-frequency plateau. {fix}")
+        log.warning(f"At a loss of {loss:.2f}, the model is little or no better than a unigram model. {fix}")
     if do_eval or has_held_out:
         results = (scores.get(model.step) or score(model)) | {"global_step": model.step}
         if eval_on_start:

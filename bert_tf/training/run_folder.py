@@ -111,7 +111,7 @@ class RunFolder(OutputFolder):
 
     def _claim(self, settings: dict[str, Any], data: dict[str, str], overwrite: bool) -> None:
         settings = json.loads(json.dumps(settings))  # as they will be read back
-        self.make_room(overwrite)
+        self.clear_old_files(overwrite)
         if self.has_model:
             old_settings, old_data = self.record["settings"], self.record["data"]
             differences = [
@@ -130,7 +130,7 @@ class RunFolder(OutputFolder):
         self.record = self.record or {"format_version": FORMAT_VERSION, "events_suffix": _EVENTS_SUFFIX}
         self.record |= {"settings": settings, "data": data} | ({"auto": self.choices} if self.choices else {})
 
-    def make_room(self, overwrite: bool) -> None:
+    def clear_old_files(self, overwrite: bool) -> None:
         """Clears a run that is to be overwritten, or that never saved anything."""
         if not self.record:
             self.check_free(training=True, overwrite=overwrite)

@@ -1,4 +1,4 @@
-"""The loss of guessing each masked token by how common it is: the plateau that pretraining has to leave."""
+"""The loss of a unigram model, which guesses each masked token by how common it is. Pretraining has to beat it."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,7 @@ import numpy as np
 from bert_tf.modeling.layers import Tensors
 
 # A tenth of the masked tokens are left unchanged, so a model that ignores context can reach this fraction of the loss.
-PLATEAU = 0.87
+CONTEXT_FREE_RATIO = 0.87
 
 
 class WordFrequency:

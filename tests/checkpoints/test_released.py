@@ -113,7 +113,7 @@ def test_word_starts(tokenizer):
 
 
 def test_an_albert_of_our_own_opens_in_transformers_with_its_wordpiece(oracle, tmp_path):
-    model = toys.model(**dataclasses.asdict(RECIPES["albert"].shape(toys.CONFIG)))
+    model = toys.model(**dataclasses.asdict(RECIPES["albert"].adapt_config(toys.CONFIG)))
     model.save(tmp_path)
     assert agrees(oracle, model, tmp_path, "AlbertForPreTraining")
     tuned = Model(

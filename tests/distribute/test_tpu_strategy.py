@@ -116,8 +116,8 @@ def test_the_replicated_part_has_static_shapes_and_only_ops_that_xla_compiles(de
 @pytest.mark.parametrize("name", ["fast", "modernbert"])
 def test_so_has_that_of_a_tuned_recipe(devices, name, tmp_path):
     recipe, (_, records), start = RECIPES[name], pretraining(tmp_path), toys.start(num_attention_heads=2)
-    records.remask = Masking(start.tokenizer, recipe.spans, False, 0.3, at_once=True)
-    start = dataclasses.replace(start, config=recipe.shape(start.config))
+    records.remask = Masking(start.tokenizer, recipe.spans, False, 0.3, vectorized=True)
+    start = dataclasses.replace(start, config=recipe.adapt_config(start.config))
     model = Model(recipe.task(toys.LENGTH, bool(recipe.pairs)), start, devices)
     assert faults(training_graph(model, records, optimizer="muon", decay_proportion=0.6)) == set()
 

@@ -81,8 +81,8 @@ def test_fine_tune_keeps_a_users_report(saved, tmp_path):
 def test_training_replaces_evaluates_scores_only_on_request(evaluate, tmp_path):
     evaluate()
     with pytest.raises(InputError, match="add --overwrite"):
-        RunFolder(tmp_path / "o").make_room(overwrite=False)
-    RunFolder(tmp_path / "o").make_room(overwrite=True)
+        RunFolder(tmp_path / "o").clear_old_files(overwrite=False)
+    RunFolder(tmp_path / "o").clear_old_files(overwrite=True)
     assert tree(tmp_path / "o") == {}
 
 
@@ -109,5 +109,5 @@ def test_a_run_keeps_a_users_report_and_clears_its_own_files(tmp_path):
     (run := RunFolder(folder)).check_free(training=True, overwrite=False)  # so it can resume
     with pytest.raises(InputError, match=r"already holds report\.html"):
         run.write_result("report.html", "ours")
-    run.make_room(overwrite=True)
+    run.clear_old_files(overwrite=True)
     assert tree(folder).keys() == {"run.json", "report.html"} and (folder / "report.html").read_text() == "mine"

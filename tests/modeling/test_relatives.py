@@ -188,6 +188,6 @@ def test_a_left_to_right_model_is_not_pooled_at_cls():
 
 
 def test_shared_blocks_give_alberts_parameter_count():
-    config = RECIPES["albert"].shape(BertConfig.named("base", vocab_size=30000))
+    config = RECIPES["albert"].adapt_config(BertConfig.named("base", vocab_size=30000))
     encoder = build(Pretraining(), config).encoder
     assert sum(np.prod(weight.shape) for weight in encoder.weights) == 11_683_584  # of albert-base-v2

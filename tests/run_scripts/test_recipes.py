@@ -34,7 +34,7 @@ def prepare(cli, tmp_path):
 
 def test_alberts_pairs_are_consecutive_and_swapped_half_of_the_time(cli, prepare):
     flags = prepare("albert", dupe_factor=40)
-    batch = unmasked(next(iter(Records(str(flags["input_file"]), "--input_file").once(1000, False))))
+    batch = unmasked(next(iter(Records(str(flags["input_file"]), "--input_file").one_epoch(1000, static=False))))
     ids, segments, labels = (batch[name].numpy() for name in ("input_ids", "segment_ids", "next_sentence_labels"))
     for row, segment, (swapped,) in zip(ids, segments, labels, strict=True):
         letters = np.concatenate([row[(segment == side) & (row > 4)] for side in (swapped, 1 - swapped)])

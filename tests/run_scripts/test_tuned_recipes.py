@@ -188,7 +188,7 @@ def test_a_run_that_began_with_a_tuned_recipe_and_no_auto_goes_on_so(cli, plan, 
 
 def test_without_auto_it_says_that_it_is_on_the_plateau(cli, flags, tmp_path):
     output = cli("pretrain", auto=False, num_train_steps=20, num_warmup_steps=2, output_dir=tmp_path, **flags).err
-    assert "still on the word-frequency plateau" in output and "With --auto, a new run leaves it" in output
+    assert "no better than a unigram model" in output and "with --auto learns much faster" in output
     assert settings(tmp_path)["optimizer"] == "adamw" and " chose " not in output
 
 

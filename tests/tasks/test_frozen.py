@@ -65,10 +65,10 @@ def test_a_frozen_first_block_stays_as_it_was_while_its_head_learns(cli, tmp_pat
 
 
 def test_a_layer_that_the_model_lacks_is_named():
-    with pytest.raises(InputError, match="no layer -3: this model has 2 blocks"):
+    with pytest.raises(InputError, match="no layer -3: this model has 2 layers"):
         toys.model(task(layers=(-1, -3)))
-    with pytest.raises(InputError, match="num_layers is 3, but toy has 2 blocks"):
-        toys.start().with_first_blocks(3)
+    with pytest.raises(InputError, match="num_layers is 3, but toy has 2 layers"):
+        toys.start().with_first_layers(3)
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def make_step(records, chosen, **options):
 
 
 def share_of(records, parts=1):
-    sharded = next(iter(records.once(6, True).map(shard(records, 6, 1, parts, True))))
+    sharded = next(iter(records.one_epoch(6, static=True).map(shard(records, 6, 1, parts, True))))
     return {name: values[0] for name, values in sharded.items()}
 
 

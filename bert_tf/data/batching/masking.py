@@ -31,7 +31,7 @@ class Masking:
     odds: tuple[float, ...]  # of spans of 1, 2, 3... words. A single value masks word pieces instead.
     by_span: bool = False  # choose [MASK], random or unchanged once for a whole span
     share: float = 0.15
-    at_once: bool = False  # faster for word pieces, but draws other masks, so a resumed run must not switch
+    vectorized: bool = False  # faster for word pieces, but draws other masks, so a resumed run must not switch
 
     def __call__(self, batch: Tensors, noise: Noise) -> Tensors:
         batch = unmasked(batch)
@@ -42,7 +42,7 @@ class Masking:
         is_text = real & (ids != self.tokenizer.cls_id) & (ids != self.tokenizer.sep_id)
         wanted = tf.maximum(1.0, tf.round(self.share * tf.cast(_count(real), tf.float32)))  # [B, 1]
         before, after = (
-            _pieces(is_text, wanted, noise) if self.at_once else self._spans(ids, is_text, wanted, places, noise)
+            _pieces(is_text, wanted, noise) if self.vectorized else self._spans(ids, is_text, wanted, places, noise)
         )
 
         positions = tf.argsort(tf.cast(after == 0, tf.int32), stable=True)[:, :places]  # the chosen ones, in order

@@ -44,7 +44,7 @@ class Packer(BatchSource):
         chosen = tf.data.Dataset.counter(first).flat_map(epoch).skip(skip).batch(batch_size, drop_remainder=True)
         return chosen.map(lambda indices: self.batch(indices[part], static))
 
-    def once(self, batch_size: int, static: bool) -> Iterator[Tensors]:
+    def one_epoch(self, batch_size: int, static: bool) -> Iterator[Tensors]:
         # Sorting by length keeps rows short, which makes attention cheap.
         order = np.argsort(-self._examples.lengths, kind="stable").astype(np.int32)
         while len(order):

@@ -26,7 +26,7 @@ class BatchSource(abc.ABC):
         return None
 
     @abc.abstractmethod
-    def once(self, batch_size: int, static: bool) -> Iterable[dict[str, tf.Tensor]]:
+    def one_epoch(self, batch_size: int, static: bool) -> Iterable[dict[str, tf.Tensor]]:
         """Yields every example once, in any order. `example_ids` gives their original order."""
 
     @abc.abstractmethod

@@ -161,7 +161,7 @@ class Records(BatchSource):
         batch = self._parse(numbers, records)
         return self.remask(batch, noise) if self.remask else batch
 
-    def once(self, batch_size: int, static: bool) -> tf.data.Dataset:
+    def one_epoch(self, batch_size: int, static: bool) -> tf.data.Dataset:
         batches = record_blocks.in_order(self.paths).take(self._limit or -1).repeat(self._repeats).enumerate()
         return batches.batch(batch_size).map(
             lambda numbers, records: self._batch(numbers, records, _noise(tf.stack([numbers[0]] * 2), tf.size(records)))

@@ -41,7 +41,7 @@ class Recipe:
             return Pretraining(max_seq_length=length, next_sentence=pairs, span_boundary=self.span_boundary)
         return LanguageModel(max_seq_length=length, both_ways=self.context == "recurrent")
 
-    def shape(self, config: BertConfig) -> BertConfig:
+    def adapt_config(self, config: BertConfig) -> BertConfig:
         changes: dict[str, Any] = {"context": self.context}
         if self.architecture == "albert":
             size = config.embedding_size or min(_ALBERT_EMBEDDING_SIZE, config.hidden_size // 2)

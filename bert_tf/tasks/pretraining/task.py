@@ -11,7 +11,7 @@ from bert_tf import InputError
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.standard_heads import StandardHead
 from bert_tf.checkpoints.weight_names import POOLER
-from bert_tf.tasks.base import RowFormat, Task, has_imported_weight, imported_length
+from bert_tf.tasks.base import RowFormat, Task, external_length, has_external_weight
 from bert_tf.tasks.examples import Arrays, Examples, Row, text_field
 from bert_tf.tasks.metrics import softmax
 from bert_tf.text.base import BaseTokenizer
@@ -35,10 +35,10 @@ class Pretraining(Task):
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> Self | None:
-        if not has_imported_weight(checkpoint, "masked_lm.bias"):
+        if not has_external_weight(checkpoint, "masked_lm.bias"):
             return super().from_checkpoint(checkpoint)
         next_sentence = {"next_sentence.bias", POOLER} <= checkpoint.weights.keys()
-        return cls(max_seq_length=imported_length(checkpoint), next_sentence=next_sentence)
+        return cls(max_seq_length=external_length(checkpoint), next_sentence=next_sentence)
 
     @property
     def standard_head(self) -> StandardHead:

@@ -27,7 +27,7 @@ class QuestionEvaluator(Evaluator):
             return squad_metrics.summarize(texts, golds, task.version_2_with_negative, rules)
 
         scores = scores_at(task.null_score_diff_threshold)
-        if task.version_2_with_negative:  # a threshold flatters the data that it was tuned on
+        if task.version_2_with_negative:  # F1 is optimistic on the data that tuned the threshold
             scores["f1_at_threshold_0"] = (scores_at(0.0) if task.null_score_diff_threshold else scores)["f1"]
         return scores
 
@@ -45,7 +45,7 @@ class QuestionEvaluator(Evaluator):
             predicted_spans = [] if answer.start is None or answer.end is None else [(answer.start, answer.end, "")]
             confusion = tuple("an answer" if spans else "no answer" for spans in (golds, predicted_spans))
             pairs: list = [confusion] if version_2 else []
-            # An inexact answer is an error even if its F1 is 1, and a confident mistake ranks higher.
+            # The report sorts errors by this, confident ones first. 1.01 keeps an inexact answer with F1 1 above 0.
             error = 0 if exact else (1.01 - f1) * (1 + confidences[index])
             row_results.append(RowResult(texts, answer.text, error, pairs, context, true_spans, predicted_spans))
         return Evaluation(

@@ -1,11 +1,10 @@
 """Extractive question answering, as in SQuAD: point at the first and the last token of the answer in a passage.
 
-An example is `[CLS] question [SEP] window [SEP]`, and a long passage gives several. With targets, a batch has:
+An example is `[CLS] question [SEP] window [SEP]`, and a long passage gives several. Short examples are packed end to
+end (see `tasks.layout`): a batch has R sequences with up to S examples in each. Its targets are:
 
     answer_positions   [R, S, 2]   the answer's first and last token; both 0, at [CLS], if the window lacks it
     answer_weights     [R, S]      0 where a dev question's answer could not be found in its passage
-
-A batch has R packed sequences of T tokens, with S examples in each; see `tasks.layout`.
 """
 
 import dataclasses
@@ -20,7 +19,7 @@ from bert_tf import InputError, log
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.standard_heads import StandardHead
 from bert_tf.options import option
-from bert_tf.tasks.base import RowFormat, Settings, has_imported_weight, imported_length, length_option
+from bert_tf.tasks.base import RowFormat, Settings, external_length, has_external_weight, length_option
 from bert_tf.tasks.evaluator import Evaluator
 from bert_tf.tasks.examples import Arrays, Examples, Row, text_field
 from bert_tf.tasks.question_answering.evaluator import QuestionEvaluator, scoring_rules
@@ -60,7 +59,7 @@ class QuestionAnswering(HeadTask):
     )
     null_score_diff_threshold: float = option(
         0.0,
-        "Give no answer if its score beats the best span's by this much. By default, as tuned on the dev data, or 0.",
+        "Give no answer if the null score beats the best span's by more than this. Default: tuned on dev data, or 0.",
         fixed_for=None,
         inferred=True,
     )
@@ -81,12 +80,12 @@ class QuestionAnswering(HeadTask):
     ) -> Self:
         if labelled is not None:
             given = _allowing_no_answer(given, self.version_2_with_negative, labelled)
-        elif "null_score_diff_threshold" in given:  # an imported model does not say that it can give no answer
+        elif "null_score_diff_threshold" in given:  # another library's model does not record if it is for SQuAD 2.0
             given = {**given, "version_2_with_negative": True}
         return super().with_options(given, labelled, stored)
 
     def auto_settings(self, setup: TrainingSetup) -> dict[str, Any]:
-        """Leaves room for 99% of the answers, both in a span and in a window. A Chinese token is one character."""
+        """Sets max_answer_length and doc_stride to fit 99% of the answers, which have many tokens in Chinese."""
         choices, rows, tokenizer = super().auto_settings(setup), setup.rows, setup.checkpoint.require_tokenizer()
 
         def length_of_most(texts: Iterable[str]) -> int:
@@ -99,8 +98,8 @@ class QuestionAnswering(HeadTask):
             task.max_seq_length - tokenizer.num_special_tokens(texts=2) - min(question, task._question_limit(tokenizer))
         )
         choices["max_answer_length"] = max(self.max_answer_length, answer)
-        # An answer is taken from the window that gives its first token the most context. That is at least half of the
-        # overlap, so the overlap must be twice the answer. A stride under a quarter of the window would be too slow.
+        # An answer is taken from the window that gives its first token the most context. At least half the overlap
+        # follows that token, so the overlap must be twice the answer's length. A stride under window / 4 is too slow.
         if (stride := max(window - 2 * answer, window // 4, 1)) < self.doc_stride:
             choices["doc_stride"] = stride
         return choices | ({"group_by_length": True} if len(rows) >= _MANY_QUESTIONS else {})
@@ -122,8 +121,8 @@ class QuestionAnswering(HeadTask):
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> Self | None:
-        if has_imported_weight(checkpoint, "span.kernel"):
-            return cls(max_seq_length=min(cls.max_seq_length, imported_length(checkpoint)))
+        if has_external_weight(checkpoint, "span.kernel"):
+            return cls(max_seq_length=min(cls.max_seq_length, external_length(checkpoint)))
         return super().from_checkpoint(checkpoint)
 
     # From rows to examples.
@@ -139,7 +138,7 @@ class QuestionAnswering(HeadTask):
         @functools.cache  # a passage has several questions
         def tokenize(text: str) -> Passage:
             ids, offsets = tokenizer.ids_and_offsets(text)
-            # Some tokenizers count the space before a word as the word's.
+            # Some tokenizers include the leading space in a token's offsets. Strip it.
             offsets = [(end - len(text[start:end].lstrip(" ")), end) for start, end in offsets]
             return Passage(text, ids, np.array(offsets, np.int32).reshape(-1, 2))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.standard_heads import StandardHead
-from bert_tf.tasks.base import Task, has_imported_weight, imported_length
+from bert_tf.tasks.base import Task, external_length, has_external_weight
 from bert_tf.tasks.examples import Arrays, Examples, Row, encode_texts, with_cuts_marked
 from bert_tf.tasks.metrics import sigmoid
 from bert_tf.text.base import BaseTokenizer
@@ -20,8 +20,8 @@ class ReplacedTokens(Task):
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> Self | None:
-        if has_imported_weight(checkpoint, "discriminator.logit.bias"):
-            return cls(max_seq_length=imported_length(checkpoint))
+        if has_external_weight(checkpoint, "discriminator.logit.bias"):
+            return cls(max_seq_length=external_length(checkpoint))
         return super().from_checkpoint(checkpoint)
 
     def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:

@@ -114,4 +114,4 @@ def test_a_grouped_batch_may_be_larger_than_the_data(examples):
 
 def test_only_the_batches_that_have_long_rows_are_smaller():
     examples = Examples.from_ids(toys.start().tokenizer, [[[7] * n] for n in (1022, 9, 9, 1022, 9, 9, 9, 1022, 9)], {})
-    assert [len(batch["input_ids"]) for batch in Packer(examples, False, 2048).once(8, False)] == [2, 2, 5]
+    assert [len(batch["input_ids"]) for batch in Packer(examples, False, 2048).one_epoch(8, static=False)] == [2, 2, 5]

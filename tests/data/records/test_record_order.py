@@ -74,4 +74,4 @@ def test_records_that_name_no_recipe_count_as_berts(cli, tmp_path):
 
 
 def test_evaluation_starts_no_tuner_whose_thread_could_hold_up_its_end(records):
-    assert records.once(4, False).options().autotune.enabled is False
+    assert records.one_epoch(4, static=False).options().autotune.enabled is False

@@ -24,7 +24,7 @@ _COMMON_SHARE = 0.5  # the size of the direction that all of a ModernBERT's word
 _FAST_PAIRS = 8  # this many RoPE pairs of a head rotate fast enough to tell neighbours apart
 
 
-def first_weights(config: BertConfig, init: Weights, log_frequencies: np.ndarray, texts: np.ndarray) -> Weights:
+def data_dependent_init(config: BertConfig, init: Weights, log_frequencies: np.ndarray, texts: np.ndarray) -> Weights:
     """Returns all weights, given random ones and the token ids [N, L] of some records, with -1 for padding."""
     words = _word_vectors(texts, init[_WORDS] / init[_WORDS].std())
     weights = init | {"masked_lm.bias": log_frequencies - log_frequencies.mean(), _WORDS: _WORD_SCALE * words}

@@ -6,7 +6,7 @@ import pytest
 from bert_tf.distribute.devices import choose
 from bert_tf.modeling import encoder, modernbert
 from bert_tf.runtime.model import Model
-from bert_tf.tasks.pretraining.first_weights import first_weights
+from bert_tf.tasks.pretraining.data_dependent_init import data_dependent_init
 from bert_tf.tasks.pretraining.recipes import RECIPES
 from tests import toys
 
@@ -17,9 +17,11 @@ TEXTS = np.random.default_rng(0).integers(5, 15, (200, 20)) + np.arange(20) % 2 
 
 def started(recipe, texts=TEXTS, pairs=False, **shape):
     start = toys.start(**{"hidden_size": 128, "num_attention_heads": 2, "initializer_range": 0.02} | shape)
-    start = dataclasses.replace(start, config=RECIPES[recipe].shape(start.config))
+    start = dataclasses.replace(start, config=RECIPES[recipe].adapt_config(start.config))
     model = Model(toys.PRETRAINING.replace(next_sentence=pairs), start, choose(distribution_strategy="off"))
-    for name, value in first_weights(model.config, model.weights(), np.zeros(len(toys.VOCABULARY)), texts).items():
+    for name, value in data_dependent_init(
+        model.config, model.weights(), np.zeros(len(toys.VOCABULARY)), texts
+    ).items():
         model.variables[name].assign(value)
     return model
 

@@ -10,7 +10,7 @@ from bert_tf.tasks.supervised import SupervisedTask
 from bert_tf.training.run_folder import RunFolder
 
 
-def fit(model: Model, dev: TokenizedSet | None, calibrate: bool, run: RunFolder) -> Model:
+def calibrate_and_set_thresholds(model: Model, dev: TokenizedSet | None, calibrate: bool, run: RunFolder) -> Model:
     """Calibrates the model and sets its thresholds. A run does so once, as a later dev file may be the test set."""
     calibrate = calibrate and supervised_task(model).temperature == 1
     if dev and (calibrate or not run.record.get("tuned")):
@@ -22,7 +22,7 @@ def fit(model: Model, dev: TokenizedSet | None, calibrate: bool, run: RunFolder)
     return model
 
 
-def copy(tuned: SupervisedTask, model: Model, run: RunFolder) -> Model:
+def copy_calibration(tuned: SupervisedTask, model: Model, run: RunFolder) -> Model:
     model = _with_temperature(model, tuned.temperature, run)
     _set_thresholds(model, tuned.evaluator.thresholds, run)
     return model
