@@ -33,6 +33,7 @@ def run(job: ShardJob, numbers: list[int], num_workers: int) -> Generator[int, N
         return
     pickled = pickle.dumps(job)  # not for `initargs`: writing that much to a worker that has died blocks for ever
     finished: queue.SimpleQueue[Future[None]] = queue.SimpleQueue()
+    earlier_threads = set(threading.enumerate())
     with uninterrupted():
         # Not fork: the tokenizer's threads, and TensorFlow's if a path is remote, do not survive it.
         pool = loky.ProcessPoolExecutor(num_workers, context=multiprocessing.get_context("spawn"), initializer=_start)
@@ -52,6 +53,11 @@ def run(job: ShardJob, numbers: list[int], num_workers: int) -> Generator[int, N
     finally:
         with uninterrupted():
             pool.shutdown(kill_workers=True)
+            # loky does not wait for its feeder, a daemon thread that frees a semaphore as it ends. If Python exits in
+            # the middle of that, it warns of a leak. A feeder that was writing to a killed worker never ends.
+            for thread in set(threading.enumerate()) - earlier_threads:
+                if thread.name == "QueueFeederThread":
+                    thread.join(timeout=0.5)
 
 
 @contextlib.contextmanager

@@ -2,10 +2,15 @@
 
 import signal
 import sys
+import threading
+import time
+import types
+from multiprocessing.connection import Connection
 
 import pytest
 
 from bert_tf.interrupts import handled_by, uninterrupted
+from data_prep.corpus import local_runner
 from tests.conftest import ROOT
 from tests.data_prep.corpus.test_prepare import started
 
@@ -54,6 +59,19 @@ def test_ctrl_c_stops_the_workers_quietly(tmp_path, moment, runner):
     (tmp_path / "run.py").write_text(SCRIPT)
     with started([sys.executable, tmp_path / "run.py", moment, runner]) as run:
         assert run.communicate(timeout=60)[1] == "interrupted, with 0 workers left\n"
+
+
+def test_no_thread_of_the_pool_outlives_a_run(monkeypatch):
+    """One that Python's exit stops while it frees a semaphore leaves a warning of a leak."""
+
+    def late_close(connection, close=Connection.close):
+        time.sleep(0.05 * (threading.current_thread().name == "QueueFeederThread"))
+        close(connection)
+
+    monkeypatch.setattr(Connection, "close", late_close)
+    before = set(threading.enumerate())
+    assert list(local_runner.run(types.SimpleNamespace(folder="out", run_shard=abs), [0, 1], 2)) == [1, 2]
+    assert set(threading.enumerate()) <= before
 
 
 def test_a_signal_that_was_put_off_outlives_a_failure():
