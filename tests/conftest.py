@@ -12,11 +12,15 @@ import pytest
 from hypothesis import settings
 from hypothesis.internal.conjecture import junkdrawer
 
+from run_scripts.runtime import _keep_freed_memory
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # toy tensors gain nothing from threads, which only spin
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the same for NumPy, SciPy and PyTorch
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ["KERAS_BACKEND"] = "tensorflow"
 gc.set_threshold(50_000)  # tracing makes objects by the million, and each full search for garbage takes a second
+_keep_freed_memory()  # as a command does when it is the first to import TensorFlow
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -31,6 +35,7 @@ GOLDEN = FIXTURES / "golden"  # what google-research/bert computed
 
 def pytest_collection_finish():
     """Two logical CPUs for the mirrored tests, which can be had only before TensorFlow's first operation."""
+    gc.freeze()  # so that garbage collection skips all that has been imported
     if tf := sys.modules.get("tensorflow"):
         cpu = tf.config.list_physical_devices("CPU")[0]
         tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)

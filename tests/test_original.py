@@ -52,7 +52,8 @@ def test_five_steps_of_bert_adam(cli, expected, batch_file, tmp_path, monkeypatc
 
 
 def test_its_records_train_with_its_command_line(cli, unpublished, tmp_path):
-    config = toys.write_model_files(tmp_path, vocab_size=30522, max_position_embeddings=512, hidden_act="gelu")
+    shape = {"vocab_size": 30522, "max_position_embeddings": 512, "num_hidden_layers": 1}
+    config = toys.write_model_files(tmp_path, hidden_act="gelu", **shape)
     cli(
         "pretrain",
         f"--input_file={unpublished}/original.tfrecord",

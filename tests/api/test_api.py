@@ -82,7 +82,7 @@ def test_the_encoder_is_a_layer_that_fits_and_saves(base, tmp_path):
 def test_fine_tune_learns_several_labels_and_saves(base, tmp_path, capsys):
     rows = [{"text": " ".join(["film", *words]), "label": words} for words in ([], ["good"], ["bad"], ["good", "bad"])]
     options = {"max_seq_length": 9, "num_train_steps": 80, "learning_rate": 0.02, "dropout": 0.0, "train_batch_size": 4}
-    options |= {"auto": False}
+    options |= {"auto": False, "eval_steps": 80, "num_layers": 1}
     model = bert_tf.fine_tune(base, task="multi_label", train=rows, dev=rows, output_dir=tmp_path / "run", **options)
     assert "eval_f1 = 1" in capsys.readouterr().err
     assert [answer["labels"] for answer in model.predict(rows)] == [sorted(row["label"]) for row in rows]

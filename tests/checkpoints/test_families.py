@@ -102,6 +102,7 @@ def test_it_goes_on_pretraining_from_records_in_its_own_tokens(oracle, made, fam
         "pretrain",
         **flags,
         num_train_steps=30,
+        eval_steps=30,
         num_warmup_steps=1,
         learning_rate=0.01,
         train_batch_size=4,

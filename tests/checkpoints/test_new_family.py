@@ -78,7 +78,7 @@ def test_it_trains_saves_loads_predicts_and_exports(released, cli, tmp_path):
     texts, labels = ["the good film", "bad", "好 . the film . .", "the 差 film"], ["yes", "no", "yes", "no"]
     rows = [{"text": text, "label": label} for text, label in zip(texts, labels, strict=True)]
     options = {"max_seq_length": 16, "train_batch_size": 8, "num_train_steps": 60, "learning_rate": 0.01, "dropout": 0}
-    bert_tf.fine_tune(released, train=rows * 4, auto=False, **options).save(saved)
+    bert_tf.fine_tune(released, train=rows * 4, auto=False, num_layers=1, **options).save(saved)
 
     config = json.loads((saved / "config.json").read_text())
     assert (config["model_type"], config["reach"]) == ("nearby", 2)

@@ -91,6 +91,7 @@ def test_a_student_learns_the_teachers_answers_and_a_second_run_asks_nothing(cli
     teacher, run = FIXTURES / "run-v1/run", tmp_path / "run"
     flags = {"teacher": teacher, "init_checkpoint": student, "output_dir": run, "dev_fraction": 0.3, "augment": 3}
     flags |= {"unlabelled_file": saved("texts.txt", "\n".join([*TEXTS, ""])), "labels": "no,yes", "dropout": 0}
+    flags |= {"eval_steps": 50}
     output = cli("distill", num_train_steps=150, **flags).err
     table = json.loads((run / "comparison.json").read_text())
     assert "a score is agreement" in output and "rows_per_second" in output and not (run / "suspects.jsonl").exists()
@@ -139,7 +140,7 @@ def test_training_brings_a_student_near_its_teacher_from_python(name, student, t
     teacher = (
         Predictor(toys.model(tasks[name].replace(max_seq_length=14))) if name in tasks else bert_tf.load(MODELS / name)
     )
-    own = {"num_train_steps": 150, "augment": 0, "dropout": 0, "output_dir": tmp_path}
+    own = {"num_train_steps": 150, "eval_steps": 50, "augment": 0, "dropout": 0, "output_dir": tmp_path}
     ours, theirs = bert_tf.distill(teacher, student, unlabelled=rows, **own).predict(rows), teacher.predict(rows)
     if name == "tagging":
         first, *_, last = toys.metrics(tmp_path, "train")

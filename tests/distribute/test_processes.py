@@ -26,7 +26,8 @@ KILLS = int(os.environ.get("BERT_TF_KILLS", 2))
 )
 def test_a_run_killed_at_random_moments_ends_with_an_undisturbed_runs_weights(cli, tmp_path, make_job, auto):
     steps, choose = 100 + 10 * KILLS, random.Random(make_job.__name__)
-    job, run = make_job(tmp_path, num_train_steps=steps, dropout=0.2, auto=auto), tmp_path / "killed"
+    compiling = {} if make_job is jobs.pretraining else {"xla": False}  # XLA costs each new process seconds
+    job, run = make_job(tmp_path, num_train_steps=steps, dropout=0.2, auto=auto, **compiling), tmp_path / "killed"
     cli(job[0], **job[1], output_dir=tmp_path / "undisturbed")
     # A checkpoint is written every 7 steps, so many kills fall within one. The last falls among the final writes.
     for step in [*sorted(choose.sample(range(steps - 30), KILLS - 1)), steps]:
@@ -60,7 +61,7 @@ def test_two_workers_give_one_workers_weights_after_one_is_killed(cli, tmp_path)
 
 
 def test_sigterm_on_one_worker_stops_both_at_a_checkpoint_that_one_machine_goes_on_from(cli, tmp_path):
-    job = jobs.fine_tuning(tmp_path, num_train_steps=200, dropout=0, save_checkpoints_steps=1000, auto=False)
+    job = jobs.fine_tuning(tmp_path, num_train_steps=200, dropout=0, save_checkpoints_steps=1000, auto=False, xla=False)
     with jobs.running(job, tmp_path / "two", workers=2) as (chief, worker):
         jobs.wait_for_step(chief, tmp_path / "two", 4)
         worker.terminate()

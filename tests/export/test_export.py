@@ -46,10 +46,17 @@ def stored(tmp_path_factory):
     return made
 
 
+@pytest.fixture(scope="module")
+def one_block(tmp_path_factory):
+    """The folder of a classifier that exports quickly."""
+    toys.model(MODELS["classifier"][0], num_hidden_layers=1).save(folder := tmp_path_factory.mktemp("one_block"))
+    return folder
+
+
 @pytest.fixture
-def run_export(cli, stored, tmp_path):
-    """Exports the classifier to tmp_path/out, unless the flags say otherwise, and returns the log."""
-    defaults = {"model": stored["classifier"][1], "output_dir": tmp_path / "out"}
+def run_export(cli, one_block, tmp_path):
+    """Exports `one_block` to tmp_path/out, unless the flags say otherwise, and returns the log."""
+    defaults = {"model": one_block, "output_dir": tmp_path / "out"}
     return lambda *words, **flags: cli("export", *words, **defaults | flags).err
 
 
@@ -124,7 +131,7 @@ def as_keras_hub(inputs):
 def test_keras_hub_opens_the_preset(run_export, stored, tmp_path):
     import keras_hub
 
-    assert "Heads left out: classifier." in run_export(format="keras_hub")
+    assert "Heads left out: classifier." in run_export(model=stored["classifier"][1], format="keras_hub")
     model, backbone = stored["classifier"][0], keras_hub.models.BertBackbone.from_preset(str(tmp_path / "out"))
     for inputs in map(toys.inputs, SHAPES):
         theirs = backbone(as_keras_hub(inputs))
@@ -312,7 +319,7 @@ def test_a_wrong_text_signature_fails_and_spares_the_export_before_it(run_export
 
 
 def test_large_logits_may_round_further(run_export, tmp_path):
-    model = toys.model(MODELS["classifier"][0])
+    model = toys.model(MODELS["classifier"][0], num_hidden_layers=1)
     model.variables["classifier.kernel"].assign(model.variables["classifier.kernel"] * 1e5)
     model.save(tmp_path / "model")
     assert float(re.search(r"at most (\S+)", run_export(model=tmp_path / "model", format="onnx"))[1]) > 1e-4
@@ -379,9 +386,8 @@ def test_overwrite_replaces_the_export_and_nothing_else(run_export, tmp_path):
 
 
 @pytest.mark.parametrize("place", [".", "inside", ".."])
-def test_the_source_is_never_written_to(run_export, stored, place):
-    folder = stored["classifier"][1]
-    assert "overlaps the model" in run_export("--overwrite", output_dir=folder / place, format="google", status=2)
+def test_the_source_is_never_written_to(run_export, one_block, place):
+    assert "overlaps the model" in run_export("--overwrite", output_dir=one_block / place, format="google", status=2)
 
 
 def test_a_google_source_is_not_replaced_by_its_own_export(run_export, tmp_path):

@@ -103,7 +103,7 @@ def test_help_ends_quietly_when_its_reader_has_left(words):
 
 
 def test_a_run_folder_is_held_to_score_too_and_overwrite_spares_a_users_files(cli, tmp_path):
-    name, flags = jobs.fine_tuning(tmp_path, num_train_steps=2, output_dir=(run := tmp_path / "run"))
+    name, flags = jobs.fine_tuning(tmp_path, num_train_steps=2, auto=False, output_dir=(run := tmp_path / "run"))
     cli(name, **flags)
     before, stale = tree(run), RunFolder(run)
     with another_process(HOLD_FOLDER, run):

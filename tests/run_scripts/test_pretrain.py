@@ -202,7 +202,7 @@ def test_raw_text_continues_released_weights_on_masked_words_alone(cli, tiny, tm
     (tmp_path / "vocab.txt").write_text("\n".join(resolve(tiny).tokenizer.vocabulary), encoding="utf-8")
     text = {"input_file": tmp_path / "text.txt", "vocab_file": tmp_path / "vocab.txt", "max_seq_length": 16}
     cli("prepare", output_file=tmp_path / "out/records", next_sentence=False, max_predictions_per_seq=3, **text)
-    flags = {"input_file": tmp_path / "out/*", "output_dir": tmp_path / "run", "num_train_steps": 2}
+    flags = {"input_file": tmp_path / "out/*", "output_dir": tmp_path / "run", "num_train_steps": 2, "xla": False}
     assert "checkpoint's pooler, next_sentence" in cli("pretrain", init_checkpoint=tiny, **flags).err
     assert toys.metrics(tmp_path / "run", "train")[0]["loss"] < 5  # random weights give 10.3
     assert json.loads((tmp_path / "run/model/config.json").read_text())["architectures"] == ["BertForMaskedLM"]

@@ -100,7 +100,7 @@ def test_a_recipe_lowers_its_held_out_loss_and_then_fine_tunes(cli, shared, tmp_
     flags = toys.write_model_files(tmp_path, num_hidden_layers=1, num_attention_heads=2)
     for name, documents in (("train", text[:6]), ("held_out", text[6:9])):
         (tmp_path / f"{name}.txt").write_text("</doc>\n".join(documents), "utf-8")
-        paths = {"input_file": tmp_path / f"{name}.txt", "output_file": tmp_path / name}
+        paths = {"input_file": tmp_path / f"{name}.txt", "output_file": tmp_path / name, "num_workers": 1}
         cli("prepare", recipe=recipe, vocab_file=flags["vocab_file"], max_seq_length=32, dupe_factor=1, **paths)
     flags |= {"input_file": tmp_path / "train", "eval_file": tmp_path / "held_out", "max_eval_steps": 10}
     cli(

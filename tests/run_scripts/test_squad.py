@@ -121,8 +121,9 @@ def test_the_published_files_are_read_whole(shared, file, count, has_unanswerabl
 def inputs(tmp_path_factory):
     """The flags of the original's command lines, with a toy in place of the released model."""
     folder = tmp_path_factory.mktemp("inputs")
-    toys.model(initializer_range=0.1).save(folder / "released")
-    return toys.write_model_files(folder, initializer_range=0.1) | {
+    shape = {"num_hidden_layers": 1, "initializer_range": 0.1}
+    toys.model(**shape).save(folder / "released")
+    return toys.write_model_files(folder, **shape) | {
         "init_checkpoint": folder / "released",
         "train_file": write_squad(folder / "train.json", TRAIN),
         "predict_file": write_squad(folder / "dev.json", DEV),

@@ -14,6 +14,10 @@ from bert_tf.checkpoints.resolving import resolve
 from bert_tf.tasks.embedding.task import Embedding
 from tests import toys
 
+# The default run of `trained` compiles its update. Each other optimizer or shape would spend seconds on that again.
+UNCOMPILED = {"xla": False}
+ONE_EVALUATION = {"num_train_steps": 100, "eval_steps": 100}
+
 
 def write_text(path, documents, seed):
     """Runs through the alphabet from a random letter. All are as common, and each follows from its neighbour."""
@@ -42,7 +46,7 @@ def settings(run):
 
 @pytest.fixture(scope="module")
 def trained(flags, tmp_path_factory):
-    return toys.trained_by("pretrain", tmp_path_factory.mktemp("trained"), flags | {"num_train_steps": 100})
+    return toys.trained_by("pretrain", tmp_path_factory.mktemp("trained"), flags | ONE_EVALUATION)
 
 
 @pytest.fixture
@@ -71,7 +75,7 @@ def test_it_leaves_the_plateau_at_once_and_transformers_opens_the_result(
     if recipe == "fast":  # the default
         shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
     else:
-        cli("pretrain", recipe=recipe, num_train_steps=100, output_dir=tmp_path, **flags)
+        cli("pretrain", recipe=recipe, output_dir=tmp_path, **flags | ONE_EVALUATION | UNCOMPILED)
     last = toys.metrics(tmp_path, "eval")[-1]
     assert last["word_frequency_loss"] == pytest.approx(np.log(26), abs=0.03)
     assert last["masked_lm_loss"] < 1.5
@@ -91,7 +95,7 @@ def test_it_leaves_the_plateau_at_once_and_transformers_opens_the_result(
 @pytest.mark.slow
 def test_the_originals_records_without_a_vocabulary_leave_the_plateau_on_their_own_masks(cli, flags, tmp_path):
     bare = {name: shutil.copy(flags[name], tmp_path) for name in ("input_file", "eval_file")} | {"vocab_file": ""}
-    cli("pretrain", num_train_steps=100, output_dir=tmp_path / "run", **flags | bare)
+    cli("pretrain", output_dir=tmp_path / "run", **flags | bare | ONE_EVALUATION)
     assert settings(tmp_path / "run")["recipe"] == "bert"
     assert toys.eval_results(tmp_path / "run")["masked_lm_loss"] < 2  # word frequency gives 3.26
 
@@ -145,7 +149,7 @@ def test_two_pages_of_notes_make_a_released_model_better_on_other_pages(cli, sha
     for name, first in (("notes", 0), ("others", 1)):
         (text := tmp_path / f"{name}.txt").write_text("\n".join(paragraphs[first:40:2]), "utf-8")
         cli("prepare", input_file=text, model=tiny, output_file=tmp_path / name, num_workers=1)
-    cli("pretrain", input_file=tmp_path / "notes", init_checkpoint=tiny, output_dir=tmp_path / "run")
+    cli("pretrain", input_file=tmp_path / "notes", init_checkpoint=tiny, output_dir=tmp_path / "run", **UNCOMPILED)
     for name, model in (("before", tiny), ("after", tmp_path / "run")):
         cli("pretrain", eval_file=tmp_path / "others", init_checkpoint=model, output_dir=tmp_path / name)
     assert toys.eval_results(tmp_path / "after")["loss"] < toys.eval_results(tmp_path / "before")["loss"]
@@ -154,7 +158,7 @@ def test_two_pages_of_notes_make_a_released_model_better_on_other_pages(cli, sha
 def test_training_that_only_does_harm_hands_back_the_starting_model(cli, flags, trained, tmp_path):
     own = {name: flags[name] for name in ("input_file", "eval_file", "eval_batch_size")}
     own |= {"init_checkpoint": trained, "output_dir": tmp_path, "learning_rate": 0.5, "num_train_steps": 3}
-    output = cli("pretrain", **own).err
+    output = cli("pretrain", **own | UNCOMPILED).err
     assert "before training:" in output and "No step beat the starting model" in output
     assert toys.largest_difference(tmp_path, trained) == 0 < toys.largest_difference(tmp_path / "model.ckpt-3", trained)
     first, *_, last = toys.metrics(tmp_path, "eval")
@@ -165,14 +169,14 @@ def test_training_that_only_does_harm_hands_back_the_starting_model(cli, flags, 
 
 
 def test_an_overfitted_run_hands_back_its_best_step(cli, flags, tmp_path):
-    few = {"input_file": toys.write_records(tmp_path / "few", toys.records(4)), "recipe": "bert", "eval_steps": 4}
+    few = {"input_file": toys.write_records(tmp_path / "few", toys.records(4)), "recipe": "bert", "eval_steps": 8}
     few |= {"eval_file": toys.write_records(tmp_path / "others", toys.records(30, seed=1)), "held_out_records": 0}
     toys.model(num_hidden_layers=1).save(tmp_path / "start")
-    run, steps = tmp_path / "run", {"num_train_steps": 80, "learning_rate": 0.05, "train_batch_size": 4}
+    run, steps = tmp_path / "run", {"num_train_steps": 48, "learning_rate": 0.05, "train_batch_size": 4}
     output = cli("pretrain", init_checkpoint=tmp_path / "start", output_dir=run, **few, **steps).err
     losses = {row["step"]: row["masked_lm_loss"] for row in toys.metrics(run, "eval")}
     best = min(losses, key=losses.get)
-    assert 0 < best < 80 and f"Keeping the model of step {best}," in output
+    assert 0 < best < 48 and f"Keeping the model of step {best}," in output
     cli("pretrain", eval_file=few["eval_file"], output_dir=run)  # which reads the saved model
     assert toys.eval_results(run)["masked_lm_loss"] == pytest.approx(losses[best], abs=1e-5)
 
@@ -187,14 +191,15 @@ def test_a_run_that_began_with_a_tuned_recipe_and_no_auto_goes_on_so(cli, plan, 
 
 
 def test_without_auto_it_says_that_it_is_on_the_plateau(cli, flags, tmp_path):
-    output = cli("pretrain", auto=False, num_train_steps=20, num_warmup_steps=2, output_dir=tmp_path, **flags).err
+    steps = {"num_train_steps": 20, "num_warmup_steps": 2}
+    output = cli("pretrain", auto=False, output_dir=tmp_path, **flags | steps | UNCOMPILED).err
     assert "no better than a unigram model" in output and "with --auto learns much faster" in output
     assert settings(tmp_path)["optimizer"] == "adamw" and " chose " not in output
 
 
 @pytest.mark.slow
 def test_a_flag_beats_the_recipe_and_evaluation_keeps_its_share_of_masks(cli, flags, tmp_path):
-    own = {"optimizer": "adamw", "learning_rate": 1e-9, "num_train_steps": 1}
+    own = {"optimizer": "adamw", "learning_rate": 1e-9, "num_train_steps": 1} | UNCOMPILED
     for share in (0.2, 0.6):
         cli("pretrain", masked_lm_prob=share, output_dir=tmp_path / str(share), **own, **flags)
     assert (
@@ -219,7 +224,7 @@ def test_auto_holds_records_out_goes_on_with_more_steps_and_adapts_a_trained_mod
     table = {"train_file": tmp_path / "table.csv", "init_checkpoint": tmp_path / "toy"}
     assert "holds another run" in cli("classify", auto=True, output_dir=first, status=2, **table).err
 
-    cli("pretrain", init_checkpoint=first, output_dir=second, train_batch_size=128, **data)
+    cli("pretrain", init_checkpoint=first, output_dir=second, train_batch_size=128, eval_steps=50, **data | UNCOMPILED)
     steps = json.loads((second / "run.json").read_text())["total_steps"]
     assert settings(second)["recipe"] == "bert" and 100 <= steps < 200  # 40 passes over 400 records
     assert toys.eval_results(second)["masked_lm_loss"] < toys.eval_results(first)["masked_lm_loss"]

@@ -69,9 +69,8 @@ def test_a_model_keeps_its_facts_and_packing_changes_nothing(cli, tmp_path):
 
 
 def test_training_on_keeps_a_models_facts_unless_the_user_drops_them(tmp_path):
-    toys.model(Classification(labels=("x", "y"), max_seq_length=20, knowledge_file=knowledge(tmp_path))).save(
-        tmp_path / "k"
-    )
+    task = Classification(labels=("x", "y"), max_seq_length=20, knowledge_file=knowledge(tmp_path))
+    toys.model(task, num_hidden_layers=1).save(tmp_path / "k")
     rows = [{"text": "film", "label": "x"}, {"text": "南京", "label": "y"}]
     options = {"train": rows, "max_seq_length": 20, "num_train_steps": 1, "verbose": False}
     bert_tf.fine_tune(tmp_path / "k", **options).save(tmp_path / "on")
@@ -123,7 +122,8 @@ def test_the_command_learns_relations_and_ranks_them(cli, tmp_path):
     for name, heads in (("train", "abcdef"), ("dev", "g"), ("test", "hi")):
         (tmp_path / f"{name}.tsv").write_text("".join(f"{h}\tlikes\tgood\n{h}\thates\tbad\n" for h in heads))
     flags = toys.write_model_files(tmp_path, num_hidden_layers=1) | {"max_seq_length": 12, "learning_rate": 0.02}
-    cli("triples", data_dir=tmp_path, output_dir=tmp_path / "run", problem="relation", num_train_steps=40, **flags)
+    flags |= {"num_train_steps": 40, "eval_steps": 40}
+    cli("triples", data_dir=tmp_path, output_dir=tmp_path / "run", problem="relation", **flags)
     assert json.loads((tmp_path / "run/test_ranks.json").read_text())["model"]["mean_rank"] == 1
     refused = cli("triples", data_dir=tmp_path, output_dir=tmp_path / "run", do_eval=True, status=2)
     assert "not trained on this graph with --problem=triple" in refused.err

@@ -104,7 +104,8 @@ def test_choose_learns_and_predict_repeats_its_answers(cli, tmp_path):
         row["answer"] = "AB"[n % 2]
     data, run = write(tmp_path, "\n".join(map(json.dumps, rows)), "data.jsonl"), tmp_path / "run"
     flags = toys.write_model_files(tmp_path, num_hidden_layers=1) | {"max_seq_length": 12, "output_dir": run}
-    cli("choose", train_file=data, dev_file=data, test_file=data, num_train_steps=40, learning_rate=0.01, **flags)
+    flags |= {"num_train_steps": 40, "eval_steps": 40, "learning_rate": 0.01}
+    cli("choose", train_file=data, dev_file=data, test_file=data, **flags)
     assert toys.eval_results(run)["eval_accuracy"] == 1
     written = list(map(json.loads, (run / "test_predictions.jsonl").read_text().splitlines()))
     assert [(row["id"], row["choice"], len(row["scores"])) for row in written] == [

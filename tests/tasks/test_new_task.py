@@ -80,7 +80,7 @@ def registered(monkeypatch):
 def test_it_trains_from_a_file_and_is_evaluated_exported_and_served(cli, saved, serving, tmp_path):
     run, copy, scores, export = (tmp_path / name for name in ("run", "copy", "scores", "export"))
     train, dev = saved("train.csv", "text,count\n" + LINES * 4), saved("dev.csv", "text,count\n" + LINES)
-    toys.model().save(tmp_path / "start")
+    toys.model(num_hidden_layers=1).save(tmp_path / "start")
     options = {"max_seq_length": 16, "train_batch_size": 8, "num_train_steps": 150, "learning_rate": 0.01, "dropout": 0}
     trained = bert_tf.fine_tune(
         tmp_path / "start", "counting", train=train, dev=dev, output_dir=run, most=2, eval_steps=150, **options

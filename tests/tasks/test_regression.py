@@ -19,7 +19,7 @@ def rows_at(mean, step):
 
 
 def test_training_is_the_same_in_any_units_and_transformers_answers_in_them(tmp_path, oracle):
-    toys.model(hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0).save(tmp_path / "start")
+    toys.model(num_hidden_layers=1, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0).save(tmp_path / "start")
     texts, levels = [row["text"] for row in rows_at(0, 1)[:3]], []
     for mean, step in ((3e-6, 1e-6), (870_000, 250_000)):
         run = tmp_path / str(mean)

@@ -191,7 +191,7 @@ def test_classify_learns_direction_and_predict_and_the_export_agree(cli, tmp_pat
     data, run = write(tmp_path, "data.txt", "".join(blocks)), tmp_path / "run"
     flags = toys.write_model_files(tmp_path, num_hidden_layers=1) | {"max_seq_length": 12, "mix_layers": True}
     files = {"train_file": data, "dev_file": data, "test_file": data, "output_dir": run}
-    cli("classify", num_train_steps=40, learning_rate=0.01, **files, **flags)
+    cli("classify", num_train_steps=40, eval_steps=40, learning_rate=0.01, **files, **flags)
     assert toys.eval_results(run)["eval_macro_f1"] == 1
     assert (run / "test_answers.txt").read_text() == "7\tOther\n8\tLikes(e1,e2)\n9\tLikes(e2,e1)\n"
 

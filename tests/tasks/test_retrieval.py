@@ -77,6 +77,13 @@ def trained(folder, placement=None, **changes):
     return [row["loss"] for row in toys.metrics(folder, "train")]
 
 
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    """The folder and the losses of a run that splits no update."""
+    folder = tmp_path_factory.mktemp("whole")
+    return folder, trained(folder)
+
+
 @pytest.mark.parametrize(
     ("placement", "parts"),
     [
@@ -86,10 +93,10 @@ def trained(folder, placement=None, **changes):
     ],
 )
 @pytest.mark.slow
-def test_negatives_come_from_the_whole_update_however_it_is_split(tmp_path, placement, parts):
-    split = trained(tmp_path / "split", placement, gradient_accumulation_steps=parts)
-    assert_allclose(split, trained(tmp_path / "whole"), atol=1e-4)
-    assert toys.trained_alike(tmp_path / "split", tmp_path / "whole")
+def test_negatives_come_from_the_whole_update_however_it_is_split(whole, tmp_path, placement, parts):
+    folder, losses = whole
+    assert_allclose(trained(tmp_path, placement, gradient_accumulation_steps=parts), losses, atol=1e-4)
+    assert toys.trained_alike(tmp_path, folder)
 
 
 def on_a_circle(*degrees):
@@ -163,6 +170,7 @@ def test_it_learns_to_search_and_sentence_transformers_gives_the_same_vectors(cl
     ]
     flags = {"train_file": (table := saved("pairs.jsonl", rows)), "dev_file": table, "test_file": table}
     flags |= {"init_checkpoint": FIXTURES / "families-v1/dense", "output_dir": (run := tmp_path / "run")}
+    flags |= {"eval_steps": 50, "xla": False}
     output = cli(
         "train_embeddings", num_train_steps=150, train_batch_size=8, learning_rate=0.01, dropout=0, **flags
     ).err
@@ -180,12 +188,13 @@ def test_it_learns_to_search_and_sentence_transformers_gives_the_same_vectors(cl
 
 @pytest.mark.slow
 def test_auto_trains_on_labels_from_python(tmp_path):
-    toys.model().save(tmp_path / "start")
+    toys.model(num_hidden_layers=1).save(tmp_path / "start")
     rows = [{"text": f"{word} {letter}", "label": word} for word in ("good", "bad", "好") for letter in "abcdefghij"]
     own = {
         "auto": True,
         "retrain": False,
         "num_train_steps": 100,
+        "eval_steps": 20,
         "best_metric": "eval_loss",
         "dropout": 0,
         "output_dir": tmp_path / "run",

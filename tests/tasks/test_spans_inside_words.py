@@ -221,7 +221,7 @@ def test_the_command_learns_such_spans_and_its_onnx_export_gives_them(cli, saved
     label = {"ケン": "PER", "リン": "PER", "パリ": "LOC", "ローマ": "LOC"}
     given = [with_spans(f"[{a}|{label[a]}]と[{b}|{label[b]}]へ [Oslo|LOC]s") for a, b in names]
     vocabulary = [*toys.VOCABULARY, *(start + letter for start in ("", "##") for letter in "ケンハリローマとへ")]
-    flags = toys.write_model_files(tmp_path, vocab_size=len(vocabulary), hidden_dropout_prob=0)
+    flags = toys.write_model_files(tmp_path, vocab_size=len(vocabulary), num_hidden_layers=1, hidden_dropout_prob=0)
     saved("vocab.txt", "\n".join(vocabulary) + "\n")
     data, run = saved("a.jsonl", given), tmp_path / "run"
     flags |= {"learning_rate": 0.02, "num_train_steps": 80, "eval_steps": 80, "max_seq_length": 24}

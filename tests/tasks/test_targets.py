@@ -71,8 +71,9 @@ def test_a_regressor_from_elsewhere_answers_as_in_transformers(tmp_path, oracle)
 
 @pytest.mark.slow
 def test_several_outputs_are_learned_at_any_scales_and_answer_alike_everywhere(tmp_path, oracle, cli):
-    toys.model(hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0).save(tmp_path / "start")
+    toys.model(num_hidden_layers=1, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0).save(tmp_path / "start")
     options = {"auto": False, "num_train_steps": 100, "learning_rate": 0.01, "max_seq_length": 8, "verbose": False}
+    options |= {"eval_steps": 100}
     run, texts = tmp_path / "run", [row["text"] for row in ROWS]
     model = bert_tf.fine_tune(tmp_path / "start", "regression", train=ROWS * 4, dev=ROWS, output_dir=run, **options)
     cli("export", model=run, format="onnx", output_dir=tmp_path / "onnx")

@@ -76,7 +76,7 @@ def late_class(count, seed):
 
 @pytest.mark.slow
 def test_a_class_that_shows_only_at_the_end_is_learned_and_its_export_reads_it_too(cli, saved, tmp_path):
-    toys.model().save(tmp_path / "start")
+    toys.model(num_hidden_layers=1).save(tmp_path / "start")
     files = {"train_file": saved("train.jsonl", late_class(64, 0)), "dev_file": saved("dev.jsonl", late_class(40, 1))}
     flags = {
         "auto": True,

@@ -308,15 +308,15 @@ def other_rows(task):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("task", ["tagging", "question_answering", "multiple_choice", "regression", "multi_label"])
-def test_every_task_learns_with_no_setting(flags, tmp_path, task):
+def test_every_task_learns_with_no_setting(tmp_path, task):
+    toys.model(num_hidden_layers=1).save(tmp_path / "start")
     bert_tf.fine_tune(
-        flags["init_checkpoint"],
+        tmp_path / "start",
         task,
         train=list(other_rows(task)),
         retrain=task in ("tagging", "question_answering"),
-        xla=False,
-        output_dir=tmp_path,
+        output_dir=tmp_path / "run",
     )
-    results = toys.eval_results(tmp_path)
+    results = toys.eval_results(tmp_path / "run")
     metric = next(name for name in results if f"{name}_baseline" in results)
     assert results[metric] > 0.7 > results[f"{metric}_baseline"]

@@ -30,7 +30,7 @@ OLD, NEW = rows_of(["good", "bad"], "abcdefghij"), rows_of(["good", "bad", "film
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
     folder = tmp_path_factory.mktemp("first")
-    toys.model().save(folder / "start")
+    toys.model(num_hidden_layers=1).save(folder / "start")
     bert_tf.fine_tune(folder / "start", train=OLD, output_dir=folder / "run", dev_fraction=0, **QUICK)
     return folder / "run"
 

@@ -1,9 +1,11 @@
 """The model that a run starts from when the user names none."""
 
 import dataclasses
+import functools
 import json
 
 import pytest
+from py3langid.langid import LanguageIdentifier
 
 import bert_tf
 from bert_tf.distillation.teacher import Teacher
@@ -15,6 +17,14 @@ from tests import toys
 
 FILMS = ["A wonderful film.", "I loved every minute.", "Warm, funny and great.", "Dull, slow and bad."]
 FILME = ["Ein wunderbarer Film.", "Ich habe jede Minute geliebt."]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_identifier():
+    """Unpacks the language identifier's model once, since that takes a second."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(LanguageIdentifier, "from_model_file", functools.cache(LanguageIdentifier.from_model_file))
+        yield
 
 
 @pytest.mark.parametrize(
@@ -59,7 +69,7 @@ def test_a_student_is_smaller_than_its_teacher():
 
 
 def test_a_run_names_its_model_and_keeps_it_when_the_rule_changes(cli, saved, tmp_path, monkeypatch):
-    toys.model().save(start := tmp_path / "start")
+    toys.model(num_hidden_layers=1).save(start := tmp_path / "start")
     monkeypatch.setitem(starting_models.FOR_SINGLE_TEXTS, ENGLISH, str(start))
     table = saved("train.jsonl", [{"text": text, "label": n % 2} for n, text in enumerate(FILMS)])
     flags = {"train_file": table, "output_dir": tmp_path / "run", "num_train_steps": 1, "dev_fraction": 0}

@@ -1,5 +1,7 @@
 """However an update is split up, it is the same update."""
 
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -21,10 +23,10 @@ def records(tmp_path_factory):
     return Records(toys.write_records(tmp_path_factory.mktemp("records") / "train", toys.records(23)), "--input_file")
 
 
-def trained(records, folder, placement=None, **changes):
+def trained(records, folder, placement=None, blocks=1, **changes):
     options = {"num_train_steps": 4, "train_batch_size": 5, "learning_rate": 0.01, "dropout": 0.0} | changes
-    chosen = devices.choose(**placement or {})
-    train(toys.PRETRAINING, toys.start(), records, TrainingOptions(**options), chosen, RunFolder(folder))
+    chosen, checkpoint = devices.choose(**placement or {}), toys.start(num_hidden_layers=blocks)
+    train(toys.PRETRAINING, checkpoint, records, TrainingOptions(**options), chosen, RunFolder(folder))
     return folder
 
 
@@ -34,7 +36,8 @@ def losses(run):
 
 @pytest.fixture(scope="module")
 def plain(records, tmp_path_factory):
-    return trained(records, tmp_path_factory.mktemp("plain"))
+    """Returns the unsplit float32 run of a model with so many blocks."""
+    return functools.cache(lambda blocks: trained(records, tmp_path_factory.mktemp("plain"), blocks=blocks))
 
 
 @pytest.mark.parametrize(
@@ -43,10 +46,11 @@ def plain(records, tmp_path_factory):
     ids=["two replicas", "accumulation", "both, with empty micro-batches", "both, under XLA"],
 )
 def test_with_dropout_off_every_split_gives_the_same_weights(records, plain, tmp_path, placement, accumulation):
-    split = trained(records, tmp_path, placement, gradient_accumulation_steps=accumulation)
-    assert_allclose(losses(split), losses(plain), atol=1e-5)
+    blocks = 2 if accumulation == 1 else 1  # two blocks share a trace of the update, which replicas must not confuse
+    split = trained(records, tmp_path, placement, blocks, gradient_accumulation_steps=accumulation)
+    assert_allclose(losses(split), losses(plain(blocks)), atol=1e-5)
     # A key's bias has no true gradient, and Adam magnifies the rounding that stands in for one.
-    assert toys.largest_difference(split, plain) < 2e-4
+    assert toys.largest_difference(split, plain(blocks)) < 2e-4
 
 
 @pytest.mark.slow
@@ -56,7 +60,7 @@ def test_muon_orthogonalizes_the_whole_updates_gradient_and_not_each_parts(recor
         records, tmp_path / "split", {"num_cpu_replicas": 2}, optimizer="muon", gradient_accumulation_steps=2
     )
     assert toys.largest_difference(split, whole) < 2e-4
-    assert toys.largest_difference(plain, whole) > 1e-2
+    assert toys.largest_difference(plain(1), whole) > 1e-2
 
 
 @pytest.mark.slow
@@ -67,16 +71,16 @@ def test_a_replica_with_no_example_at_all(records, tmp_path):
 
 @pytest.mark.slow
 def test_recomputing_blocks_changes_nothing_even_with_dropout(records, plain, tmp_path):
-    kept, recomputed = (trained(records, tmp_path / str(r), dropout=0.3, recompute=r) for r in (False, True))
+    kept, recomputed = (trained(records, tmp_path / str(r), blocks=2, dropout=0.3, recompute=r) for r in (False, True))
     assert toys.largest_difference(kept, recomputed) < 2e-4
-    assert toys.largest_difference(kept, plain) > 1e-2
+    assert toys.largest_difference(kept, plain(2)) > 1e-2
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_mixed_precision_follows_float32(records, plain, tmp_path, dtype):
     half = trained(records, tmp_path, {"dtype": dtype, "num_cpu_replicas": 1 + (dtype == "float16")})
-    assert losses(half) != losses(plain)
-    assert_allclose(losses(half), losses(plain), atol=0.1)
+    assert losses(half) != losses(plain(1))
+    assert_allclose(losses(half), losses(plain(1)), atol=0.1)
 
 
 def test_mirrored_replicas_read_one_pipeline_in_turn_and_start_no_autotuner(monkeypatch):
@@ -107,7 +111,7 @@ def share_of(records, parts=1):
 @pytest.mark.slow
 def test_replicas_and_steps_draw_different_masks_for_the_same_data(records):
     chosen = devices.choose(num_cpu_replicas=2)
-    step, share = make_step(records, chosen), share_of(records)
+    step, share = make_step(records, chosen, shape={"num_hidden_layers": 1}), share_of(records)
     run = tf.function(lambda number: chosen.strategy.run(step.on_replica, (share, number))["masked_lm"].values)
     first, again, second = (np.array(run(tf.constant(number))).tolist() for number in (0, 0, 1))
     assert first == again
@@ -140,10 +144,10 @@ def test_the_whole_step_compiles_under_xla_with_static_shapes(records):
 
 @pytest.mark.parametrize("count", [1, 9])
 def test_evaluation_on_two_replicas_scores_every_example_once_and_in_order(tmp_path, count):
-    rows = list(toys.records(count))
+    rows, checkpoint = list(toys.records(count)), toys.start(num_hidden_layers=1)
     source = Records(toys.write_records(tmp_path / "eval", rows), "--eval_file")
     one, two = (
-        Model(toys.PRETRAINING, toys.start(), devices.choose(num_cpu_replicas=n)).inference.run(source, size)
+        Model(toys.PRETRAINING, checkpoint, devices.choose(num_cpu_replicas=n)).inference.run(source, size)
         for n, size in ((1, 1), (2, 8))
     )
     assert two.predictions["masked_lm_weights"].tolist() == [row["masked_lm_weights"].tolist() for row in rows]

@@ -62,13 +62,14 @@ def test_a_new_model_takes_the_tokenizer_that_lies_beside_the_records(prepare, c
     assert "--recipe=roberta" in prepare(source)
     expected = bert_tf.Tokenizer.from_pretrained(source).encode(*SENTENCES[1:3])
     shutil.rmtree(source)
-    flags = toys.write_model_files(tmp_path, max_position_embeddings=64) | {"vocab_file": ""}
+    flags = toys.write_model_files(tmp_path, num_hidden_layers=1, max_position_embeddings=64) | {"vocab_file": ""}
     cli(
         "pretrain",
         input_file=tmp_path / "out/*",
         output_dir=tmp_path / "run",
         num_train_steps=1,
         train_batch_size=2,
+        xla=False,
         **flags,
     )
     assert bert_tf.Tokenizer.from_pretrained(tmp_path / "run").encode(*SENTENCES[1:3]) == expected
