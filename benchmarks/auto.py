@@ -4,19 +4,25 @@ docs/measurements/accuracy.md.
 A run sees only its training file. `evaluate` then scores it on rows that chose nothing.
 """
 
-import csv
 import functools
 import json
 import random
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks import fine_tuning
+from benchmarks.banking import BANKING, banking_rows, written
 from benchmarks.common import DATA, TINY, bert_tf, eval_results, peer, run_parts
+from bert_tf.checkpoints.resolving import resolve
+from bert_tf.distribute import devices
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.training.probe import Probe
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-BANKING, WNUT = DATA / "intents", DATA / "tagging/wnut17"
+WNUT = DATA / "tagging/wnut17"
 
 
 def scored(
@@ -33,16 +39,6 @@ def scored(
     score, low, high = (results[metric + end] for end in ("", "_low", "_high"))
     others = (f"{name} {results[name]:.3f}" for name in ("eval_matthews", "eval_calibration_error") if name in results)
     return ", ".join([f"{metric} {score:.4f} ({low:.3f} to {high:.3f})", *others, f"{seconds:.0f} s"])
-
-
-def _banking_rows(name: str) -> list[dict[str, str]]:
-    with (BANKING / f"banking77-{name}.csv").open(encoding="utf-8", newline="") as file:
-        return [{"text": row["text"], "label": row["category"]} for row in csv.DictReader(file)]
-
-
-def _written(path: Path, rows: Iterable[dict[str, str]]) -> Path:
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return path
 
 
 def banking(model: str, rows: str, folder: Path) -> str:
@@ -62,12 +58,17 @@ def defaults(folder: Path) -> str:
 
 def candidate(model: str, flags: dict[str, object], folder: Path) -> str:
     """For choosing defaults, so it is scored on 3,000 other rows of the training file, and never on the test file."""
-    ten = {row["text"] for row in _banking_rows("ten")}
-    others = [row for row in _banking_rows("train") if row["text"] not in ten]
+    ten = {row["text"] for row in banking_rows("ten")}
+    others = [row for row in banking_rows("train") if row["text"] not in ten]
     random.Random(0).shuffle(others)
-    dev, began = _written(folder / "dev.jsonl", others[:3000]), time.monotonic()
+    dev, began = written(folder / "dev.jsonl", others[:3000]), time.monotonic()
     bert_tf(
-        "classify", init_checkpoint=model, train_file=BANKING / "banking77-ten.csv", output_dir=folder / "run", **flags
+        "classify",
+        init_checkpoint=model,
+        train_file=BANKING / "banking77-ten.csv",
+        output_dir=folder / "run",
+        use_label_names=False,
+        **flags,
     )
     seconds = time.monotonic() - began
     bert_tf("evaluate", model=folder / "run", input_file=dev, output_dir=folder / "dev", overwrite=True)
@@ -76,21 +77,57 @@ def candidate(model: str, flags: dict[str, object], folder: Path) -> str:
 
 def setfit(iterations: int, folder: Path) -> str:
     """Its time leaves out starting Python and importing, which ours includes."""
-    rows = {"train": _banking_rows("ten"), "test": _banking_rows("test")}
+    rows = {"train": banking_rows("ten"), "test": banking_rows("test")}
     run = peer("few_shot.setfit", model=MINILM, folder=str(folder), pairs=iterations, **rows)
     return f"accuracy {run['accuracy']:.4f}, {run['seconds']:.0f} s"
 
 
 def suspects(folder: Path) -> str:
-    rows, draw = _banking_rows("train"), random.Random(0)
-    labels, flipped = sorted({row["label"] for row in rows}), set(draw.sample(range(len(rows)), len(rows) // 20))
-    for index in sorted(flipped):
-        rows[index]["label"] = draw.choice([label for label in labels if label != rows[index]["label"]])
-    train = _written(folder / "train.jsonl", rows)
-    # The suspects come from the frozen model, so training need not be waited for.
-    bert_tf("classify", init_checkpoint=MINILM, train_file=train, output_dir=folder / "run", num_train_steps=1)
-    first = (folder / "run/suspects.jsonl").read_text("utf-8").splitlines()[:750]
-    return f"the first 750 hold {sum(json.loads(line)['row'] - 1 in flipped for line in first)} of {len(flipped)} flips"
+    """Counts what a run would list. It needs only the frozen model's vectors, so the rows are embedded once."""
+    rows, lines = banking_rows("train"), []
+    names, classes = np.unique([row["label"] for row in rows], return_inverse=True)
+    if not (cached := folder / "vectors.npy").exists():
+        probe = Probe(Classification(labels=tuple(names.tolist())), rows, resolve(MINILM), devices.choose(), seed=0)
+        np.save(cached, probe._vectors["mean"])
+    vectors = np.load(cached)
+    for name, class_count, rows_a_class, seeds in (
+        ("300 rows", 10, 30, 3),
+        ("ten a class", 77, 10, 3),
+        ("all", 77, None, 1),
+    ):
+        totals = {change: np.zeros(3, int) for change in ("none", "at random", "to the most similar class")}
+        for draw in map(np.random.default_rng, range(seeds)):
+            kept = draw.permutation(classes.max() + 1)[:class_count]
+            chosen = np.concatenate([draw.permutation(np.flatnonzero(classes == one))[:rows_a_class] for one in kept])
+            true = np.unique(classes[chosen], return_inverse=True)[1]
+            for change in totals:
+                given = _with_labels_changed(change, true, vectors[chosen], draw)
+                listed = _listed([rows[index]["text"] for index in chosen], given, vectors[chosen])
+                totals[change] += len(listed), (given != true)[listed].sum(), (given != true).sum()
+        lines += [
+            f"{name}, {seeds} draws, changed {change}: {listed} listed, with {found} of the {changed} changed"
+            for change, (listed, found, changed) in totals.items()
+        ]
+    return "\n".join(lines)
+
+
+def _with_labels_changed(change: str, true: np.ndarray, vectors: np.ndarray, draw: np.random.Generator) -> np.ndarray:
+    given, count, changed = true.copy(), true.max() + 1, draw.permutation(len(true))[: len(true) // 20]
+    if change == "at random":
+        given[changed] = (true[changed] + draw.integers(1, count, len(changed))) % count
+    elif change != "none":
+        centres = np.stack([vectors[true == one].mean(0) for one in range(count)]) - vectors.mean(0)
+        centres /= np.linalg.norm(centres, axis=1, keepdims=True)
+        given[changed] = (centres @ centres.T - 2 * np.eye(count)).argmax(1)[true[changed]]
+    return given
+
+
+def _listed(texts: list[str], given: np.ndarray, vectors: np.ndarray) -> list[int]:
+    rows = [{"text": text, "label": str(label)} for text, label in zip(texts, given, strict=True)]
+    task = Classification(labels=tuple(map(str, range(given.max() + 1))))
+    probe = Probe(task, rows, None, None, seed=0)  # type: ignore[arg-type]
+    probe._reading = {"mean": vectors}, {}  # in place of running the model again
+    return [row["row"] - 1 for row in probe.suspects()]
 
 
 def glue(name: str, folder: Path, **columns: object) -> str:
@@ -119,11 +156,11 @@ def late_class(cut: bool, folder: Path) -> str:
     for name, shard, each in (("train", "wiki_00", 100), ("test", "wiki_01", 40)):
         words, rows = (DATA / "corpus/wikipedia-en" / shard).read_text("utf-8").split(), []
         for label in labels:
-            for row in draw.sample([row for row in _banking_rows(name) if row["label"] == label], each):
+            for row in draw.sample([row for row in banking_rows(name) if row["label"] == label], each):
                 start = draw.randrange(len(words) - 1000)
                 before, after = words[start : start + 900], words[start + 900 : start + 900 + draw.randrange(100)]
                 rows.append({"text": " ".join([*before, row["text"], *after]), "label": label})
-        files.append(_written(folder / f"{name}.jsonl", rows))
+        files.append(written(folder / f"{name}.jsonl", rows))
     return scored("classify", files[0], files[1], folder, cut=cut)
 
 
@@ -132,7 +169,7 @@ def onestop(cut: bool, folder: Path) -> str:
     paths = sorted((DATA / "documents/onestop").glob("*/*.txt"))
     tested = set(sorted({path.stem[:-4] for path in paths})[::3])
     train, test = (
-        _written(
+        written(
             folder / f"{name}.jsonl",
             (
                 {"text": p.read_text("utf-8-sig"), "label": p.parent.name}

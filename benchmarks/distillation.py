@@ -10,7 +10,7 @@ from scipy import stats
 
 from benchmarks.auto import BANKING, MINILM
 from benchmarks.common import DATA, TINY, bert_tf, eval_results, fine_tuned, run_parts
-from data_prep.corpus.sentences import segment
+from bert_tf.text.sentences import segment
 
 SST = DATA / "glue/SST-2"
 

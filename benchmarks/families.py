@@ -4,10 +4,12 @@ The tests do the same at toy size. Each figure is the largest difference.
 """
 
 import functools
+import shutil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from huggingface_hub import hf_hub_download
 from scipy.special import softmax
 
 import bert_tf
@@ -99,8 +101,19 @@ def long_text(folder: Path) -> str:
     return "; ".join(_numbers(name, head, [np.array([*ids[:1999], ids[-1]])], folder))
 
 
+def random_deberta(folder: Path) -> str:
+    """deberta-v3-xsmall's shape with random weights, and XLM-RoBERTa's SentencePiece file as its spm.model."""
+    name, head = str(folder / "model"), "ForSequenceClassification"
+    peer("deberta.random_xsmall", folder=name, vocab_size=250_100)
+    shutil.copy(hf_hub_download(MODELS["xlm-roberta"][0], "sentencepiece.bpe.model"), folder / "model/spm.model")
+    text = " ".join(own["context"] for own in paragraphs(ENGLISH)[:9])
+    (row,) = bert_tf.Tokenizer.from_pretrained(name).encode_batch([text])["input_ids"]
+    return f"{compare(name, head, folder)}; for {len(row)} tokens, {'; '.join(_numbers(name, head, [row], folder))}"
+
+
 if __name__ == "__main__":
     run_parts(
         __doc__,
-        {part: functools.partial(compare, *own) for part, own in MODELS.items()} | {"modernbert-2000": long_text},
+        {part: functools.partial(compare, *own) for part, own in MODELS.items()}
+        | {"modernbert-2000": long_text, "deberta-random": random_deberta},
     )

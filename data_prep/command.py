@@ -19,7 +19,7 @@ from bert_tf.options import Option
 from bert_tf.progress import showing
 
 DefineFlags = Callable[[flags.FlagValues], None]
-Main = Callable[[flags.FlagValues], None]
+Main = Callable[[flags.FlagValues], int | None]  # it may return an exit status other than 0
 _FLAG_TYPES = {bool: "bool", int: "integer", float: "float", str: "string", tuple: "list"}
 
 
@@ -59,7 +59,7 @@ def _reader_has_left() -> int:
 def _exit_status(main: Main, values: flags.FlagValues, arguments: list[str]) -> int:
     try:
         _parse(values, arguments)
-        main(values)
+        return main(values) or 0
     except InputError as error:
         log.error("%s", error)
         return 2

@@ -1,4 +1,4 @@
-"""Distills a large classifier, regressor or tagger into a small model that gives much the same answers.
+"""Distills a large classifier, regressor, tagger or embedding model into a small one that gives much the same answers.
 
 bert-tf distill --teacher=large_run --unlabelled_file=texts.txt --output_dir=run
 """
@@ -15,25 +15,24 @@ from absl import flags
 from bert_tf import InputError
 from bert_tf.checkpoints import resolving
 from bert_tf.data.datasets.readers import reader_for
-from bert_tf.data.tables.options import TableOptions
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Splits
+from bert_tf.tasks.retrieval.task import Retrieval
 from bert_tf.training.options import DistillationOptions
 from data_prep import command
-from run_scripts import fine_tuning, shared_flags
+from run_scripts import fine_tuning, shared_flags, trimming
 
-_STUDENTS_OPTIONS = Classification.options() | Regression.options()
+_STUDENTS_OPTIONS = (
+    Classification.options()
+    | Regression.options()
+    | {name: Retrieval.options()[name] for name in ("query_prompt", "document_prompt")}
+)
 
 
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("teacher", None, "The trained model to learn from.", values)
-    flags.DEFINE_string(
-        "unlabelled_file", None, "Texts for the teacher to label, in any format that `predict` reads.", values
-    )
-    flags.DEFINE_enum(
-        "input_format", None, ["lines", "table"], "The layout of --unlabelled_file. By default, detected.", values
-    )
+    fine_tuning.define_unlabelled(values, "Texts for the teacher to label")
     fine_tuning.define_files(values, "labelled rows, if there are any, as the teacher's task reads them")
     command.define_table_options(values, "text_column", "text_pair_column", "label_column", "ignore_labels")
     left_out = ("knowledge_file", "retrain", "probe")
@@ -41,34 +40,46 @@ def define_flags(values: flags.FlagValues) -> None:
     for name in ("do_train", "do_eval", "do_predict"):  # it always trains, and uses each file that is given
         delattr(values, name)
     values["labels"].help = "Your names for the teacher's classes, in its order."
+    values["num_layers"].help = "The student's layers: the first N, or N of an embedding teacher's own, evenly spaced."
+    trimming.define_flag(values, "the student's")
 
 
 def main(values: flags.FlagValues) -> None:
     command.require(values, "teacher")
     shared_flags.check_output_dir(values, training=True)
+    vocabulary_sample = trimming.sample(values)
     with fine_tuning.fine_tuner(values, training=True, options_class=DistillationOptions) as tuner:
         from bert_tf.distillation.distilling import distill
-        from bert_tf.distillation.teacher import Teacher
+        from bert_tf.distillation.teacher import Teacher, split_of
 
         given = command.given_options(values, _STUDENTS_OPTIONS)
         teacher = Teacher(resolving.complete(resolving.resolve(values.teacher)), given.pop("labels", ()))
         if refused := given.keys() - teacher.task.options().keys():
             raise InputError(f"A {teacher.task.name} model takes no --{refused.pop()}. Drop it.")
 
-        options, source = command.table_options(values), values.unlabelled_file
-        reader = reader_for(teacher.task, options)
+        reader = reader_for(teacher.task, command.table_options(values))
         paths = {name: values[f"{name}_file"].value for name in ("train", "dev", "test")}
-        rows = {name: reader.read_file(path, name != "test") for name, path in paths.items() if path}
-        splits = Splits(rows.get("train"), *({"": rows[name]} if name in rows else {} for name in ("dev", "test")))
-        if rows and str(source).endswith(".txt"):  # the column flags are for the other files
-            options = TableOptions(encoding=options.encoding)
-        unlabelled = list(reader_for(teacher.task, options).read_inputs(source, values.input_format) if source else ())
-        tuner.choose_checkpoint(teacher.students(), [*unlabelled, *rows.get("train", ())])
+        rows = {name: reader.read_file(split_of(path, name), name != "test") for name, path in paths.items() if path}
+        dev, test = ({"": rows[name]} if name in rows else {} for name in ("dev", "test"))
+        splits = Splits(rows.get("train"), dev, test)
+        unlabelled = fine_tuning.read_unlabelled(values, teacher.task, bool(rows))
+        student = None if tuner.names_model else teacher.own_student(tuner.options.num_layers)
+        if student is None:
+            tuner.choose_checkpoint(teacher.students(), [*unlabelled, *rows.get("train", ())])
         training, size = cast(DistillationOptions, tuner.options), values.predict_batch_size
         outcome = distill(
-            teacher, given, tuner.checkpoint, unlabelled, splits, training, tuner.devices, tuner.run, size
+            teacher,
+            given,
+            student or tuner.checkpoint,
+            unlabelled,
+            splits,
+            training,
+            tuner.devices,
+            tuner.run,
+            size,
+            vocabulary_sample,
         )
-        if splits.test:
+        if splits.test and teacher.task.row_format.can_predict:
             tuner.write_answers(outcome)
 
 

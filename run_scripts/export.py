@@ -15,13 +15,14 @@ from absl import flags
 
 from bert_tf import InputError, files
 from data_prep import command
-from run_scripts import shared_flags
+from run_scripts import shared_flags, trimming
 from run_scripts.runtime import start_tensorflow
 
-FORMATS = ["saved_model", "litert", "onnx", "keras_hub", "google"]
+FORMATS = ["saved_model", "litert", "onnx", "keras_hub", "google", "model_folder"]
 _ONLY_FOR = {
     "int8": ["litert", "onnx"],
     "fuse": ["onnx"],
+    "dimensions": ["saved_model", "litert", "onnx", "model_folder"],
     "version": ["saved_model"],
     "text_signature": ["saved_model"],
 }
@@ -32,6 +33,9 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("output_dir", None, "The folder to write.", values)
     flags.DEFINE_enum("format", "saved_model", FORMATS, "The export's format.", values)
     flags.DEFINE_bool("encoder_only", False, "Export only the encoder, without the task's heads.", values)
+    dimensions_help = "Keep the first N numbers of each text's vector, and normalize it again."
+    flags.DEFINE_integer("dimensions", None, dimensions_help, 1, None, values)
+    trimming.define_flag(values, "the model's")
     flags.DEFINE_bool("int8", False, "litert, onnx: quantize weights to int8, a quarter of the size.", values)
     flags.DEFINE_bool("fuse", None, "onnx: use ONNX Runtime's fused kernels. --nofuse suits other runtimes.", values)
     flags.DEFINE_string(
@@ -57,6 +61,7 @@ def main(values: flags.FlagValues) -> None:
         if files.exists(files.join(folder, "saved_model.pb")):
             raise InputError(f"{folder} is a SavedModel itself. For --version, choose another --output_dir.")
         folder = files.join(folder, str(values.version))
+    sample = trimming.sample(values)
     start_tensorflow()
     checkpoint = shared_flags.checkpoint(values, values.model)
     dev = None if values.dev_file is None else shared_flags.labelled_file(values, values.dev_file, checkpoint)
@@ -65,8 +70,9 @@ def main(values: flags.FlagValues) -> None:
 
     from bert_tf.export.exporting import export
 
-    names = ("encoder_only", "int8", "text_signature", "fuse", "overwrite")
-    export(checkpoint, folder, values.format, dev=dev, **{name: getattr(values, name) for name in names})
+    names = ("encoder_only", "dimensions", "int8", "text_signature", "fuse", "overwrite")
+    options = {name: getattr(values, name) for name in names}
+    export(checkpoint, folder, values.format, dev=dev, vocabulary_sample=sample, **options)
 
 
 if __name__ == "__main__":

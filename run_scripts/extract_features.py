@@ -33,6 +33,7 @@ from run_scripts import shared_flags
 from run_scripts.runtime import start_tensorflow
 
 _ORIGINAL_LENGTH = 128
+_FOR_TEXT_VECTORS = ("pooling", "prompt", "prompt_name", "dimensions")
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -46,6 +47,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("pooling", None, "For .npy: mean, cls, max, etc. By default, the model's or mean.", values)
     flags.DEFINE_string("prompt", None, "For .npy, a prefix for each text. By default, the model's.", values)
     flags.DEFINE_string("prompt_name", None, "The name of a prompt stored with the model, such as query.", values)
+    dimensions_help = "For .npy, keep each vector's first N numbers, and normalize it again."
+    flags.DEFINE_integer("dimensions", None, dimensions_help, 1, None, values)
     flags.DEFINE_integer("max_seq_length", None, "By default 128 or, for .npy, the model's.", 4, None, values)
     flags.DEFINE_integer("batch_size", 32, "The batch size.", 1, None, values)
     command.define_table_options(values, "text_column", "text_pair_column", "encoding", "delimiter")
@@ -65,7 +68,7 @@ def main(values: flags.FlagValues) -> None:
     if not files.exists(values.input_file):
         raise InputError(f"--input_file: {values.input_file} does not exist. Check the path.")
     command.check_output(values.output_file, values.input_file)
-    if not pooled and (stray := [name for name in ("pooling", "prompt", "prompt_name") if values[name].value]):
+    if not pooled and (stray := [name for name in _FOR_TEXT_VECTORS if values[name].value]):
         raise InputError(f"--{stray[0]} is for a vector for each text. Name an --output_file that ends in .npy.")
     if not values.layers:
         raise InputError("--layers is empty. Name some, as in --layers=-1,-2.")
@@ -108,6 +111,7 @@ def _text_task(values: flags.FlagValues, checkpoint: Checkpoint) -> Embedding:
     task = embedding_of(task_of(checkpoint)).with_pooling(values.pooling)
     task = task.replace(max_seq_length=values.max_seq_length or task.max_seq_length)
     task = task.of_encoder().replace(layers=values.layers) if command.given(values, "layers") else task
+    task = task.with_dimensions(values.dimensions, checkpoint.require_config())
     return task.with_prompt(values.prompt, values.prompt_name)
 
 

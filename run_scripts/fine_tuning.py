@@ -7,16 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from bert_tf import log
+from bert_tf import InputError, log
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data.datasets.readers import reader_for
+from bert_tf.data.tables.options import TableOptions
 from bert_tf.evaluation.scoring import json_lines
 from bert_tf.options import Option
+from bert_tf.tasks.base import Task
 from bert_tf.tasks.examples import Row, Splits
 from bert_tf.tasks.supervised import SupervisedTask
 from bert_tf.text.knowledge import Knowledge
 from bert_tf.training import starting_model
-from bert_tf.training.options import FineTuningOptions, TrainingOptions
+from bert_tf.training.options import FEW_SHOT_OPTIONS, FineTuningOptions, TrainingOptions
 from bert_tf.training.run_folder import RunFolder
 from data_prep import command
 from run_scripts import shared_flags
@@ -42,12 +44,30 @@ def define_flags(
 ) -> None:
     command.define_options(values, task_options, *left_out)
     shared_flags.define_training(values, "num_warmup_steps")
-    command.define_options(values, options_class.options(), *TrainingOptions.options(), *left_out)
+    command.define_options(values, options_class.options(), *TrainingOptions.options(), *FEW_SHOT_OPTIONS, *left_out)
     values["init_checkpoint"].help += " By default, one that suits the task and the text's language."
     flags.DEFINE_bool("do_eval", False, "Score the model on the dev data.", values)
     flags.DEFINE_bool("do_predict", False, "Write the model's answers.", values)
     flags.DEFINE_integer("predict_batch_size", 32, "The batch size for prediction.", 1, None, values)
     command.define_table_options(values, "encoding")
+
+
+def define_unlabelled(values: flags.FlagValues, purpose: str) -> None:
+    flags.DEFINE_string("unlabelled_file", None, f"{purpose}, in any format that `predict` reads.", values)
+    flags.DEFINE_enum(
+        "input_format", None, ["lines", "table"], "The layout of --unlabelled_file. By default, detected.", values
+    )
+
+
+def read_unlabelled(values: flags.FlagValues, task: Task, has_other_files: bool) -> list[Row]:
+    if not (path := values.unlabelled_file):
+        return []
+    options = command.table_options(values)
+    if has_other_files and path.endswith(".txt"):  # the column flags are for the other files
+        options = TableOptions(encoding=options.encoding)
+    if not (rows := list(reader_for(task, options).read_inputs(path, values.input_format))):
+        raise InputError(f"--unlabelled_file={path} has no texts. Check the file.")
+    return rows
 
 
 def read_files(values: flags.FlagValues, task_class: type[SupervisedTask]) -> Splits:
@@ -100,6 +120,10 @@ class FineTuner:
     _checkpoint: Checkpoint | None  # None until --auto has chosen it
 
     @property
+    def names_model(self) -> bool:
+        return any(self._values[name].value for name in _MODEL_FLAGS)
+
+    @property
     def checkpoint(self) -> Checkpoint:
         assert self._checkpoint is not None
         return self._checkpoint
@@ -114,9 +138,10 @@ class FineTuner:
         from bert_tf.training.fine_tuning import fine_tune
         from bert_tf.training.scoring_only import score_trained
 
-        if splits.train:
-            self.choose_checkpoint(task_class.starting_models(splits.train, self.devices.kind != "CPU"), splits.train)
         values = self._values
+        if self._checkpoint is None:
+            name = starting_model.choose_for(task_class, splits, self.devices.kind != "CPU", self.run, values.overwrite)
+            self._checkpoint = shared_flags.checkpoint(values, name)
         given = command.given_options(values, task_class.options()) | settings
         if path := given.get("knowledge_file"):
             given["knowledge_file"] = Knowledge.read(path, values.encoding)

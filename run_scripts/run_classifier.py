@@ -1,6 +1,7 @@
 """Fine-tunes a model to classify texts or pairs, or to give them a number: GLUE, or a table of your own.
 
 bert-tf classify --train_file=train.csv --output_dir=run
+bert-tf classify --labels=billing,delivery,returns --unlabelled_file=tickets.txt --output_dir=run
 bert-tf classify --init_checkpoint=google-bert/bert-base-uncased --task_name=MRPC --data_dir=glue/MRPC --output_dir=run
 bert-tf classify --problem=relation --train_file=TRAIN_FILE.TXT --output_dir=run
 """
@@ -17,13 +18,14 @@ from absl import flags
 
 from bert_tf import InputError
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.data.datasets import glue, relations
+from bert_tf.data.datasets import glue, label_descriptions, relations
 from bert_tf.data.datasets.classifier_data import KINDS, PROBLEMS, ClassifierData
 from bert_tf.tasks.base import task_name
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Row, Splits
 from bert_tf.tasks.registry import task_of, trainable
+from bert_tf.training.options import FEW_SHOT_OPTIONS, FineTuningOptions
 from bert_tf.training.run_folder import RunFolder
 from data_prep import command
 from run_scripts import fine_tuning, shared_flags
@@ -43,14 +45,29 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("language", "zh", "The language of XNLI to use.", values)
     command.define_tfds(values)
     fine_tuning.define_flags(values, _TASK_OPTIONS)
+    fine_tuning.define_unlabelled(values, "Texts with no label, to learn from and to choose to_label.csv from")
+    flags.DEFINE_string(
+        "label_descriptions",
+        None,
+        "What each class is about: a table with the columns `label` and `description`, or NAME=TEXT,NAME=TEXT.",
+        values,
+    )
+    command.define_options(values, {name: FineTuningOptions.options()[name] for name in FEW_SHOT_OPTIONS})
 
 
 def main(values: flags.FlagValues) -> None:
     command.require(values, "output_dir")
     shared_flags.choose_backend(values)
     start_tensorflow()  # which TFDS would otherwise load, without our settings
-    data = _data(values)
-    possible = {"do_train": data.has("train"), "do_eval": data.has("dev"), "do_predict": data.has("test")}
+    data, descriptions = _data(values), {}
+    if values.label_descriptions:
+        descriptions = label_descriptions.read(values.label_descriptions, values.labels or (), data.options)
+    is_zero_shot = not data.has("train") and bool(values.unlabelled_file or values.label_descriptions)
+    possible = {
+        "do_train": data.has("train") or is_zero_shot,
+        "do_eval": data.has("dev"),
+        "do_predict": data.has("test"),
+    }
     do_train, do_eval, do_predict = shared_flags.actions(values, **possible)
     with fine_tuning.fine_tuner(values, do_train) as tuner:
         if data.glue_task:
@@ -61,7 +78,11 @@ def main(values: flags.FlagValues) -> None:
             data.problem = task_name(began_as)
 
         # Reading the training table, or else the model, sets `data.problem` and `data.columns` for the other tables.
-        train = data.read("train")[""] if do_train else None
+        train: list[Row] | None = None
+        if do_train and is_zero_shot:
+            train, data.problem, data.labels = [], data.problem or "classification", data.labels or tuple(descriptions)
+        elif do_train:
+            train = data.read("train")[""]
         settings = data.task_settings() if do_train else _follow_model(values, data, tuner.checkpoint)
         wants_dev = do_eval or (do_train and (values.dev_file or values.eval_steps or tuner.options.chooses_best))
         if fine_tuning.holds_out(values, do_train):
@@ -70,6 +91,9 @@ def main(values: flags.FlagValues) -> None:
 
         task_class = trainable()[str(data.problem)]
         labels = tuple(values.labels or (data.glue_task.labels if data.glue_task else ()))
+        if do_train:
+            unlabelled = fine_tuning.read_unlabelled(values, task_class(**settings), bool(train))
+            splits = splits._replace(unlabelled=unlabelled, descriptions=descriptions)
         if values.problem == "classification" and data.labels == ("0", "1"):  # two classes, even from a cross-encoder
             labels = labels or (data.labels if do_train else ())
         unused = _TASK_OPTIONS.keys() - task_class.options().keys()

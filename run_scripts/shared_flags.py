@@ -18,8 +18,10 @@ from bert_tf.distribute.cluster import Cluster
 from bert_tf.distribute.options import SERVING_DTYPE, DeviceOptions
 from bert_tf.modeling.config import SIZES
 from bert_tf.tasks.base import Task
+from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Row
-from bert_tf.tasks.registry import task_of, task_to_evaluate
+from bert_tf.tasks.registry import scorable, task_of
+from bert_tf.tasks.retrieval.task import Retrieval
 from bert_tf.tasks.supervised import SupervisedTask
 from bert_tf.training.options import TrainingOptions
 from bert_tf.training.run_folder import RunFolder
@@ -30,6 +32,10 @@ if TYPE_CHECKING:
     from bert_tf.distribute.devices import Devices
 
 _MODEL_HELP = "A hub name, a model folder, a run folder, a Google checkpoint or a keras-hub preset folder."
+_SCORING_OPTIONS = {
+    "none_label": Classification.options()["none_label"],
+    **{name: Retrieval.options()[name] for name in ("query_prompt", "document_prompt")},
+}
 
 
 def define_model(values: flags.FlagValues, flag: str = "model", purpose: str = "") -> None:
@@ -153,20 +159,29 @@ def prediction_task(values: flags.FlagValues, checkpoint: Checkpoint) -> Task:
 
 def define_labelled_file(values: flags.FlagValues) -> None:
     flags.DEFINE_list("labels", None, "In order, for a model that does not name its own.", values)
-    define_options(values, TableOptions.options())
+    define_options(values, _SCORING_OPTIONS | TableOptions.options())
 
 
 def labelled_file(
     values: flags.FlagValues, path: str, stored: Checkpoint, max_seq_length: int | None = None
 ) -> tuple[SupervisedTask, list[Row]]:
     """A trained model's task as it is scored on this file, and the file's rows."""
-    task = task_to_evaluate(task_of(stored, max_seq_length=max_seq_length))
+    task = scorable(own := task_of(stored, max_seq_length=max_seq_length))
+    notice = "" if task is own else "This model has no fine-tuned head, so its vectors are scored. "
     if values.labels and "labels" not in task.settings():
         raise InputError(f"A {task.name} model has no labels to name. Drop --labels.")
     if values.labels:
         task = task.with_options({"labels": tuple(values.labels)}, [], stored.settings)
-    rows = reader_for(task, table_options(values)).read_file(path)
-    return task.with_options({}, rows), rows
+    options = given_options(values, _SCORING_OPTIONS)
+    if none := options.pop("none_label", None):  # before the file is read, since "none" may look like a missing label
+        task = task.with_options({"none_label": none})
+    try:
+        rows = reader_for(task, table_options(values)).read_file(path)
+    except InputError as error:
+        raise InputError(f"{notice}{error}") from error
+    if notice:
+        log.info(notice.strip())
+    return task.with_options(options, rows), rows
 
 
 def starting_spec(values: flags.FlagValues, run: RunFolder, training: bool) -> ModelSpec:

@@ -4,6 +4,7 @@ import gc
 import importlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -112,6 +113,27 @@ def oracle(tmp_path_factory):
             return reply["result"]
 
         yield call
+
+
+@pytest.fixture(scope="module")  # while Playwright runs, its event loop keeps `asyncio.run` from working
+def browser():
+    """The machine's Chromium, without a window."""
+    if not (path := shutil.which(os.environ.get("BERT_TF_CHROMIUM", "chromium"))):
+        unavailable("there is no Chromium; install it, or set BERT_TF_CHROMIUM to its path")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def tab(browser):
+    """A page in the browser. An uncaught error in its scripts fails the test."""
+    page, errors = browser.new_page(), []
+    page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    page.close()
+    assert errors == []
 
 
 @pytest.fixture

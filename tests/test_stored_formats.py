@@ -141,7 +141,8 @@ def test_a_version_1_run_that_was_stopped_half_way_ends_with_the_model_that_its_
     assert stopped_runs.RUNS[name](FIXTURES, run) == 0
     assert "Resuming at step 4" in capsys.readouterr().err
     assert toys.trained_alike(run, stored / "finished")
-    assert {path.name for path in (run / "model").iterdir()} == {path.name for path in (stored / "finished").iterdir()}
+    written = {path.name for path in (run / "model").iterdir()}
+    assert written == {"README.md", *(path.name for path in (stored / "finished").iterdir())}
     for file in ("config.json", "bert_tf.json"):
         now, then = (json.loads((folder / file).read_text("utf-8")) for folder in (run / "model", stored / "finished"))
         # 0.1.0 stored two options of a head with every embedding model, which has none.
@@ -160,3 +161,24 @@ def test_a_version_1_keras_file_with_the_encoder_in_it_answers_and_trains_on_as_
     model.run_eagerly = True
     model.train_on_batch(inputs, np.eye(3)[:2])
     np.testing.assert_allclose(model(inputs), stored[name]["after_one_more_step"], atol=1e-4)
+
+
+def test_a_version_1_model_that_abstains_gives_the_answers_that_it_gave():
+    case = json.loads((FIXTURES / "models-v1/abstaining.json").read_text("utf-8"))
+    shape, numbers = split_numbers(bert_tf.load(FIXTURES / "models-v1/abstaining").predict(case["rows"]))
+    old_shape, old_numbers = split_numbers(case["answers"])
+    assert shape == old_shape and numbers == pytest.approx(old_numbers, abs=1e-5)
+    assert {answer["label"] for answer in shape} == {"good", "bad", None}
+
+
+@pytest.mark.parametrize("name", ["deberta", "layer_norm", "kept_vectors", "reranker"])
+def test_a_version_1_deberta_or_model_with_modules_gives_the_numbers_that_it_gave(name, monkeypatch):
+    """transformers or sentence-transformers gave these numbers for the stored folder."""
+    monkeypatch.setattr(inference, "for_any_size", lambda function, free_axes: function)
+    case = json.loads((FAMILIES / "modules.json").read_text("utf-8"))[name]
+    model = bert_tf.load(FAMILIES / name)
+    if name == "reranker":
+        numbers = [answer["value"] for answer in model.predict(list(map(tuple, case["rows"])))]
+    else:
+        numbers = model.embed(case["rows"])
+    np.testing.assert_allclose(numbers, case["numbers"], atol=1e-5)

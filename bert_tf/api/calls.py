@@ -11,7 +11,8 @@ from bert_tf import invocation
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_DATA = ("train", "dev", "unlabelled", "knowledge_file", "vocab_file")  # a string is a path, and all else is data
+# In these, a string is a path, and all else is data.
+_DATA = ("train", "dev", "unlabelled", "trim_vocabulary", "knowledge_file", "vocab_file")
 
 
 def recorded(function: Callable[P, T]) -> Callable[P, T]:

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from bert_tf import InputError, files, log
-from bert_tf.checkpoints import model_folder, resolving
+from bert_tf.checkpoints import model_card, model_folder, resolving
 from bert_tf.checkpoints.checkpoint import Checkpoint, restore
 from bert_tf.checkpoints.destination import check_destination
 from bert_tf.checkpoints.families.family import Family
@@ -43,6 +43,7 @@ class BertEncoder(Encoder):
     # Of the model that it was loaded from, for `save_pretrained`.
     _family: Family | None = None
     _tokenizer: BaseTokenizer | None = None
+    _base_model: str | None = None  # its hub id, for the model card. A .keras file does not store it
 
     @classmethod
     def from_pretrained(cls, name: files.PathLike, *, num_layers: int | None = None, **options: Any) -> Self:
@@ -63,6 +64,7 @@ class BertEncoder(Encoder):
         stored_pooler = POOLER in checkpoint.weights
         encoder = cls(checkpoint.require_config(), **{"pooler": stored_pooler} | options)
         encoder._family, encoder._tokenizer = checkpoint.family, checkpoint.tokenizer
+        encoder._base_model = model_card.base_model(checkpoint)
         weights = named_weights(encoder, "encoder.")
         restore(weights, checkpoint, allow_new=True)
         if encoder.pooler is None and not stored_pooler:
@@ -91,6 +93,7 @@ class BertEncoder(Encoder):
         # It names no pooling, since `--auto` takes a model with one for a trained sentence-embedding model.
         length, has_pooler = self.config.max_position_embeddings, self.pooler is not None
         settings = {"task": Embedding.name, "max_seq_length": length, "has_pooler": has_pooler}
+        settings |= {model_card.BASE_MODEL: self._base_model} if self._base_model else {}
         model = Checkpoint(folder, self.config, tokenizer, True, settings, lambda: weights, family=self._family)
         model_folder.write(folder, model, Embedding.standard_head, {})
 

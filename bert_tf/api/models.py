@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from bert_tf import InputError, files, log
@@ -14,10 +14,11 @@ from bert_tf.api.inputs import Data, labelled, to_predict
 from bert_tf.api.predictor import Predictor
 from bert_tf.checkpoints import resolving
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.data.datasets.readers import reader_for
+from bert_tf.data.datasets import label_descriptions as described
+from bert_tf.data.datasets.readers import Reader, reader_for
 from bert_tf.data.tables.options import TableOptions
 from bert_tf.distillation import distilling
-from bert_tf.distillation.teacher import Teacher
+from bert_tf.distillation.teacher import Teacher, split_of
 from bert_tf.distribute import devices
 from bert_tf.distribute.cluster import Cluster
 from bert_tf.distribute.options import DeviceOptions
@@ -31,7 +32,7 @@ from bert_tf.tasks.registry import trainable
 from bert_tf.tasks.supervised import SupervisedTask
 from bert_tf.text.knowledge import Knowledge
 from bert_tf.training import fine_tuning, starting_model
-from bert_tf.training.options import DistillationOptions, FineTuningOptions, TrainingOptions
+from bert_tf.training.options import FEW_SHOT_OPTIONS, DistillationOptions, FineTuningOptions, TrainingOptions
 from bert_tf.training.run_folder import RunFolder
 
 
@@ -40,8 +41,10 @@ def fine_tune(
     name: files.PathLike | Predictor | None = None,
     task: str = "classification",
     *,
-    train: Data | str,
+    train: Data | str | None = None,
     dev: Data | str | None = None,
+    unlabelled: Data | str | None = None,
+    label_descriptions: Mapping[str, str] | files.PathLike | None = None,
     output_dir: files.PathLike | None = None,
     overwrite: bool = False,
     eval_batch_size: int = 32,
@@ -56,6 +59,9 @@ def fine_tune(
         task: "classification", "multi_label", "regression", "relation", "question_answering", "tagging",
             "multiple_choice" or "embedding".
         train, dev: Rows such as {"text": ..., "label": ...}, a DataFrame, or a file that the task's command reads.
+        unlabelled: For classification, texts with no label, or a file's path. With these and `labels`, or with
+            `label_descriptions`, there need be no `train`.
+        label_descriptions: For classification, what each class is about, by its label.
         output_dir: The run folder. Without one, nothing stays on disk unless you call `save`.
         overwrite: Whether to replace the run in `output_dir`.
         eval_batch_size: The batch size for evaluation.
@@ -79,14 +85,19 @@ def fine_tune(
 
     with showing_progress(verbose):
         check_free(output_dir, training)
-        reader = reader_for(task_class, table_options, [str(label) for label in task_options.get("labels", ())])
-        train_rows = labelled("train", train, reader)
+        labels = [str(label) for label in task_options.get("labels", ())]
+        descriptions = described.read(label_descriptions, labels, table_options) if label_descriptions else {}
+        reader = reader_for(task_class, table_options, labels)
+        train_rows = [] if train is None else labelled("train", train, reader)
         task_options |= reader.task_settings()
-        splits = Splits(train_rows, {} if dev is None else {"": labelled("dev", dev, reader)}, {})
+        dev_sets = {} if dev is None else {"": labelled("dev", dev, reader)}
+        splits = Splits(train_rows, dev_sets, {}, _unlabelled(unlabelled, reader), descriptions)
+        if not (train_rows or splits.unlabelled or descriptions):
+            raise InputError("There is no text to learn from. Give some rows to train on.")
         with run_folder(output_dir, device_options) as (run, placement):
             if name is None:
-                models = task_class.starting_models(train_rows, has_accelerator=placement.kind != "CPU")
-                name = _chosen_model(models, train_rows, training, run)
+                _require_auto(training)
+                name = starting_model.choose_for(task_class, splits, placement.kind != "CPU", run, training.overwrite)
             outcome = fine_tuning.fine_tune(
                 task_class, task_options, _checkpoint(name), splits, training, placement, run
             )
@@ -101,6 +112,7 @@ def distill(
     unlabelled: Data | str | None = None,
     train: Data | str | None = None,
     dev: Data | str | None = None,
+    trim_vocabulary: files.PathLike | Iterable[files.PathLike | Mapping[str, Any]] | None = None,
     output_dir: files.PathLike | None = None,
     verbose: bool = True,
     **options: Any,
@@ -108,10 +120,12 @@ def distill(
     """Trains a small student model on a teacher's soft targets.
 
     Args:
-        teacher: A model for classification, multi-label classification, regression or tagging.
-        student: The pretrained model to start from. By default, a small one for the text's language.
+        teacher: A model for classification, multi-label classification, regression, tagging or embeddings.
+        student: The pretrained model to start from. By default, a small one for the text's language or, for an
+            embedding model, half of the teacher's own blocks.
         unlabelled: Rows as for `predict`, or a file's path.
-        train, dev: Labelled rows, if there are any, as for `fine_tune`.
+        train, dev: Labelled rows, if there are any, as for `fine_tune`. An embedding model takes their texts.
+        trim_vocabulary: Text as `pretrain` takes it. The student keeps only the tokens that such text needs.
         output_dir, verbose: As for `fine_tune`.
         options: The options of `fine_tune`, and `augment`. `labels` renames the teacher's classes.
 
@@ -120,8 +134,10 @@ def distill(
 
     >>> student = bert_tf.distill("run", "google/bert_uncased_L-2_H-128_A-2", unlabelled="texts.txt")
     """
+    from bert_tf.api.pretraining import sample_texts  # here, since that module imports this one
+
     given = take(options, DistillationOptions.options())
-    if refused := given.keys() & {"retrain", "probe"}:
+    if refused := given.keys() & {"retrain", "probe", *FEW_SHOT_OPTIONS}:
         raise TypeError(f"distill() has no option {refused.pop()!r}.")
     training = DistillationOptions(**given, given=frozenset(given))
     labels = take(options, {"labels": Classification.options()["labels"]}).get("labels", ())
@@ -132,15 +148,21 @@ def distill(
         task_options, device_options, table_options = _other_options("distill", options, type(taught_by.task))
         reader = reader_for(taught_by.task, table_options)
         data = (("train", train), ("dev", dev))
-        rows = {name: labelled(name, v, reader) for name, v in data if v is not None}
+        rows = {name: labelled(name, split_of(v, name), reader) for name, v in data if v is not None}
         splits = Splits(rows.get("train"), {"": rows["dev"]} if "dev" in rows else {}, {})
-        source = table_options.open(os.path.expanduser(unlabelled)) if isinstance(unlabelled, str) else unlabelled
-        texts = [] if source is None else list(to_predict(source, reader))
+        texts = _unlabelled(unlabelled, reader)
+        sample = None if trim_vocabulary is None else sample_texts("trim_vocabulary", trim_vocabulary, table_options)
         with run_folder(output_dir, device_options) as (run, placement):
-            if student is None:
-                student = _chosen_model(taught_by.students(), [*texts, *rows.get("train", ())], training, run)
+            if student is not None:
+                start = _checkpoint(student)
+            else:
+                _require_auto(training)
+                all_rows = [*texts, *rows.get("train", ())]
+                start = taught_by.own_student(training.num_layers) or _checkpoint(
+                    starting_model.choose(taught_by.students(), all_rows, run, training.overwrite)
+                )
             outcome = distilling.distill(
-                taught_by, task_options, _checkpoint(student), texts, splits, training, placement, run
+                taught_by, task_options, start, texts, splits, training, placement, run, vocabulary_sample=sample
             )
             return loaded(run, outcome.model)
 
@@ -165,10 +187,14 @@ def check_free(output_dir: files.PathLike | None, options: TrainingOptions) -> N
         RunFolder(output_dir).check_free(training=True, overwrite=options.overwrite)
 
 
-def _chosen_model(models: dict[str, str], rows: list[Row], options: FineTuningOptions, run: RunFolder) -> str:
+def _unlabelled(data: Data | str | None, reader: Reader) -> list[Row]:
+    source = reader.options.open(os.path.expanduser(data)) if isinstance(data, str) else data
+    return [] if source is None else list(to_predict(source, reader))
+
+
+def _require_auto(options: FineTuningOptions) -> None:
     if not options.auto:
         raise InputError("With auto=False, no model is chosen for you. Name the one to start from.")
-    return starting_model.choose(models, rows, run, options.overwrite)
 
 
 def _checkpoint(name: files.PathLike | Predictor) -> Checkpoint:

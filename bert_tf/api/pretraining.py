@@ -14,10 +14,12 @@ from bert_tf.api.inputs import listed
 from bert_tf.api.predictor import Predictor
 from bert_tf.checkpoints import resolving
 from bert_tf.checkpoints.model_spec import MODEL_FLAGS, ModelSpec
+from bert_tf.data.tables.options import TableOptions
 from bert_tf.distribute.cluster import Cluster
 from bert_tf.distribute.options import DeviceOptions
 from bert_tf.options import Option, take
 from bert_tf.training.pretraining_options import PretrainingOptions
+from data_prep.corpus import sample
 from data_prep.corpus.options import ReadingOptions, TextOptions
 from data_prep.raw_text import pretraining
 from data_prep.raw_text.inputs import Input
@@ -71,6 +73,12 @@ def pretrain(
         with models.run_folder(output_dir, device_options) as (run, placement):
             model = pretraining.pretrain(corpus, held_out, spec, text_flags, training, placement, run)
             return models.loaded(run, model)
+
+
+def sample_texts(name: str, data: Corpus, table: TableOptions) -> Iterable[str]:
+    """Returns the texts of an argument that takes a corpus, as `train` does."""
+    found = _input(name, data, ReadingOptions.text_field)
+    return sample.sentences(found, name, table.encoding, table.columns.text) if isinstance(found, str) else found
 
 
 def _input(name: str, data: Any, field: str) -> Input:

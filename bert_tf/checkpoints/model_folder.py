@@ -1,7 +1,7 @@
 """The model folder, which is Hugging Face's format plus bert_tf.json. docs/reference/formats.md describes it."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from bert_tf import InputError, __version__, files, log
 from bert_tf.checkpoints import (
     config_fields,
     lora,
+    model_card,
     pooling_block,
     schema,
     sentence_transformers,
@@ -19,6 +20,7 @@ from bert_tf.checkpoints import (
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.families import registry
 from bert_tf.checkpoints.families.family import Family, Fields
+from bert_tf.checkpoints.model_card import Usage
 from bert_tf.checkpoints.model_files import Locate, in_folder, optional_json
 from bert_tf.checkpoints.standard_heads import NO_HEAD, StandardHead
 from bert_tf.checkpoints.weight_names import Weights
@@ -46,6 +48,8 @@ _SETTINGS_SCHEMA = {
     "global_step": int,
     "labels": list[str],
     "files": list[str],
+    model_card.BASE_MODEL: str,
+    model_card.SCORES: schema.object_with(results=dict[str, float], caveats=list[str]),
     "vocabulary": schema.object_with(size=int, unused=list[list[int]], sha256=str),
 }
 _ACTIVATION_ALIASES = {"gelu_fast": "gelu_new", "gelu_pytorch_tanh": "gelu_new", "gelu_python": "gelu", "swish": "silu"}
@@ -81,17 +85,25 @@ def read(name: str, locate: Locate) -> Checkpoint:
     else:
         settings = _foreign_settings(fields) | sentence_transformers.read_settings(whole, config)
         settings = sentence_transformers.read_length(locate, config, settings["architecture"]) | settings
-        settings["activation"] = sentence_transformers.read_activation(whole, fields)
+        settings["activation"] = sentence_transformers.read_activation(whole, fields) or settings.get("activation", "")
     classes = fields.get("tokenizer_class"), family.tokenizer_class
     segments = str(fields.get("transformers_version")), config.reads_segments
     tokenizer, has_casing = tokenizer_files.read(locate, registry.tokenizer_rebuilders(), *classes, *segments)
     if tokenizer and "task" not in settings:
         family.check_tokenizer(tokenizer, fields, config_path)
-    weights = functools.partial(_read_weights, name, locate, family, fields, config, adapter)
-    dense = {} if "task" in settings else {"dense": functools.partial(sentence_transformers.read_dense, name, whole)}
+    weights: Callable[[], Weights] = functools.partial(_read_weights, name, locate, family, fields, config, adapter)
+    dense: dict[str, Callable[[], Weights]] = {}
+    if "task" not in settings and "head_pooling" in settings:  # a cross-encoder, whose head is in its modules
+        weights = _joined(weights, functools.partial(sentence_transformers.read_head, name, whole, gives_score=True))
+    elif "task" not in settings:
+        dense["dense"] = functools.partial(sentence_transformers.read_head, name, whole)
     spell = family.names.theirs
     stored = Checkpoint(name, config, tokenizer, has_casing, settings, weights, spell, family, locate, dense)
     return pooling_block.removed(stored)
+
+
+def _joined(one: Callable[[], Weights], other: Callable[[], Weights]) -> Callable[[], Weights]:
+    return lambda: one() | other()
 
 
 def _with_base(adapter: Locate, base: Locate) -> Locate:
@@ -192,7 +204,13 @@ def _orient(our_name: str, value: np.ndarray) -> np.ndarray:
     return value.T if our_name.endswith(".kernel") else value
 
 
-def write(folder: str, model: Checkpoint, head: StandardHead | None, task_files: Mapping[str, str]) -> None:
+def write(
+    folder: str,
+    model: Checkpoint,
+    head: StandardHead | None,
+    task_files: Mapping[str, str],
+    usage: Usage = Usage(),  # noqa: B008
+) -> None:
     """Saves the model in place of any that bert-tf saved there before, and touches no other file."""
     model = pooling_block.added(model)
     config, head = model.require_config(), head or NO_HEAD
@@ -218,11 +236,23 @@ def write(folder: str, model: Checkpoint, head: StandardHead | None, task_files:
         for name, text in task_files.items():
             files.write_text(files.join(scratch, name), text)
         new = [*files.names_in(scratch), SETTINGS, CONFIG]  # config.json last, so nobody opens half a model
-        write_settings(scratch, model.settings | {"files": new}, model.tokenizer)
+        settings = write_settings(scratch, model.settings | {"files": new}, model.tokenizer)
         files.write_json(files.join(scratch, CONFIG), fields)
         old = own_files(folder)
         _check_free(folder, scratch, new, old)
+        if not model_card.keeps_users(folder):  # the card is not in `files`, since the user may take it over
+            model_card.write(scratch, model_card.text(settings, usage, fields))
+            new = [model_card.NAME, *new]
         files.publish(scratch, folder, new, old)
+
+
+def add_scores(folder: str, usage: Usage, results: Mapping[str, float], caveats: Sequence[str]) -> None:
+    """Stores a saved model's scores in bert_tf.json, and writes its card again."""
+    settings = read_settings(files.join(folder, SETTINGS))
+    settings[model_card.SCORES] = {"results": dict(results), "caveats": list(caveats)}
+    files.write_json(files.join(folder, SETTINGS), settings)
+    if not model_card.keeps_users(folder):
+        model_card.write(folder, model_card.text(settings, usage, files.read_json(files.join(folder, CONFIG))))
 
 
 def _input_names(config: BertConfig, tokenizer: BaseTokenizer) -> dict[str, list[str]]:
@@ -238,7 +268,8 @@ def own_files(folder: str) -> list[str]:
     if not files.exists(path := files.join(folder, SETTINGS)):
         return []
     settings = read_settings(path)
-    return files.present(folder, settings.get("files") or [*_unlisted_files(folder, settings), SETTINGS, CONFIG])
+    names = settings.get("files") or [*_unlisted_files(folder, settings), SETTINGS, CONFIG]
+    return [*model_card.own_card(folder), *files.present(folder, names)]
 
 
 def _unlisted_files(folder: str, settings: dict[str, Any]) -> Iterator[str]:
@@ -275,7 +306,9 @@ def _head_fields(family: Family, head: StandardHead) -> Fields:
     return {name: value for name, value in fields.items() if value}
 
 
-def write_settings(folder: str, settings: dict[str, Any], tokenizer: BaseTokenizer | None) -> None:
+def write_settings(folder: str, settings: dict[str, Any], tokenizer: BaseTokenizer | None) -> dict[str, Any]:
+    """Writes bert_tf.json, and returns its content."""
     stamp = {"format_version": FORMAT_VERSION, "bert_tf_version": __version__}
     vocabulary = {"vocabulary": summary(tokenizer.vocabulary)} if tokenizer else {}
-    files.write_json(files.join(folder, SETTINGS), stamp | settings | vocabulary)
+    files.write_json(files.join(folder, SETTINGS), content := stamp | settings | vocabulary)
+    return content

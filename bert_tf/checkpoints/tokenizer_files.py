@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from bert_tf import InputError, files, log
-from bert_tf.checkpoints import schema, tokenizer_options
+from bert_tf.checkpoints import schema, sentencepiece_model, tokenizer_options
 from bert_tf.checkpoints.model_files import Locate, optional_json
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.text.json_tokenizer import Description, JsonTokenizer
@@ -17,7 +17,9 @@ from bert_tf.text.vocabulary import CONTINUATION, SPECIAL, as_text, read_vocabul
 VOCABULARY, OPTIONS, ADDED = "vocab.txt", "tokenizer_config.json", "added_tokens.json"
 COMBINED = "tokenizer.json"  # transformers 5 saves this instead of vocab.txt
 PIECES, MERGES = "vocab.json", "merges.txt"  # byte pairs, where there is no tokenizer.json
-NAMES = (VOCABULARY, OPTIONS, COMBINED, ADDED, PIECES, MERGES)
+SENTENCEPIECE = "spm.model"  # DeBERTa's, where there is no tokenizer.json. It is saved as one.
+_TEXT_FILES = (VOCABULARY, OPTIONS, COMBINED, ADDED, PIECES, MERGES)
+NAMES = (*_TEXT_FILES, SENTENCEPIECE)
 _SPECIAL_MAP = "special_tokens_map.json"  # read into the options, and saved with those
 # Marks a folder whose model was trained with `model_input_names`, `truncation_side` or its lists of special tokens.
 # Release 0.1.0 copied those options into its folders, but ignored them.
@@ -129,8 +131,12 @@ def read(
         added = _added_tokens({}, combined, {}) | found.added
         found = found._replace(combined=combined, added=added)
         stored = {COMBINED: json.dumps(combined | {"added_tokens": list(added.values())})}
+    elif family == "DebertaV2" and not found.combined and (model := locate(SENTENCEPIECE)):
+        found = _with_sentencepiece(found, sentencepiece_model.read(model))
+        combined = rebuild(found) | {"added_tokens": list(found.added.values())}
+        stored = {COMBINED: json.dumps(combined, ensure_ascii=False)}
     else:
-        stored = {name: files.read_text(file) for name in NAMES if (file := locate(name))}
+        stored = {name: files.read_text(file) for name in _TEXT_FILES if (file := locate(name))}
         if not stored and not any(map(locate, ("spiece.model", "sentencepiece.bpe.model"))):
             return None, False
     return _read_json(found, rebuild, stored, ANY_FILE if may_be_berts else f"{family}Tokenizer", changes), True
@@ -151,6 +157,24 @@ def _read_files(locate: Locate, is_ours: bool) -> TokenizerFiles:
     in_time = {name: value for name, value in special.items() if name != "additional_special_tokens"}
     tokens = _added_tokens(options | in_time, combined, added)
     return TokenizerFiles(locate, options | {name: _typed(value) for name, value in special.items()}, combined, tokens)
+
+
+def _with_sentencepiece(found: TokenizerFiles, model: sentencepiece_model.SentencePieceModel) -> TokenizerFiles:
+    """Puts the model in place of a tokenizer.json. A special token that it lacks, such as [MASK], takes the next id."""
+    id_of = {piece: index for index, (piece, _) in enumerate(model.entries)}
+    id_of |= {token["content"]: index for index, token in found.added.items()}
+    named = SPECIAL | found.named
+    roles = [named[f"{role}_token"] for role in ("cls", "sep", "unk", "pad", "mask")]  # in transformers' order
+    new_ids, added = itertools.count(1 + max(id_of.values())), {}
+    for token in dict.fromkeys([*roles, *(model.entries[index][0] for index in model.control_ids)]):
+        index = id_of[token] if token in id_of else next(new_ids)
+        added[index] = _MATCHED_ANYWHERE | {"id": index, "content": token, "normalized": False, "special": True}
+    combined = {
+        "model": {"vocab": model.entries},
+        "normalizer": {"type": "Precompiled", "precompiled_charsmap": model.character_map},
+    }
+    options = found.options | {"unk_id": model.unk_id}
+    return TokenizerFiles(found.locate, options, combined, dict(sorted((added | found.added).items())))
 
 
 def _typed(value: Any) -> Any:

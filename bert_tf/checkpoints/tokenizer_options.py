@@ -12,7 +12,7 @@ from bert_tf import InputError
 _HONOURED = """
     tokenizer_class added_tokens_decoder additional_special_tokens extra_special_tokens model_specific_special_tokens
     do_lower_case strip_accents tokenize_chinese_chars keep_accents add_prefix_space split_special_tokens
-    model_input_names truncation_side model_max_length max_len bert_tf_honours_options
+    model_input_names truncation_side model_max_length max_len bert_tf_honours_options split_by_punct unk_id
 """
 _WHERE_IT_CAME_FROM = """
     name_or_path _name_or_path special_tokens_map_file tokenizer_file full_tokenizer_file vocab_file merges_file
@@ -35,6 +35,7 @@ _NEVER_READ = """
     never_split remove_space sp_model_kwargs legacy lowercase do_lower lower_case do_lowercase handle_chinese_chars
     clean_text wordpieces_prefix max_seq_length max_seq_len max_position_embeddings model_max_len num_labels
     id2label label2id problem_type ignore_mismatched_sizes output_attentions output_hidden_states return_dict
+    vocab_type
 """
 _KNOWN = {*(_HONOURED + _WHERE_IT_CAME_FROM + _OF_ONE_CALL + _FOR_DECODING_OR_CHAT + _NEVER_READ).split()}
 _SOLE_VALUES = {"do_basic_tokenize": True, "init_inputs": [], "auto_map": {}, "fix_mistral_regex": False}
@@ -42,7 +43,7 @@ TOKEN_LISTS = ("model_specific_special_tokens", "extra_special_tokens", "additio
 _STEPS = {"normalizer", "pre_tokenizer", "model", "post_processor", "decoder", "truncation", "padding"}
 _INPUTS = {"input_ids", "token_type_ids", "attention_mask"}
 # The first classes give segment ids unless `model_input_names` says otherwise. The second never did.
-_WITH_SEGMENTS = {"Bert", "Electra", "MobileBert", "ConvBert", "SqueezeBert", "LayoutLM"}
+_WITH_SEGMENTS = {"Bert", "Electra", "MobileBert", "ConvBert", "SqueezeBert", "LayoutLM", "DebertaV2"}
 _WITHOUT_SEGMENTS = {"DistilBert", "Roberta", "XLMRoberta", "Camembert", "MPNet"}
 
 

@@ -1,11 +1,11 @@
-"""Data augmentation: makes more text for a teacher to answer, by masking and replacing words (Tang et al. 2019).
+"""Data augmentation: makes more text for a teacher to answer, by changing words or by cutting (Tang et al. 2019).
 
 A copy need not mean what its source did, since the teacher labels it anew.
 """
 
 import itertools
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.tagging.tag_words import locate
@@ -15,6 +15,7 @@ from bert_tf.text.normalizer import Normalizer
 MASKED_WORD = "\0"  # not "[MASK]", since in a user's text that is ordinary text
 _MASKED, _REPLACED = 0.1, 0.1  # the shares of the words, as in that paper
 _TRIES = 10
+_PIECE_WORDS = (4, 32)  # the shortest and the longest piece: from a short query to a long sentence. A guess
 
 
 def copies(rows: Sequence[Row], count: int, seed: int) -> list[list[Row]]:
@@ -39,6 +40,24 @@ def copies(rows: Sequence[Row], count: int, seed: int) -> list[list[Row]]:
 
     made = ([new for _ in range(count) for new in copy_of(*pair)] for pair in zip(rows, split, strict=False))
     return list(made) or [[] for _ in rows]
+
+
+def pieces(texts: Sequence[str], count: int, seed: int) -> list[list[str]]:
+    """Cuts each text `count` times, at other random places between its words. Returns its distinct pieces."""
+    splitter, draw = Normalizer(do_lower_case=False), random.Random(seed).random
+    shortest, longest = _PIECE_WORDS
+
+    def cut(text: str, words: Spans) -> Iterator[str]:
+        first = 0
+        while first < len(words):
+            stop = first + shortest + int(draw() * (longest - shortest + 1))
+            stop = stop if stop + shortest <= len(words) else len(words)
+            if stop - first < len(words):  # the whole text is no piece
+                yield text[words[first][0] : words[stop - 1][1]]
+            first = stop
+
+    split = ((text, splitter.word_spans(text) if count else []) for text in texts)
+    return [list(dict.fromkeys(piece for _ in range(count) for piece in cut(*both))) for both in split]
 
 
 def _fields(row: Row, splitter: Normalizer) -> dict[str, list[str]]:

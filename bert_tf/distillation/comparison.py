@@ -21,20 +21,26 @@ def compare(
     label_fields = set(teacher.task.row_format.label_fields)
     metric, devices = supervised_task(student).evaluator.main_metric, for_serving()
     name, table, answered = metric.removeprefix("eval_"), {}, rows
+    meaning = f"the {name} against the teacher's answers"
     with quiet():
         models = {"teacher": Model.trained(teacher.checkpoint, devices, teacher.task)}
         models["student"] = Model.trained(student.as_checkpoint(), devices, student.task)
         for role, model in models.items():
-            _scored(model, rows[:batch_size], batch_size).results(model)  # so that tracing is not timed
+            model.run(_scored(model, rows, batch_size).examples.part(0, batch_size), batch_size)  # tracing is not timed
             began = time.perf_counter()
             dev = _scored(model, rows, batch_size)
             answers, seconds = dev.answers(model), time.perf_counter() - began
             if role == "teacher":
                 unlabelled = ({field: row[field] for field in row.keys() - label_fields} for row in rows)
-                answered = [row | answer for row, answer in zip(unlabelled, answers, strict=True)]
+                answered = [row | teacher.targets.as_truth(one) for row, one in zip(unlabelled, answers, strict=True)]
+                teachers, agreement = dev.results(model).predictions, 1.0
+            elif (cosine := teacher.targets.mean_cosine(teachers, dev.results(model).predictions)) is not None:
+                agreement, meaning = cosine, "the mean cosine with the teacher's vectors"
+            else:
+                agreement = _scored(model, answered, batch_size).metrics(model)[metric]
             table[role] = {name: dev.metrics(model)[metric]} if has_labels else {}
             table[role] |= {
-                "agreement": 1.0 if role == "teacher" else _scored(model, answered, batch_size).metrics(model)[metric],
+                "agreement": agreement,
                 "parameters": sum(int(np.prod(variable.shape)) for variable in model.variables.values()),
                 "rows_per_second": round(len(rows) / seconds),
             }
@@ -43,9 +49,7 @@ def compare(
     for key in table["student"]:
         values = (column[key] for column in table.values())
         lines.append(f"{key:<16}" + "".join(f"{v:>14,}" if isinstance(v, int) else f"{v:>14.3f}" for v in values))
-    log.info(
-        "\n  ".join([f"On {len(rows):,} dev rows; agreement is the {name} against the teacher's answers:", *lines])
-    )
+    log.info("\n  ".join([f"On {len(rows):,} dev rows; agreement is {meaning}:", *lines]))
 
 
 def _scored(model: Model, rows: list[Row], batch_size: int) -> TokenizedSet:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 
 from bert_tf import InputError, invocation, log
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.distillation import augmenting
+from bert_tf.checkpoints.trimming import trimmed
 from bert_tf.distillation.comparison import compare
 from bert_tf.distillation.soft_targets import SoftTargets
 from bert_tf.distillation.teacher import Teacher
@@ -48,8 +47,9 @@ def distill(
     devices: Devices,
     run: RunFolder,
     batch_size: int = 32,
+    vocabulary_sample: Iterable[str] | None = None,
 ) -> Outcome:
-    """Works like `fine_tune`, except that `splits` need not have training rows."""
+    """Works like `fine_tune`, except that `splits` need not have training rows. The sample is --trim_vocabulary's."""
     if devices.cluster.workers > 1:
         raise InputError("Distillation runs on one machine. Unset TF_CONFIG.")
     if run.owns(teacher.checkpoint.name):
@@ -61,12 +61,22 @@ def distill(
         raise InputError("--dev_fraction holds out rows in place of a dev file, but there is one. Drop either.")
     if options.calibrate and not dev and unlabelled:  # on the teacher's answers, it would become surer than the teacher
         raise InputError("--calibrate needs dev rows with true labels. Give --dev_file, or drop it.")
-    _check_labels(teacher, labelled, dev or [])
+    teacher.set_up(given, splits)
+    if options.calibrate and not teacher.task.evaluator.has_new_head:
+        raise InputError("An embedding model has no probabilities to calibrate. Drop --calibrate.")
+    _check_labels(teacher, labelled if teacher.targets.mixes_labels else [], training=True)
+    if none := given.get("none_label"):  # dev rows may belong to no class, even if the teacher saw none such
+        teacher.task = teacher.task.with_options({"none_label": none})
+    _check_labels(teacher, dev or [], training=False)
     student.with_first_layers(options.num_layers).require_tokenizer()  # a fault here should not wait for the teacher
+    student, shared = teacher.targets.fitted(student, teacher.checkpoint)
+    if vocabulary_sample is not None:
+        student = trimmed(student, vocabulary_sample, shared)
 
     # 1. The teacher answers each text, and augmented copies of it. A true label counts for half of its row's targets.
     texts = _texts(teacher, labelled, list(unlabelled), [*(dev or []), *splits.test.get("", [])])
-    copies = augmenting.copies(texts, _copies(texts) if options.augment is None else options.augment, options.seed)
+    labelled = labelled if teacher.targets.mixes_labels else []
+    copies = teacher.targets.copies(texts, _copies(texts) if options.augment is None else options.augment, options.seed)
     rows = [*texts, *itertools.chain(*copies)]
     log.info(f"{len(texts):,} distinct texts, {len(labelled):,} with a label, and {len(rows) - len(texts):,} copies.")
     began = time.monotonic()
@@ -84,10 +94,18 @@ def distill(
         fraction = min(_MOST_DEV_FRACTION, float(np.clip(_DEV_FRACTION * len(texts), *_DEV_ROWS)) / len(texts))
         fraction = fraction if options.dev_fraction is None else options.dev_fraction
         seen = TrainedRows.of(student).contain(teacher.task, candidates)
+        seen &= not seen.all()  # a score on such texts gets a caveat, and is better than none
         held[-len(candidates) :] = holdout.held_out(teacher.task, candidates, fraction, options.seed, seen)
         dev = list(itertools.compress(candidates, held[-len(candidates) :]))
+        if fraction and not dev:
+            log.warning("The texts are too few to hold any out, so this run has no score. For one, give a dev file.")
         if dev and not has_true_dev:
             log.info(f"The {len(dev):,} dev rows are held-out texts with the teacher's answers: a score is agreement.")
+    if (target := {**shared, **given}.get("target_precision")) and not has_true_dev:
+        raise InputError(
+            f"--target_precision={target}{'' if given.get('target_precision') else ', which the teacher has,'} needs "
+            "dev rows with true labels. Give --dev_file, or --target_precision=0 for a student that answers every text."
+        )
     kept = ~np.r_[held, np.repeat(held, list(map(len, copies)))]
     splits = Splits(list(itertools.compress(rows, kept)), {"": dev} if dev else {}, splits.test)
     supervision = _FromTeacher(teacher.targets, list(itertools.compress(targets, kept)), int(kept[len(texts) :].sum()))
@@ -98,7 +116,7 @@ def distill(
     fixed |= {} if has_true_dev else {"calibrate": False}
     options = dataclasses.replace(options, **fixed, given=options.given | fixed.keys())
     length = min(teacher.task.max_seq_length, student.require_config().max_position_embeddings, LONGEST)
-    settings = {"max_seq_length": length, **teacher.targets.shared_settings(), **given}
+    settings = {"max_seq_length": length, **shared, **given}
     outcome = fine_tune(type(teacher.task), settings, student, splits, options, devices, run, batch_size, supervision)
     teacher.remove_other_answers(run.file(_ANSWERS))
 
@@ -125,32 +143,27 @@ class _FromTeacher(Supervision):
         return self.converter.student_examples(task, list(itertools.compress(rows, chosen)), soft, tokenizer)
 
     def schedule(self, usual: Choices, tokens_per_row: float) -> Choices:
-        """Augmented copies regularize as dropout does, so the student can train harder. The factors are guesses."""
-        if self.num_augmented <= _MOSTLY_AUGMENTED * len(self.soft_targets):
-            return usual
-        wider = 4 if len(self.soft_targets) >= _MANY_ROWS and tokens_per_row <= _SHORT_ROW else 1
-        return {
-            "learning_rate": float(f"{2 * math.sqrt(wider) * usual['learning_rate']:.2g}"),
-            "train_batch_size": wider * usual["train_batch_size"],
-            "num_train_epochs": min(20, 3 * usual["num_train_epochs"]),
-            "dropout": 0.0,
-        }
+        is_mostly_augmented = self.num_augmented > _MOSTLY_AUGMENTED * len(self.soft_targets)
+        has_many_short_rows = len(self.soft_targets) >= _MANY_ROWS and tokens_per_row <= _SHORT_ROW
+        return self.converter.schedule(usual, is_mostly_augmented, has_many_short_rows)
 
 
-def _check_labels(teacher: Teacher, train: list[Row], dev: list[Row]) -> None:
-    for rows in filter(None, (train, dev)):
-        try:
-            with quiet():
-                teacher.task.featurize_labelled(rows, teacher.checkpoint.require_tokenizer(), training=rows is train)
-        except UnknownLabelsError as error:
-            hint = "If they are the teacher's under other names, list yours in its order as --labels."
-            raise InputError(f"{error} {hint}") from error
+def _check_labels(teacher: Teacher, rows: list[Row], training: bool) -> None:
+    try:
+        with quiet():
+            if rows:
+                teacher.task.featurize_labelled(rows, teacher.checkpoint.require_tokenizer(), training)
+    except UnknownLabelsError as error:
+        hint = "If they are the teacher's under other names, list yours in its order as --labels."
+        raise InputError(f"{error} {hint}") from error
 
 
 def _texts(teacher: Teacher, labelled: list[Row], unlabelled: list[Row], scored: list[Row]) -> list[Row]:
     """Returns the labelled rows' texts, and then each other text once, unless it is in the dev or test set."""
     tokenizer = teacher.checkpoint.require_tokenizer()
     known, others, barred = (teacher.targets.inputs(rows, tokenizer) for rows in (labelled, unlabelled, scored))
+    if not teacher.targets.mixes_labels:
+        known, others = [], known + others
     new = {_content(row): row for row in others if _content(row).strip()}
     if leaked := new.keys() & set(map(_content, barred)):
         log.info(f"Left out {len(leaked):,} unlabelled texts that are among the dev or test rows.")

@@ -1,17 +1,19 @@
 """How a teacher's answers become a student's targets, for each task that can be distilled.
 
 A row's soft targets are an array [n, K] of the teacher's probabilities or numbers. n is the number of words for a
-tagger, and otherwise 1. So they do not depend on either model's tokenizer.
+tagger, and otherwise 1. So they do not depend on either model's tokenizer. `vectors/` has an embedding model's.
 """
 
 import abc
 import dataclasses
+import math
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from bert_tf import InputError
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.distillation import augmenting
 from bert_tf.distillation.augmenting import MASKED_WORD
 from bert_tf.tasks import metrics
 from bert_tf.tasks.base import Settings, Task
@@ -19,12 +21,13 @@ from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification, MultiLabel
 from bert_tf.tasks.classification.whole_text import WholeTextTask
 from bert_tf.tasks.classification.windows import rows_of
-from bert_tf.tasks.examples import Arrays, Examples, Row, text_field
+from bert_tf.tasks.examples import Arrays, Examples, Row, Splits, text_field
 from bert_tf.tasks.supervised import SupervisedTask
 from bert_tf.tasks.tagging import tag_words
 from bert_tf.tasks.tagging.evaluator import word_decisions
 from bert_tf.tasks.tagging.task import Tagging
 from bert_tf.text.base import BaseTokenizer
+from bert_tf.training.choices import Choices
 
 TaskT = TypeVar("TaskT", bound=SupervisedTask)
 WholeTextT = TypeVar("WholeTextT", bound=WholeTextTask)
@@ -33,14 +36,51 @@ WholeTextT = TypeVar("WholeTextT", bound=WholeTextTask)
 @dataclasses.dataclass(frozen=True)
 class SoftTargets(abc.ABC, Generic[TaskT]):
     teacher: TaskT
+    mixes_labels: ClassVar[bool] = True  # if not, a labelled row gives only its texts
+
+    # Setting up the two models.
+
+    def teacher_for(self, given: Settings, splits: Splits) -> TaskT:
+        """Returns the teacher's task in a run with these options and rows."""
+        return self.teacher
+
+    def identity(self) -> list[Any]:
+        """Returns what decides the teacher's answers, besides its weights and its length."""
+        return []
+
+    def own_student(self, teacher: Checkpoint, num_layers: int | None) -> Checkpoint | None:
+        """Returns a student that is made from the teacher, if that is a better start than a small pretrained model."""
+        return None
 
     @abc.abstractmethod
     def shared_settings(self) -> Settings:
         """Returns the settings that the student takes over from the teacher."""
 
+    def fitted(self, student: Checkpoint, teacher: Checkpoint) -> tuple[Checkpoint, Settings]:
+        """Returns the model to train, and its task's settings."""
+        return student, self.shared_settings()
+
+    def schedule(self, usual: Choices, is_mostly_augmented: bool, has_many_short_rows: bool) -> Choices:
+        """Augmented copies regularize as dropout does, so the student can train harder. The factors are guesses."""
+        if not is_mostly_augmented:
+            return usual
+        wider = 4 if has_many_short_rows else 1
+        return {
+            "learning_rate": float(f"{2 * math.sqrt(wider) * usual['learning_rate']:.2g}"),
+            "train_batch_size": wider * usual["train_batch_size"],
+            "num_train_epochs": min(20, 3 * usual["num_train_epochs"]),
+            "dropout": 0.0,
+        }
+
+    # From rows to the student's examples.
+
     @abc.abstractmethod
     def inputs(self, rows: Sequence[Row], tokenizer: BaseTokenizer) -> list[Row]:
         """Returns the rows as both models will read them, without their labels."""
+
+    def copies(self, rows: Sequence[Row], count: int, seed: int) -> list[list[Row]]:
+        """Returns the augmented rows that `count` copies of each of these inputs give."""
+        return augmenting.copies(rows, count, seed)
 
     def teacher_examples(self, rows: Sequence[Row], tokenizer: BaseTokenizer) -> Examples:
         return self.teacher.featurize(rows, tokenizer)
@@ -49,19 +89,27 @@ class SoftTargets(abc.ABC, Generic[TaskT]):
     def from_predictions(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> Any:
         """Returns the soft targets of all the rows, end to end."""
 
-    @abc.abstractmethod
     def from_label(self, row: Row) -> np.ndarray:
-        """Returns the row's true label in the form of soft targets."""
+        """Returns the row's true label in the form of soft targets. A class that `mixes_labels` must override it."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def as_label(self, teachers: np.ndarray, mixed: np.ndarray) -> Row:
         """Returns a row's label fields, from the teacher's soft targets or from those mixed with a true label."""
+
+    def as_truth(self, answer: Row) -> Row:
+        """Returns the teacher's answer as a row's label fields, to score the student's agreement against."""
+        return answer
 
     @abc.abstractmethod
     def student_examples(
         self, student: TaskT, rows: Sequence[Row], soft: np.ndarray, tokenizer: BaseTokenizer
     ) -> Examples:
         """Tokenizes rows for training, with their soft targets, which lie end to end in `soft`."""
+
+    def mean_cosine(self, teachers: Arrays, students: Arrays) -> float | None:
+        """Returns how well the two models' predictions agree, if they are vectors."""
+        return None
 
 
 class _ForWholeText(SoftTargets[WholeTextT]):
@@ -95,6 +143,10 @@ class _ForWholeText(SoftTargets[WholeTextT]):
 
 class _ForClassification(_ForWholeText[Classification]):
     _field = "soft_targets"
+    _shared = ("labels", "none_label", "target_precision", "columns", "long_text")
+
+    def as_truth(self, answer: Row) -> Row:
+        return {"label": max(answer["scores"], key=answer["scores"].get)}  # also where the teacher gives no label
 
     def from_label(self, row: Row) -> np.ndarray:
         return super().from_label(row) == np.arange(len(self.teacher.labels))
@@ -158,18 +210,9 @@ class _ForTagging(SoftTargets[Tagging]):
         return examples.with_tokens(soft_targets=by_token)
 
 
-_BY_TASK: dict[type[Task], type[SoftTargets]] = {
+FOR_HEADS: dict[type[Task], type[SoftTargets]] = {
     Classification: _ForClassification,
     MultiLabel: _ForMultiLabel,
     Regression: _ForRegression,
     Tagging: _ForTagging,
 }
-
-
-def soft_targets_for(task: Task, model_name: str) -> SoftTargets:
-    if type(task) not in _BY_TASK:
-        raise InputError(
-            f"A teacher must give classes, several labels, a number or tags, but the task of {model_name} is "
-            f"{task.name}. Name a model that was fine-tuned with `classify` or `tag`, or one like it."
-        )
-    return _BY_TASK[type(task)](task)

@@ -1,11 +1,12 @@
 """Calibration: whether a model is right as often as its probabilities say, and temperature scaling to make it so."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from bert_tf.tasks.evaluator import Decisions, Evaluation
-from bert_tf.tasks.metrics import softmax
+from bert_tf.tasks.evaluator import Decisions, Evaluation, RowResult
+from bert_tf.tasks.metrics import counts_by_confidence, softmax
 
 _BINS = 15
 _FEWEST_DECISIONS = 20
@@ -23,6 +24,28 @@ class Reliability(NamedTuple):
     def error(self) -> float:
         """The expected calibration error."""
         return float(np.average(np.abs(self.confidence - self.accuracy), weights=self.counts))
+
+
+class Coverage(NamedTuple):
+    """What becomes of the rows if the model answers only from each confidence up. The highest comes first."""
+
+    confidence: np.ndarray
+    answered: np.ndarray  # the share of all rows
+    precision: np.ndarray  # the share of the answered rows that are right
+
+    def at(self, min_confidence: float) -> tuple[float, float] | None:
+        """Returns the coverage and the precision, or None if no row is that confident."""
+        last = int((self.confidence >= min_confidence).sum()) - 1
+        return (float(self.answered[last]), float(self.precision[last])) if last >= 0 else None
+
+
+def coverage(results: Sequence[RowResult]) -> Coverage | None:
+    if not results or any(result.confidence is None for result in results):
+        return None
+    levels, answered, right = counts_by_confidence(
+        np.array([result.confidence for result in results]), np.array([not result.error for result in results])
+    )
+    return Coverage(levels, answered / len(results), right / answered)
 
 
 def reliability(evaluation: Evaluation) -> Reliability | None:

@@ -9,6 +9,8 @@ import numpy as np
 from matplotlib import font_manager, ft2font
 from matplotlib.figure import Figure
 
+from bert_tf.evaluation.calibration import Coverage
+
 _MOST_CLASSES = 40  # that a confusion matrix can show legibly
 
 
@@ -37,6 +39,32 @@ def reliability(counts: np.ndarray, confidence: np.ndarray, accuracy: np.ndarray
     axes.plot((0, 1), (0, 1), color="0.7")
     axes.scatter(confidence, accuracy, 10 + 300 * counts / counts.max(), zorder=2)
     axes.set(xlabel="confidence", ylabel="accuracy")
+    return _png(figure)
+
+
+def precision_against_coverage(coverage: Coverage, min_confidence: float | None, target: float | None) -> bytes:
+    figure = Figure(figsize=(4, 3.8), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(coverage.answered, coverage.precision, marker="." if len(coverage.answered) < 50 else None)
+    if target:
+        axes.axhline(target, color="0.5", linestyle="--", label=f"target_precision {target:g}")
+    if min_confidence is not None and (point := coverage.at(min_confidence)):
+        axes.plot(*point, "o", color="C1", label=f"min_confidence {min_confidence:.3g}")
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend()
+    axes.set(xlabel="coverage: the share of rows answered", ylabel="precision: the share of answers right")
+    axes.set(xlim=(0, 1.02), ylim=(None, 1.005))
+    return _png(figure)
+
+
+def true_against_predicted(true: np.ndarray, predicted: np.ndarray) -> bytes:
+    figure = Figure(figsize=(4, 3.8), layout="constrained")
+    axes = figure.subplots()
+    ends = min(true.min(), predicted.min()), max(true.max(), predicted.max())
+    axes.plot(ends, ends, color="0.7")
+    axes.scatter(true, predicted, 12, alpha=float(np.clip(300 / len(true), 0.1, 0.8)), linewidths=0, zorder=2)
+    axes.locator_params(nbins=4)  # long numbers would overlap
+    axes.set(xlabel="true", ylabel="predicted")
     return _png(figure)
 
 

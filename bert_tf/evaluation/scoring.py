@@ -1,6 +1,7 @@
 """Scores a model on a set of labelled rows."""
 
 import dataclasses
+import itertools
 import json
 from collections.abc import Iterable, Mapping
 
@@ -9,13 +10,14 @@ import numpy as np
 from bert_tf.evaluation.calibration import Reliability, reliability
 from bert_tf.evaluation.summary import describe
 from bert_tf.runtime.runner import Results, Runner
-from bert_tf.tasks.evaluator import Evaluation
+from bert_tf.tasks.base import Task
+from bert_tf.tasks.evaluator import Evaluation, RowResult
 from bert_tf.tasks.examples import Examples, Row
 from bert_tf.tasks.registry import task_to_evaluate
 from bert_tf.tasks.supervised import SupervisedTask
 from bert_tf.text.base import BaseTokenizer
 
-_Z = 1.959964  # a 95% interval's half-width, in standard errors
+Z = 1.959964  # a 95% interval's half-width, in standard errors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +34,9 @@ class Scores:
         score, low, high, baseline = (self.results.get(self.metric + end) for end in ("", "_low", "_high", "_baseline"))
         within = f" (95% interval {low:.3f} to {high:.3f})" if low is not None else ""
         beside = f"; always giving the commonest answer scores {baseline:.3f}" if baseline is not None else ""
-        return f"{self.metric.removeprefix('eval_')} {score:.3f}{within} on {len(self.rows):,} rows{beside}"
+        beside += f"; {remark}" if (remark := self.task.evaluator.remark(self.results)) else ""
+        rows = len(self.rows) - self.evaluation.unscored_rows
+        return f"{self.metric.removeprefix('eval_')} {score:.3f}{within} on {rows:,} rows{beside}"
 
 
 class TokenizedSet:
@@ -82,18 +86,23 @@ class TokenizedSet:
         """Returns the files that go beside the report. One has each row's texts, its answer and the right answer."""
         from bert_tf.evaluation import plots  # here, since Matplotlib takes a second to load
 
-        fields = dict.fromkeys(("row", "text", "text_pair", *model.task.row_format.fields))
-        lines = [{name: row[name] for name in fields if name in row} for row in self.rows]
-        for line, answer in zip(lines, self.answers(model), strict=True):
-            line |= answer
-        for line, result in zip(lines, scores.evaluation.row_results, strict=False):
-            line |= {"gold": result.true} | ({"text": result.text} if "text" in line and result.text else {})
+        cases = itertools.zip_longest(self.rows, self.answers(model), scores.evaluation.row_results)
+        lines = [
+            row_texts(model.task, row, result) | answer | ({"gold": result.true} if result else {})
+            for row, answer, result in cases
+        ]
         confusion = scores.evaluation.confusion
         return {
             **scores.task.evaluator.reports(*self.outcome(model)),
             **({"confusion_matrix.png": plots.confusion_matrix(*confusion)} if confusion else {}),
             "dev_predictions.jsonl": json_lines(lines),
         }
+
+
+def row_texts(task: Task, row: Row, result: RowResult | None) -> Row:
+    """Returns the model's input, as a file of results shows it."""
+    texts = {name: row[name] for name in ("row", "text", "text_pair", *task.row_format.fields) if name in row}
+    return texts | ({"text": result.text} if "text" in texts and result and result.text else {})
 
 
 def dev_set(
@@ -121,14 +130,24 @@ def supervised_task(model: Runner) -> SupervisedTask:
     return task_to_evaluate(model.task)
 
 
+def bootstrap_samples(rows: int) -> Iterable[np.ndarray]:
+    """Returns the row indices of each resample, drawn with replacement from a fixed seed."""
+    random = np.random.default_rng(0)
+    return (random.integers(rows, size=rows) for _ in range(1000 if rows < 5000 else 200))
+
+
+def is_share_of_rows(name: str, score: float, evaluation: Evaluation, rows: int) -> bool:
+    """Whether the score is the share of rows that are right. A tagger's accuracy is a share of words, and is not."""
+    right = sum(not result.error for result in evaluation.row_results)
+    return bool(name in ("accuracy", "exact_match") and evaluation.row_results and np.isclose(score, right / rows))
+
+
 def interval(name: str, score: float, evaluation: Evaluation, rows: int) -> tuple[float, float]:
     """Returns a 95% interval: Wilson's for a share of rows, which holds even if all are right, or a bootstrap's."""
-    right = sum(not result.error for result in evaluation.row_results)
-    if name in ("accuracy", "exact_match") and evaluation.row_results and np.isclose(score, right / rows):
-        centre, spread = score + _Z**2 / (2 * rows), _Z * np.sqrt(score * (1 - score) / rows + (_Z / (2 * rows)) ** 2)
-        low, high = np.clip(np.array([centre - spread, centre + spread]) / (1 + _Z**2 / rows), 0, 1)
+    if is_share_of_rows(name, score, evaluation, rows):
+        centre, spread = score + Z**2 / (2 * rows), Z * np.sqrt(score * (1 - score) / rows + (Z / (2 * rows)) ** 2)
+        low, high = np.clip(np.array([centre - spread, centre + spread]) / (1 + Z**2 / rows), 0, 1)
     else:
-        random, draws = np.random.default_rng(0), 1000 if rows < 5000 else 200
-        scores = [evaluation.rescore(random.integers(rows, size=rows))[name] for _ in range(draws)]
+        scores = [evaluation.rescore(chosen)[name] for chosen in bootstrap_samples(rows)]
         low, high = np.quantile(scores, (0.025, 0.975))
     return float(low), float(high)

@@ -14,7 +14,7 @@ from bert_tf.text.tokenizer import warn_of_unknowns
 _COMMONEST, _RAREST = 15, 5
 
 
-def describe_problem(task: SupervisedTask, rows: Sequence[Row]) -> None:
+def describe_problem(task: SupervisedTask, rows: Sequence[Row], first_row: Row) -> None:
     found = Counter(label for classes in task.labels_in(rows) for label in classes)
     labels = task.settings().get("labels", ())
     if found.keys() <= set(labels):  # so that a label with no rows is listed too
@@ -23,7 +23,7 @@ def describe_problem(task: SupervisedTask, rows: Sequence[Row]) -> None:
     shown = counts if len(counts) <= _COMMONEST + _RAREST else [*counts[:_COMMONEST], "...", *counts[-_RAREST:]]
     classes = f" {len(counts):,} class{'es' * (len(counts) > 1)}: {', '.join(shown)}." if counts else ""
     log.info(f"The problem is {task.name}.{classes}")
-    log.info(f"The first row, as read: {json.dumps(_shortened(rows[0]), ensure_ascii=False, default=str)}")
+    log.info(f"The first row, as read: {json.dumps(_shortened(first_row), ensure_ascii=False, default=str)}")
 
 
 def _shortened(value: Any) -> Any:

@@ -1,11 +1,13 @@
 """Writes an export's folder, with a manifest of its files so that a later export replaces only those."""
 
 from bert_tf import InputError, files
-from bert_tf.checkpoints import model_folder, resolving, schema, tokenizer_files
+from bert_tf.checkpoints import model_card, model_folder, onnx_export, resolving, schema, tokenizer_files
 from bert_tf.runtime.model import Model
+from bert_tf.tasks.usage import usage_of
 
 FORMAT_VERSION = 1
 MANIFEST = resolving.EXPORT_FILE
+_EXPORTED = "The scores were measured before the export. If it was quantized to int8, its own may be lower."
 
 
 def check_free(folder: str, source: str, overwrite: bool) -> None:
@@ -21,21 +23,28 @@ def check_free(folder: str, source: str, overwrite: bool) -> None:
 
 
 def describe(model: Model, folder: str, **more: object) -> None:
-    """Writes the tokenizer's files and bert_tf.json, as in a model folder."""
+    """Writes the tokenizer's files and bert_tf.json, as in a model folder. An ONNX export gets a model card too."""
     if tokenizer := model.tokenizer if model.has_tokenizer else None:
         tokenizer_files.write(folder, tokenizer, model.task.max_seq_length)
-    model_folder.write_settings(folder, model.task.settings() | {"global_step": model.step} | more, tokenizer)
+    settings = model.task.settings() | {"global_step": model.step} | model.card_settings() | more
+    settings = model_folder.write_settings(folder, model_card.with_caveat(settings, _EXPORTED), tokenizer)
+    if onnx_export.is_export(folder):
+        model_card.write(folder, model_card.text(settings, usage_of(model.task), None))
 
 
 def publish(scratch: str, folder: str, marker: str) -> None:
     """Moves a checked export into place. `marker` moves last, since no reader opens the export without it."""
-    new, old = sorted(files.names_in(scratch), key=lambda name: name == marker), _exported_files(folder)
+    if model_card.own_card(scratch) and model_card.keeps_users(folder):
+        files.remove(files.join(scratch, model_card.NAME))
+    new = sorted(files.names_in(scratch), key=lambda name: name == marker)
+    old = [*model_card.own_card(folder), *_exported_files(folder)]
     if taken := [name for name in new if name not in old and files.exists(files.join(folder, name))]:
         raise InputError(
             f"{files.join(folder, taken[0])} is not from an earlier export, so --overwrite will not replace it. "
             "Move it away, or choose another --output_dir."
         )
-    files.write_json(files.join(scratch, MANIFEST), {"format_version": FORMAT_VERSION, "files": new})
+    listed = [name for name in new if name != model_card.NAME]  # which the user may take over, by editing it
+    files.write_json(files.join(scratch, MANIFEST), {"format_version": FORMAT_VERSION, "files": listed})
     files.remove_if_empty(files.join(scratch, "assets"))  # the manifest cannot list a SavedModel's empty folder
     files.publish(scratch, folder, [MANIFEST, *new], old)
 

@@ -7,12 +7,12 @@ import errno
 import functools
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import tensorflow as tf
 
 from bert_tf import InputError, files, log
-from bert_tf.checkpoints import google, keras_hub
+from bert_tf.checkpoints import google, keras_hub, model_folder, resolving, trimming
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.weight_names import POOLER
 from bert_tf.distribute.devices import for_serving
@@ -23,7 +23,7 @@ from bert_tf.export.weight_formats import as_plain_bert, load_google, load_keras
 from bert_tf.runtime.model import Model
 from bert_tf.runtime.onnx_model import Graph, OnnxModel
 from bert_tf.tasks.base import Task
-from bert_tf.tasks.embedding.task import embedding_of
+from bert_tf.tasks.embedding.task import embedding_of, shortened
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.registry import task_of
 from bert_tf.tasks.supervised import SupervisedTask
@@ -31,6 +31,7 @@ from bert_tf.tasks.supervised import SupervisedTask
 # Relative errors; see checking.Difference. int8's error grows with depth: 4% at 2 blocks, 11% at 6.
 FLOAT_TOLERANCE, INT8_TOLERANCE = 1e-4, 0.5
 _ROUNDING = 1e-4  # slack for a metric whose confidence interval has no width, as when a correlation is 1
+_TRIMMING_ADVICE = "Give --trim_vocabulary more text that is like the dev rows."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +45,10 @@ class Format:
     to_int8: Callable[[Model, str], None] | None = None  # replaces the float file
 
 
+def _load_model_folder(folder: str) -> Graph:
+    return checking.runner(Model.trained(resolving.resolve(folder), for_serving()))
+
+
 FORMATS = {
     "saved_model": Format(saved_model.MARKER, saved_model.write, saved_model.load),
     "litert": Format(litert.MARKER, litert.write, litert.load, to_int8=functools.partial(litert.write, int8=True)),
@@ -52,6 +57,7 @@ FORMATS = {
         keras_hub.CONFIG, write_keras_hub, load_keras_hub, as_plain_bert, has_heads=False, has_pooling=False
     ),
     "google": Format(f"{google.PREFIX}.index", write_google, load_google, as_plain_bert, has_pooling=False),
+    "model_folder": Format(model_folder.CONFIG, Model.save, _load_model_folder),
 }
 
 
@@ -61,22 +67,33 @@ def export(
     format_name: str = "saved_model",
     *,
     encoder_only: bool = False,
+    dimensions: int | None = None,
     int8: bool = False,
     text_signature: bool | None = None,
     fuse: bool | None = None,
     overwrite: bool = False,
     dev: tuple[SupervisedTask, list[Row]] | None = None,
+    vocabulary_sample: Iterable[str] | None = None,
 ) -> None:
     """The arguments are `bert-tf export`'s flags. `dev` is a task and rows to score the model and the export on."""
     target = FORMATS[format_name]
     export_folder.check_free(folder, source.name, overwrite)
     if advice := extras.missing(format_name):
         raise InputError(f"--format={format_name} needs {advice}")
+    whole, source = source, source if vocabulary_sample is None else trimming.trimmed(source, vocabulary_sample)
     task = task_of(source) if target.has_heads and not encoder_only else _encoder(source, target.has_pooling)
+    task = shortened(task, dimensions, source.require_config())
     model = Model.trained(source, for_serving(), task)
     if model.network.export_obstacle:
         raise InputError(model.network.export_obstacle)
-    compare_scores = _score_comparison(model, source, *dev, _advice(int8)) if dev else None
+    if dev:  # the model is scored on vectors of the export's size, so that a difference is the format's alone
+        dev = shortened(dev[0], dimensions, model.config), dev[1]
+    if dev and dimensions:
+        log.info(
+            f"Both scores are of {dimensions} dimensions. `evaluate --dimensions --baseline` shows the cut's cost."
+        )
+    advice = _advice(int8) if whole is source else _TRIMMING_ADVICE + " Or drop --int8." * int8
+    compare_scores = _score_comparison(model, whole, source, *dev, advice) if dev else None
     model = target.adapt(model)
     with_text = format_name == "saved_model" and gets_text_signature(model, text_signature)
     options = ({"text_signature": True} if with_text else {}) | ({} if fuse is None else {"fuse": fuse})
@@ -93,28 +110,37 @@ def export(
         export_folder.publish(scratch, folder, target.marker)
     log.info(f"Wrote {folder}. {summary}")
     if model.network.windows:
-        whole = "serving_text does that. " if with_text else "bert-tf does that. " if format_name == "onnx" else ""
+        who = "serving_text does that. " if with_text else "bert-tf does that. " if format_name == "onnx" else ""
         log.info(
-            f"This model reads a text in windows of {task.max_seq_length} tokens and pools their logits. {whole}"
+            f"This model reads a text in windows of {task.max_seq_length} tokens and pools their logits. {who}"
             "A program that passes token ids gets the logits of one window for each row, and must split and pool "
             'as "Long documents" in docs/guides/export.md shows.'
         )
 
 
 def _score_comparison(
-    model: Model, source: Checkpoint, task: SupervisedTask, rows: list[Row], advice: str
+    model: Model, whole: Checkpoint, source: Checkpoint, task: SupervisedTask, rows: list[Row], advice: str
 ) -> Callable[[Graph], None]:
-    """Returns a check of the export's score. It scores the model now, so that bad rows fail before the export."""
+    """Returns a check of the export's score. It scores the model now, so that bad rows fail before the export.
+
+    `whole` is the model as it is stored, and `source` is the same after any trimming of its vocabulary.
+    """
     if any(model.task.settings().get(name) != task.settings().get(name) for name in ("task", "prompt")):
         raise InputError("Without its head, prompt or windows, this export has no score to compare. Drop --dev_file.")
-    (model := copy.copy(model)).task = task
+    (model := copy.copy(model) if whole is source else Model.trained(whole, for_serving(), task)).task = task
     dev = dev_set(task, rows, model.tokenizer, 32, "dev")
     before = dev.scores(model)
+    if whole is not source:
+        task = task.replace(**trimming.id_settings(source))
+        dev = dev_set(task, rows, source.require_tokenizer(), 32, "dev, trimmed")
 
     def compare(graph: Graph) -> None:
         name = before.metric
-        old, new = before.results[name], dev.scores(OnnxModel(task, source, graph)).results[name]
+        after = dev.scores(OnnxModel(task, source, graph)).results
+        old, new = before.results[name], after[name]
         log.info(f"{name} on {len(rows):,} rows: {old:.4f} before the export, {new:.4f} after ({new - old:+.4f}).")
+        if remark := task.evaluator.remark(after):
+            log.info(f"Before the export, {task.evaluator.remark(before.results)}. After it, {remark}.")
         if new < min(old, low := before.results.get(f"{name}_low", -math.inf)) - _ROUNDING:
             raise InputError(
                 f"The export's {name} is {new:.4f}, below the model's 95% interval, which starts at {low:.4f}. "

@@ -33,23 +33,28 @@ def encode(tokenizer: GraphTokenizer, texts: list[tf.Tensor], max_length: int) -
     return tokenizer.joined(windows, room), rows
 
 
-def pooled_logits(rule: Windows, serve: Callable[[Tensors], Tensors], windows: Tensors, rows: tf.Tensor) -> tf.Tensor:
-    """Returns [B, outputs]. It runs a few windows at a time, so that memory does not grow with a text's length."""
+def pooled(rule: Windows, serve: Callable[[Tensors], Tensors], windows: Tensors, rows: tf.Tensor) -> Tensors:
+    """Returns each row's outputs. It runs a few windows at a time, so that memory does not grow with the text."""
 
-    def score(first: tf.Tensor, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        stop = first + rule.per_section
-        section = {name: values[first:stop] for name, values in windows.items()}
-        return stop, tf.concat([logits, serve(section)["logits"]], 0)
+    def section(first: tf.Tensor | int) -> Tensors:
+        return serve({name: values[first : first + rule.per_section] for name, values in windows.items()})
 
-    _, logits = tf.while_loop(
+    def append(first: tf.Tensor, done: Tensors) -> tuple[tf.Tensor, Tensors]:
+        joined = {name: tf.concat([done[name], values], 0) for name, values in section(first).items()}
+        return first + rule.per_section, joined
+
+    start = section(0)
+    shapes = {name: tf.TensorShape([None, *values.shape[1:]]) for name, values in start.items()}
+    _, outputs = tf.while_loop(
         lambda first, _: first < tf.size(rows),
-        score,
-        (tf.constant(0), tf.zeros([0, rule.num_logits])),
-        shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, rule.num_logits])),
+        append,
+        (tf.constant(rule.per_section), start),
+        shape_invariants=(tf.TensorShape([]), shapes),
         parallel_iterations=1,
     )
+    logits, largest = outputs["logits"], {name: tf.math.segment_max(values, rows) for name, values in outputs.items()}
     if not rule.sharpness:
-        return tf.math.segment_mean(logits, rows)
-    largest = tf.math.segment_max(logits, rows)  # subtracted, so that exp cannot overflow
-    mean = tf.math.segment_mean(tf.exp(rule.sharpness * (logits - tf.gather(largest, rows))), rows)
-    return largest + tf.math.log(mean) / rule.sharpness
+        return largest | {"logits": tf.math.segment_mean(logits, rows)}
+    shifted = logits - tf.gather(largest["logits"], rows)  # so that exp cannot overflow
+    mean = tf.math.segment_mean(tf.exp(rule.sharpness * shifted), rows)
+    return largest | {"logits": largest["logits"] + tf.math.log(mean) / rule.sharpness}

@@ -36,8 +36,11 @@ def unpad(model: onnx.ModelProto) -> None:
     def flatten(name: str) -> None:
         nodes.append(node_of("GatherND", [name, "_/kept"], [flat.setdefault(name, f"_/{name}")]))
 
+    from_tokens = {"input_ids"}  # tensors that depend on the ids. DeBERTa's distances depend only on their shape.
     for node in graph.node:
-        if not flat and node.op_type == "MatMul":  # the first reads the embeddings
+        if node.op_type != "Shape" and from_tokens.intersection(node.input):
+            from_tokens.update(node.output)
+        if not flat and node.op_type == "MatMul" and node.input[0] in from_tokens:  # the first reads the embeddings
             flatten(node.input[0])
         varying, output = set(node.input) - weights, node.output[0]
         nodes.append(copy := onnx.NodeProto())

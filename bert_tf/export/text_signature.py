@@ -66,7 +66,7 @@ def trace(
         parts, length = [texts[name] for name in fields], model.task.max_seq_length
         if windows := model.network.windows:
             inputs, rows = graph_windows.encode(tokenizer, parts, length)
-            return signature.outputs({"logits": graph_windows.pooled_logits(windows, serve, inputs, rows)}, inputs)
+            return signature.outputs(graph_windows.pooled(windows, serve, inputs, rows), inputs)
         inputs = tokenizer.encode(parts, length)
         return signature.outputs(serve(inputs), inputs)
 

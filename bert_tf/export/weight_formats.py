@@ -25,7 +25,12 @@ GELU_TOLERANCE = 0.01  # relative RMS error; see checking.Difference
 
 def write_google(model: Model, folder: str) -> None:
     head = model.task.standard_head
-    if not head or head.kind not in _ORIGINAL_HEADS or embedding_of(model.task).dense_sizes:
+    if embedding_of(model.task).dense_sizes:
+        raise InputError(
+            "The original has no Dense modules, such as the one that --rotate adds. Add --encoder_only to leave them "
+            "out, or choose another --format."
+        )
+    if not head or head.kind not in _ORIGINAL_HEADS:
         raise InputError("The original has no such heads. Add --encoder_only, or choose another --format.")
     if head.problem_type not in (None, "single_label_classification"):
         raise InputError(

@@ -67,6 +67,7 @@ class BertConfig:
     has_biases: ClassVar[bool] = True
     has_final_norm: ClassVar[bool] = False
     has_plain_attention: ClassVar[bool] = True  # zero queries give a mean over the tokens, whatever their positions
+    takes_any_positions: ClassVar[bool] = True  # if not, attention ignores `position_ids`
     heads_with_pooler: ClassVar[tuple[str, ...]] = ()  # transformers' head classes that always need a pooler
 
     def __post_init__(self) -> None:

@@ -188,8 +188,10 @@ def masked_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, ra
     return attention(query, key, value, bias, rate, seed)
 
 
-def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, rate: float, seed: Seed) -> Tensor:
-    query = ops.transpose(query * query.shape[3] ** -0.5, (0, 2, 1, 3))  # [B, N, Q, D]
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor, rate: float, seed: Seed, scale: float | None = None
+) -> Tensor:
+    query = ops.transpose(query * (scale or query.shape[3] ** -0.5), (0, 2, 1, 3))  # [B, N, Q, D]
     key = ops.transpose(key, (0, 2, 3, 1))  # [B, N, D, T]
     scores = ops.cast(ops.matmul(query, key), "float32") + bias  # [B, N, Q, T]
     weights = ops.cast(ops.softmax(scores), value.dtype)

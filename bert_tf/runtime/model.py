@@ -3,15 +3,16 @@
 import contextlib
 import copy
 import dataclasses
+import json
 import os
 import random
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from bert_tf import InputError, files, log
-from bert_tf.checkpoints import model_folder
+from bert_tf.checkpoints import model_card, model_folder
 from bert_tf.checkpoints.checkpoint import Checkpoint, restore
 from bert_tf.checkpoints.resolving import RUN_FILE
 from bert_tf.checkpoints.weight_names import Weights
@@ -25,10 +26,13 @@ from bert_tf.tasks.base import Task
 from bert_tf.tasks.examples import Examples
 from bert_tf.tasks.network import Network, build, network_class
 from bert_tf.tasks.registry import task_of
+from bert_tf.tasks.usage import usage_of
+from bert_tf.text.vocabulary import summary
 
 
 class Model(Runner):
     has_losses = True
+    _is_as_stored = False  # whether the weights are those of `_origin`
 
     def __init__(self, task: Task, init: Checkpoint, devices: Devices, seed: int = 0, recompute: bool = False) -> None:
         """Takes the checkpoint's config and tokenizer, but makes random weights."""
@@ -48,6 +52,7 @@ class Model(Runner):
         with skip_initialization(devices.uninitialized):
             model = cls(task or task_of(checkpoint), checkpoint, devices.alone())
         model.restore(checkpoint)
+        model._is_as_stored = True
         return model
 
     @classmethod
@@ -90,7 +95,7 @@ class Model(Runner):
 
     def restore(self, checkpoint: Checkpoint, allow_new: bool = False) -> None:
         restore(self.variables, checkpoint, allow_new)
-        self.step = checkpoint.settings.get("global_step", 0)
+        self.step, self._is_as_stored = checkpoint.settings.get("global_step", 0), False
 
     def save(self, folder: files.PathLike) -> None:
         folder = os.path.expanduser(folder)
@@ -100,11 +105,26 @@ class Model(Runner):
         stored = self.as_checkpoint()
         if broken := [name for name, value in stored.weights.items() if not np.isfinite(value).all()]:
             raise InputError(f"{broken[0]} is not finite at step {self.step}. Lower --learning_rate.")
-        model_folder.write(folder, stored, self.task.standard_head, self.task.stored_files())
+        model_folder.write(folder, stored, self.task.standard_head, self.task.stored_files(), usage_of(self.task))
 
     def as_checkpoint(self) -> Checkpoint:
-        settings = self.task.settings() | {"global_step": self.step}
+        settings = self.task.settings() | {"global_step": self.step} | self.card_settings()
         return dataclasses.replace(self._origin, settings=settings, read_weights=self.weights)
+
+    def card_settings(self) -> dict[str, Any]:
+        """Returns what bert_tf.json stores for the model card: the base model, and the scores if they still hold."""
+        scores = self._origin.settings.get(model_card.SCORES)
+        facts = {
+            model_card.BASE_MODEL: model_card.base_model(self._origin),
+            model_card.SCORES: scores if scores and self._answers_as_stored() else None,
+        }
+        return {name: value for name, value in facts.items() if value}
+
+    def _answers_as_stored(self) -> bool:
+        stored, settings = self._origin.settings, json.loads(json.dumps(self.task.settings()))
+        has_same_settings = all(stored.get(name, value) == value for name, value in settings.items())
+        has_same_words = self.has_tokenizer and summary(self.tokenizer.vocabulary) == stored.get("vocabulary")
+        return self._is_as_stored and has_same_settings and has_same_words
 
 
 @contextlib.contextmanager

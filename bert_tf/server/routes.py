@@ -70,8 +70,7 @@ class Routes:
             raise InputError("prompt_name must be a text.")
         model = self._encoder
         task = embedding_of(model.task).with_prompt(None, prompt_name)
-        if body.get("dimensions") not in (None, size := task.size(model.config)):
-            raise InputError(f"This model's vectors have {size} numbers. Drop dimensions.")
+        task = task.with_dimensions(fields.count(body, "dimensions"), model.config)
         if (encoding := body.get("encoding_format") or "float") not in ("float", "base64"):
             raise InputError(f"encoding_format is {encoding!r:.60}. It must be float or base64.")
 
@@ -80,7 +79,7 @@ class Routes:
             return {"object": "embedding", "index": index, "embedding": data, **({"truncated": True} if cut else {})}
 
         def reply(examples: Examples, predictions: Arrays) -> Body:
-            data = list(map(item, range(len(texts)), predictions["embedding"], examples.metadata))
+            data = list(map(item, range(len(texts)), task.cut(predictions["embedding"]), examples.metadata))
             usage = dict.fromkeys(("prompt_tokens", "total_tokens"), int(examples.lengths.sum()))
             return {"object": "list", "data": data, "model": self._name, "usage": usage}
 

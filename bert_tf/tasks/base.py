@@ -22,6 +22,7 @@ from bert_tf.text.base import BaseTokenizer
 
 Settings = Mapping[str, Any]  # a task's fields by name: its options, and what the data or the model decided
 TaskT = TypeVar("TaskT", bound="Task")
+_SUFFIXES = ("windows", "dense", "prompt", "cuts", "abstains", "dimensions", "layer_norm", "modules", "vectors")
 
 
 class RowFormat(NamedTuple):
@@ -134,7 +135,7 @@ def task_name(stored: Settings) -> str | None:
 
     It strips a suffix such as "+windows", which is stored so that older releases reject a model they cannot run.
     """
-    return re.sub(r"\+(windows|dense|prompt|cuts)$", "", str(stored["task"])) if "task" in stored else None
+    return re.sub(rf"(\+({'|'.join(_SUFFIXES)}))+$", "", str(stored["task"])) if "task" in stored else None
 
 
 def from_settings(task_class: type[TaskT], stored: Settings) -> TaskT:

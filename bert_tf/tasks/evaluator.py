@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from bert_tf.tasks.examples import Arrays, Examples, Row
+from bert_tf.text.base import BaseTokenizer
 
 Metrics = dict[str, float]
 Span = tuple[int, int, str]  # a start, an end and a label
@@ -21,6 +22,7 @@ class RowResult(NamedTuple):
     text: str = ""  # shown in place of the row's text; the spans are offsets into it
     true_spans: Sequence[Span] = ()
     predicted_spans: Sequence[Span] = ()
+    confidence: float | None = None  # the predicted answer's probability, or that of its least certain part
 
     @property
     def has_spans(self) -> bool:
@@ -34,6 +36,23 @@ class Decisions(NamedTuple):
     targets: np.ndarray  # [M]
 
 
+class ClassCounts(NamedTuple):
+    """How often each of K classes was predicted rightly, was predicted, and was the true one. Each count is [K]."""
+
+    labels: Sequence[str]
+    hits: np.ndarray
+    predicted: np.ndarray
+    true: np.ndarray
+
+
+class Values(NamedTuple):
+    """One output of a regression, in the labels' units."""
+
+    name: str  # empty if it is the only one
+    true: np.ndarray  # [rows]
+    predicted: np.ndarray  # [rows]
+
+
 class Evaluation(NamedTuple):
     """What a report needs beyond the metrics."""
 
@@ -43,6 +62,21 @@ class Evaluation(NamedTuple):
     decisions: Decisions | None = None
     confidences: np.ndarray | None = None  # [rows], if an answer's probability is not that of a single decision
     confusion: tuple[np.ndarray, Sequence[str]] | None = None  # counts [true, predicted] to plot, and the labels
+    class_counts: ClassCounts | None = None
+    values: Sequence[Values] = ()
+    unscored_rows: int = 0  # that the main metric leaves out
+
+
+class Trained(NamedTuple):
+    """A trained model, as far as NumPy code can use it."""
+
+    run_as: Callable[[Any, Examples], Arrays]  # returns its predictions, with the network of this task
+    weights: Callable[[], Arrays]
+
+
+class FittedHead(NamedTuple):
+    settings: dict[str, Any]  # that make the task's network have the head
+    weights: Arrays
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +90,25 @@ class Evaluator(abc.ABC):
     def main_metric(self) -> str:
         """The metric that picks the best step and gets an interval, under its name in eval_results.txt."""
         return "eval_loss"
+
+    @property
+    def metrics_to_compare(self) -> tuple[str, ...]:
+        """A model is worse than the one that it would replace if it is worse by any of these."""
+        return (self.main_metric,)
+
+    @property
+    def comparing_evaluator(self) -> "Callable[[Any], Evaluator] | None":
+        """If a comparison with this model must score both models in a special way: the evaluator for either's task."""
+        return None
+
+    @property
+    def meanings(self) -> dict[str, str]:
+        """The report's explanation of each metric that `evaluation/glossary.py` lacks, or that differs in this task."""
+        return {}
+
+    def remark(self, results: Metrics) -> str:
+        """Returns a clause for the end of the headline, if the main metric alone would mislead."""
+        return ""
 
     @abc.abstractmethod
     def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Metrics:
@@ -78,6 +131,25 @@ class Evaluator(abc.ABC):
     def has_placeholders(self, rows: Sequence[Row], examples: Examples) -> bool:
         """Whether a test file's labels only fill their column: they are all blank, 0 or the first class."""
         return not np.any((examples.tokens | examples.fields).get("targets", True))
+
+    # Tuning, after the last step.
+
+    @property
+    def goals(self) -> dict[str, float]:
+        """The task's options that the thresholds must meet. Such thresholds hold only for the model that they fit."""
+        return {}
+
+    def check_can_tune(self, dev_rows: int) -> None:  # noqa: B027
+        """Raises, before training, if these many dev rows could not show that the goals are met."""
+
+    def fitted_head(self, rows: Sequence[Row], tokenizer: BaseTokenizer, model: Trained) -> FittedHead | None:
+        """Returns any head that is computed from the trained model and its training rows, unless the model has it."""
+        return None
+
+    @property
+    def fitted_settings(self) -> dict[str, Any]:
+        """The settings besides `thresholds` that `fitted_head` may change, with their present values."""
+        return {}
 
     @property
     def thresholds(self) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -25,6 +25,8 @@ class Splits(NamedTuple):
     train: list[Row] | None  # None: do not train
     dev: dict[str, list[Row]]
     test: dict[str, list[Row]]
+    unlabelled: Sequence[Row] = ()  # a classifier may learn from these, and from what its classes are said to be
+    descriptions: Mapping[str, str] = {}  # by label
 
 
 @dataclasses.dataclass(frozen=True)

@@ -48,6 +48,8 @@ class TaskWithFacts(HeadTask):
             log.info(f"{name} was trained with facts, so this run goes on with them. --knowledge_file= drops them.")
         if facts and not (config := checkpoint.require_config()).is_bidirectional:
             raise InputError(f"A {config.context} model cannot look ahead to a word's facts. Drop --knowledge_file.")
+        if facts and not checkpoint.require_config().takes_any_positions:
+            raise InputError("This architecture cannot put a fact at its word's position. Drop --knowledge_file.")
         return super().for_training(setup.with_settings(knowledge_file=facts or None))
 
     @classmethod

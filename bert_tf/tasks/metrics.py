@@ -74,3 +74,9 @@ def _ranks(values: np.ndarray) -> np.ndarray:
 def is_error(metric: str) -> bool:
     """Whether lower is better, as for eval_loss."""
     return metric.endswith(("loss", "_mae", "_rmse"))
+
+
+def counts_by_confidence(confidences: np.ndarray, is_right: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the distinct confidences, highest first, how many rows reach each, and how many of those are right."""
+    negated, which = np.unique(-confidences, return_inverse=True)
+    return -negated, np.bincount(which).cumsum(), np.bincount(which, is_right).cumsum()

@@ -1,5 +1,6 @@
 """Lists every task, and finds the one that a stored model was trained for."""
 
+import dataclasses
 from typing import Any
 
 from bert_tf import InputError
@@ -8,6 +9,7 @@ from bert_tf.checkpoints.weight_names import POOLER
 from bert_tf.tasks.base import Task, external_length, from_settings
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification, MultiLabel
+from bert_tf.tasks.embedding.task import embedding_of
 from bert_tf.tasks.language_model.task import LanguageModel
 from bert_tf.tasks.multiple_choice.task import MultipleChoice
 from bert_tf.tasks.pretraining.task import Pretraining
@@ -45,6 +47,11 @@ def _stored_task(checkpoint: Checkpoint) -> Task:
         raise InputError(f"This release does not know the task {stored['task']!r}. Upgrade bert-tf.")
     defaults = {"max_seq_length": external_length(checkpoint), "has_pooler": POOLER in checkpoint.weights}
     return from_settings(Retrieval, defaults | stored)
+
+
+def scorable(task: Task) -> SupervisedTask:
+    """Returns the task or, for a model with no fine-tuned head, such as a masked LM, that of scoring its vectors."""
+    return task if isinstance(task, SupervisedTask) else Retrieval(**dataclasses.asdict(embedding_of(task)))
 
 
 def task_to_evaluate(task: Task) -> SupervisedTask:

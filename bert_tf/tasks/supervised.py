@@ -35,6 +35,13 @@ class TrainingSetup:
     settings: Settings = dataclasses.field(default_factory=dict)  # the fields so far; at first, the user's options
     auto: bool = False  # whether `auto_settings` will be asked next
     resumed: Settings = dataclasses.field(default_factory=dict)  # the saved settings of a run that is being resumed
+    unlabelled: Sequence[Row] = ()
+    descriptions: Mapping[str, str] = dataclasses.field(default_factory=dict)  # of the classes, by label
+
+    @property
+    def texts(self) -> Sequence[Row]:
+        """Rows that show what the model will read, whether they have labels or not."""
+        return [*self.rows, *self.unlabelled] or [{"text": text} for text in self.descriptions.values()]
 
     def with_settings(self, **settings: Any) -> Self:
         return dataclasses.replace(self, settings={**self.settings, **settings})
@@ -58,6 +65,7 @@ class LinearProblem(NamedTuple):
     targets: Callable[[Sequence[Row]], np.ndarray]
     # Tokenizes rows, and gives each sequence's row index. A row's vector is the mean over its sequences (its windows).
     sequences: Callable[[Sequence[Row], BaseTokenizer], tuple[Examples, np.ndarray]]
+    named_classes: tuple[str, ...] = ()  # the outputs whose name could stand in for a row of that class
 
 
 class SupervisedTask(Task):
@@ -87,7 +95,7 @@ class SupervisedTask(Task):
         """Returns the options that `--auto` should choose for this task. The user's flags still override them.
 
         It may also return the training options `learning_rate` (as a lower bound), `best_metric` and
-        `group_by_length`, which `training.auto` treats as suggestions.
+        `group_by_length`, and a number of `dev_rows` to hold out, which `training.auto` treats as suggestions.
         """
         if "max_seq_length" in setup.settings:  # stored with --auto's choices, so resuming needs no flag
             return {"max_seq_length": setup.settings["max_seq_length"]}
@@ -184,7 +192,8 @@ def text_key(row: Row, fields: Sequence[str]) -> str:
 
 def uncut_lengths(task: Task, setup: TrainingSetup) -> np.ndarray:
     """Returns the length that each of a sample of the training rows would have with no max_seq_length."""
-    sample = [setup.rows[index] for index in np.random.default_rng(0).permutation(len(setup.rows))[:_LENGTH_SAMPLE]]
+    texts = setup.texts
+    sample = [texts[index] for index in np.random.default_rng(0).permutation(len(texts))[:_LENGTH_SAMPLE]]
     examples = task.replace(max_seq_length=2**30).featurize(sample, setup.checkpoint.require_tokenizer())
     if "position_ids" in examples.tokens:  # an example holds several sequences, so take its longest
         return np.array([positions.max() + 1 for positions in examples.split("position_ids")])

@@ -52,8 +52,21 @@ class JsonTokenizer(BaseTokenizer):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles the arguments, since the library's pickle loses `encode_special_tokens`."""
-        layout = {name: getattr(self, name) for name in ("second_segment", "truncation_side", "max_length")}
-        return type(self), self._arguments, {"stored_files": dict(self.stored_files), **layout}
+        return type(self), self._arguments, {"stored_files": dict(self.stored_files), **self._layout}
+
+    @property
+    def _layout(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("second_segment", "truncation_side", "max_length")}
+
+    @property
+    def description(self) -> Description:
+        return self._arguments[0]
+
+    def with_description(self, description: Description) -> "JsonTokenizer":
+        """Returns a tokenizer with the same special tokens and layout. It has no `stored_files` yet."""
+        other = JsonTokenizer(description, self._arguments[1])
+        vars(other).update(self._layout)
+        return other
 
     def _check_layout(self) -> None:
         for pair in (None, "b c"):

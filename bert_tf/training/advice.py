@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from bert_tf.evaluation.guessing import NEAR_GUESSING, is_near_guessing
 from bert_tf.evaluation.scoring import Scores
 from bert_tf.modeling.config import BertConfig
-from bert_tf.tasks.metrics import is_error
 from bert_tf.training import auto
 from bert_tf.training.options import FineTuningOptions
 
-_FEWEST_ROWS = 20
 _LEAST_TRAINING = 100  # steps at the rate that `--auto` would choose
 
 
@@ -19,8 +18,8 @@ def on_run(
     fix = (
         "Try a larger model, more rows or cleaner labels." if options.auto else "--auto chooses settings that suit it."
     )
-    if scores and len(scores.rows) >= _FEWEST_ROWS and _is_near_guessing(scores):
-        return f"The model is little better than guessing: {scores.headline}. {fix}"
+    if scores and is_near_guessing(scores):
+        return f"{NEAR_GUESSING}: {scores.headline}. {fix}"
     trained = [row for row in history if row["split"] == "train"]
     if options.auto or not trained:
         return None
@@ -31,10 +30,3 @@ def on_run(
             f"gone only from {first:.3g} to {last:.3g}. {fix}"
         )
     return None
-
-
-def _is_near_guessing(scores: Scores) -> bool:
-    score, low, baseline = (scores.results.get(scores.metric + end) for end in ("", "_low", "_baseline"))
-    if score is None or low is None or baseline is None or is_error(scores.metric):
-        return False
-    return score - baseline < (0.25 if low <= baseline else 0.05) * (1 - baseline)  # of the way to a perfect score

@@ -33,7 +33,7 @@ _PAIR_EPOCHS, _PAIR_STEPS = 4, 300  # the BERT paper's most epochs, unless they 
 # Evaluation.
 _SMALL = 5000  # rows. Below it, held-out rows would be missed, so the model is trained again on all rows. A guess
 _SMALL_DEV_FRACTION = 0.2  # the usual split
-_DEV_FRACTION = 0.05
+_DEV_FRACTION, _MOST_DEV_FRACTION = 0.05, 0.4  # guesses
 _DEV_ROWS = (500, 2000)  # these many rows give an accuracy a standard error of about 2 and 1 points
 
 
@@ -42,12 +42,12 @@ def learning_rate(config: BertConfig) -> float:
     return min(1e-2, float(f"{_RATE_SCALE / (config.hidden_size * math.sqrt(config.num_hidden_layers)):.2g}"))
 
 
-def head(setup: TrainingSetup, probe: Probe) -> Choices:
+def head(setup: TrainingSetup, probe: Probe, has_extra_rows: bool = False) -> Choices:
     if not probe.can_initialize or not setup.checkpoint.weights:
         return {}
     if (kept := probe.kept_outputs).any():  # a trained head goes on, and the probe fits only added classes
         return {} if kept.all() else {"probe": True}
-    if not probe.is_useful:  # it would only have memorized the rows
+    if not (has_extra_rows or probe.is_useful):  # it would only have memorized the rows
         return {}
     may_choose = probe.problem.vector != "mean" and not setup.settings.keys() & {"layers", "mean_pooling"}
     has_few_rows = len(setup.rows) < _ROWS_TO_TEACH_POOLER * max(2, len(kept))
@@ -57,11 +57,12 @@ def head(setup: TrainingSetup, probe: Probe) -> Choices:
 
 
 def schedule(setup: TrainingSetup, suggestions: Choices, tokens_per_row: float) -> Choices:
-    config, rows, are_long = setup.checkpoint.require_config(), len(setup.rows), tokens_per_row >= LONGEST
+    rows_trained_on = setup.rows or setup.texts
+    config, rows, are_long = setup.checkpoint.require_config(), len(rows_trained_on), tokens_per_row >= LONGEST
     batch_size = min(rows, _LONG_ROWS_BATCH_SIZE if are_long else _BATCH_SIZE)
     steps = min(_TINY_STEPS * math.sqrt(_TINY_WIDTH / config.hidden_size), _MOST_TOKENS / (batch_size * tokens_per_row))
     most_epochs = _MOST_EPOCHS_NEAR_GOAL if are_long or "pooling" in setup.checkpoint.settings else _MOST_EPOCHS
-    if setup.rows[0].keys() & {"text_pair", "choices"}:  # a model memorizes pairs before it learns to compare them
+    if rows_trained_on[0].keys() & {"text_pair", "choices"}:  # a model memorizes pairs before it learns to compare them
         most_epochs = min(most_epochs, max(_PAIR_EPOCHS, round(_PAIR_STEPS * batch_size / rows)))
     return {
         "learning_rate": max(learning_rate(config), suggestions.get("learning_rate", 0)),
@@ -86,7 +87,7 @@ def evaluation(
     task: SupervisedTask, setup: TrainingSetup, suggestions: Choices, options: FineTuningOptions, workers: int = 1
 ) -> Choices:
     """Chooses the rows to hold out, and what they decide: the best step and the calibration."""
-    if options.benchmark_metric or (not setup.dev and options.dev_fraction == 0):
+    if options.benchmark_metric or (not setup.dev and (options.dev_fraction == 0 or not setup.rows)):
         return {}
     choices: Choices = {"keep_best": True} | ({"calibrate": True} if task.evaluator.has_new_head else {})
     keeps_best = options.keep_best or "keep_best" not in options.given
@@ -94,7 +95,11 @@ def evaluation(
         choices["best_metric"] = suggestions["best_metric"]
     if setup.dev:
         return choices
-    if (rows := len(setup.rows)) < _SMALL:
+    rows = len(setup.rows)
+    if wanted := suggestions.get("dev_rows"):  # for thresholds, which would not hold for a model that is trained again
+        count = max(min(wanted, _MOST_DEV_FRACTION * rows), min(_SMALL_DEV_FRACTION * rows, _DEV_ROWS[1]))
+        return {"dev_fraction": round(count / rows, 4), "retrain": False} | choices
+    if rows < _SMALL:
         return {"dev_fraction": _SMALL_DEV_FRACTION, "retrain": workers == 1} | choices
     fraction = round(float(np.clip(_DEV_FRACTION * rows, *_DEV_ROWS)) / rows, 4)
     return {"dev_fraction": fraction, "retrain": False} | choices

@@ -13,16 +13,17 @@ from bert_tf.checkpoints.resolving import saved_steps
 from bert_tf.checkpoints.weight_names import Weights
 from bert_tf.data.batching.packing import Packer
 from bert_tf.distribute.devices import Devices
-from bert_tf.evaluation import plots
-from bert_tf.evaluation.scoring import TokenizedSet, json_lines, supervised_task
+from bert_tf.evaluation import plots, report
+from bert_tf.evaluation.scoring import TokenizedSet, supervised_task
 from bert_tf.evaluation.summary import describe, describe_problem
 from bert_tf.progress import quiet
 from bert_tf.runtime.model import Model
 from bert_tf.tasks.base import Settings
-from bert_tf.tasks.examples import Splits
+from bert_tf.tasks.examples import Row, Splits
 from bert_tf.tasks.supervised import SupervisedTask, TrainingSetup
-from bert_tf.training import advice, dev_tuning, planning
+from bert_tf.training import advice, dev_tuning, model_scores, planning, suspects
 from bert_tf.training.evaluation_sets import EvaluationSets
+from bert_tf.training.few_shot import extra_rows, to_label
 from bert_tf.training.loop import HeldOut, train
 from bert_tf.training.options import FineTuningOptions
 from bert_tf.training.planning import Plan, Supervision
@@ -52,7 +53,14 @@ def fine_tune(
     """Trains a model from `checkpoint`, and writes it and its scores into `run`. `given` is the user's task options."""
     # 1. Decide the task, the options and the rows to hold out.
     checkpoint = checkpoint.with_first_layers(options.num_layers)
-    setup = TrainingSetup(checkpoint, splits.train or [], splits.dev.get("", []), given)  # "" is the main dev set
+    setup = TrainingSetup(
+        checkpoint,
+        splits.train or [],
+        splits.dev.get("", []),  # the main dev set
+        given,
+        unlabelled=extra_rows.unlabelled_rows(splits, options.seed),
+        descriptions=splits.descriptions,
+    )
     plan = planning.plan(task_class, setup, supervision, options, devices, run)
     task, options = plan.task, plan.options
     if plan.held.any():  # each row gets its number in the training file, for the reports
@@ -62,7 +70,8 @@ def fine_tune(
     # 2. Tokenize the dev and test rows now, so that a fault in them does not waste a training run.
     sets = EvaluationSets(task, splits, checkpoint, options.eval_batch_size, predict_batch_size, plan.trained_rows)
     dev = sets.dev.get("")
-    describe_problem(task, setup.rows)
+    task.evaluator.check_can_tune(len(dev.rows) if dev else 0)
+    describe_problem(task, setup.rows, setup.texts[0])
     before = _scores_before_training(task, checkpoint, dev, devices, options.seed)
 
     # 3. Train, calibrate and save. --retrain trains twice: `trial_model` without the held-out rows, for the scores,
@@ -79,28 +88,38 @@ def fine_tune(
         model, trial_model, history = trainer.train_twice(dev, run)
     else:
         model = trainer.train(options, ~plan.held, dev, run)
-        model = trial_model = dev_tuning.calibrate_and_set_thresholds(model, dev, options.calibrate, run)
+        model = trial_model = dev_tuning.calibrate_and_set_thresholds(
+            model, dev, options.calibrate, run, task.evaluator.goals, trainer.rows
+        )
         history = run.history
+    finished = dev_tuning.add_fitted_head(model, trainer.rows, run)
+    model, trial_model = finished, finished if trial_model is model else trial_model
 
     # 4. A threshold that the user gave overrides the tuned one in this run's predictions, but not in the saved model.
-    stored_thresholds = {name: model.task.settings()[name] for name in task.evaluator.thresholds}
+    stored_thresholds = supervised_task(model).evaluator.thresholds
     thresholds = {name: given.get(name, value) for name, value in stored_thresholds.items()}
     for trained in (model, trial_model):
-        trained.task = task.replace(temperature=supervised_task(trained).temperature, **thresholds)
+        own = supervised_task(trained)
+        trained.task = task.replace(temperature=own.temperature, **own.evaluator.fitted_settings, **thresholds)
 
-    # 5. Write the learning curves, the suspect labels, the scores and the report.
+    # 5. Write the texts to label next, the learning curves, the suspect labels, the scores and the report.
+    if setup.unlabelled and options.num_to_label:
+        to_label.write(run, model, plan.extra_rows.most_worth_labelling(options))
     curves = plots.learning_curves(history, options.best_metric or task.evaluator.main_metric)
     run.write_result("learning_curves.png", curves)
-    if options.auto and task.linear_problem and supervision.has_true_labels:
-        run.write_result("suspects.jsonl", json_lines(suspects := plan.probe.suspects()))
-        caveat = "" if plan.probe.beats_guessing else " The list is unreliable: the probe did not clearly beat chance."
-        log.info(f"Wrote {run.file('suspects.jsonl')}: {len(suspects):,} rows whose label may be wrong.{caveat}")
+    suspect_rows = []
+    if options.auto and setup.rows and task.linear_problem and supervision.has_true_labels:
+        suspects.write(run, suspect_rows := plan.probe.suspects(), could_tell=plan.probe.beats_guessing)
     caveats = _caveats(options, int(plan.held.sum()), retrained=trial_model is not model)
-    scores = sets.write_scores(run, model, trial_model, options.best_metric, before, curves, caveats)
+    training = report.Training(curves, suspect_rows)
+    scores = sets.write_scores(run, model, trial_model, options.best_metric, before, training, caveats)
     if trial_model is not model:
         log.info(caveats[0])
+    if not (setup.rows or dev):
+        log.info("No row has a label, so the accuracy is unknown, and the probabilities are not calibrated.")
     if warning := advice.on_run(scores, history, options, model.config):
         log.warning(warning)
+    model_scores.record(run, model.task, caveats, supervision.has_true_labels)
     return Outcome(model, sets.test, stored_thresholds)
 
 
@@ -138,6 +157,7 @@ class _Trainer:
     supervision: Supervision
     devices: Devices
     other_work: OtherWork
+    rows: list[Row] = dataclasses.field(default_factory=list)  # of the last `train`, with any pseudo-labels
 
     def train(
         self,
@@ -150,8 +170,11 @@ class _Trainer:
         """Trains on the rows for which `chosen` is true, within a share of what is left of --time_limit."""
         task, checkpoint, pack = self.plan.task, self.setup.checkpoint, self.devices.pack
         rows, tokenizer = list(itertools.compress(self.setup.rows, chosen)), checkpoint.require_tokenizer()
-        examples = self.supervision.examples(task, self.setup.rows, chosen, tokenizer)
-        describe("train", rows, examples, task, tokenizer)
+        added = self.plan.extra_rows.added(options, chosen, run)
+        with_added = np.r_[chosen, np.ones(len(added.rows), bool)]
+        examples = self.supervision.examples(task, [*self.setup.rows, *added.rows], with_added, tokenizer)
+        self.rows = rows + added.rows
+        describe("train", self.rows, examples, task, tokenizer)
         examples.check_segments(checkpoint.require_config().type_vocab_size)
         # Sort the examples by id, except when resuming a run that began unsorted (`bert_tf.fine_tune` in 0.1.0).
         if examples.sort_keys and (options.overwrite or not run.was_trained_on(examples.fingerprint())):
@@ -160,7 +183,8 @@ class _Trainer:
             log.warning("Training from random weights. To fine-tune a pretrained model, give --init_checkpoint.")
 
         def initial_weights(_: Model) -> Weights:
-            return self.plan.probe.head_weights(task, chosen) if options.probe else {}
+            indices = np.r_[np.flatnonzero(chosen), added.indices]
+            return self.plan.probe.head_weights(task, self.rows, indices) if options.probe else {}
 
         options = planning.with_eval_and_accumulation_steps(examples, options)
         source = Packer(examples, pack, group_by_length=options.group_by_length)

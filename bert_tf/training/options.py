@@ -8,6 +8,7 @@ from bert_tf import InputError
 from bert_tf.options import Options, option
 
 OPTIMIZERS = ("adamw", "bert_adam", "lamb", "muon", "scaled_muon")
+FEW_SHOT_OPTIONS = ("use_label_names", "self_training", "num_to_label")  # only `classify` has their flags
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
 _free = functools.partial(option, fixed_for=None)  # a resumed run may change it
 
@@ -112,6 +113,11 @@ class FineTuningOptions(TrainingOptions):
     group_by_length: bool = option(False, "Batch examples of similar length: less random, but faster on a CPU.")
     probe: bool = option(False, "Start a classifier's head from a linear probe on the frozen model's vectors.")
     calibrate: bool = _free(False, "Calibrate the probabilities by temperature scaling on the dev data.")
+    use_label_names: bool = option(False, "Train on each class's name or description, as one more row of the class.")
+    self_training: bool = option(False, "Guess the classes of the unlabelled texts, and train on the surest guesses.")
+    num_to_label: int = _free(
+        150, "How many of the unlabelled texts to list in to_label.csv.", at_least=0, at_most=5000
+    )
 
     # The official metric, if the data is a public benchmark. --auto then tunes nothing on its dev set.
     benchmark_metric: str | None = dataclasses.field(default=None, metadata={"fixed_for": None})

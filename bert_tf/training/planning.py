@@ -20,7 +20,8 @@ from bert_tf.tasks.examples import Examples, Row
 from bert_tf.tasks.supervised import SupervisedTask, TrainingSetup
 from bert_tf.text.base import BaseTokenizer
 from bert_tf.training import auto, holdout, starting_model
-from bert_tf.training.choices import Choices, apply_choices, not_given
+from bert_tf.training.choices import Choices, apply_choices, as_flags, not_given
+from bert_tf.training.few_shot.extra_rows import ExtraRows
 from bert_tf.training.options import FineTuningOptions
 from bert_tf.training.probe import Probe
 from bert_tf.training.run_folder import RunFolder
@@ -55,7 +56,11 @@ class Plan(NamedTuple):
     options: FineTuningOptions
     held: np.ndarray  # whether each training row is held out
     trained_rows: TrainedRows  # what the starting model was trained on
-    probe: Probe
+    extra_rows: ExtraRows
+
+    @property
+    def probe(self) -> Probe:
+        return self.extra_rows.probe
 
 
 def plan(
@@ -88,11 +93,16 @@ def plan(
     suggestions = task.auto_settings(setup) if setup.auto else {}
     choices |= {name: suggestions.pop(name) for name in task.options() if name in suggestions}
     task = task.replace(**_task_choices(type(task), options, choices))
-    probe = Probe(task, setup.rows, setup.checkpoint, devices, options.seed)
+    extra_rows = ExtraRows(task, setup, devices, options.seed)
     if setup.auto:
-        choices |= auto.head(setup, probe) if supervision.has_true_labels else {}
+        if supervision.has_true_labels:
+            choices |= (few_shot := extra_rows.choices(options))
+            choices |= auto.head(setup, extra_rows.probe, has_extra_rows=bool(few_shot))
         tokens_per_row = _tokens_per_row(task, setup)
-        choices |= supervision.schedule(auto.schedule(setup, suggestions, tokens_per_row), tokens_per_row)
+        if choices.get("self_training"):
+            choices |= extra_rows.schedule(suggestions, tokens_per_row)
+        else:
+            choices |= supervision.schedule(auto.schedule(setup, suggestions, tokens_per_row), tokens_per_row)
         choices |= auto.batching(choices["train_batch_size"], suggestions, options, devices)
         choices |= auto.evaluation(task, setup, suggestions, options, devices.cluster.workers)
         task = task.replace(**_task_choices(type(task), options, choices))
@@ -106,11 +116,17 @@ def plan(
 
     # 5. Apply the choices, and log them.
     options, _ = apply_choices(options, choices, run)
+    extra_rows.check(options)
     if not fraction and (options.retrain or (options.calibrate and not setup.dev)):
         raise InputError(f"--{'retrain' if options.retrain else 'calibrate'} needs held-out rows. Give --dev_fraction.")
+    if options.retrain and (goals := task.evaluator.goals):
+        raise InputError(
+            f"{as_flags(goals)} holds only for the model that the held-out rows measured, and --retrain makes another. "
+            "Give --noretrain, in a new run."
+        )
     if options.chooses_best and not options.best_metric:
         options = dataclasses.replace(options, best_metric=options.benchmark_metric)
-    return Plan(task, options, held, seen, probe)
+    return Plan(task, options, held, seen, extra_rows)
 
 
 def with_eval_and_accumulation_steps(examples: Examples, options: FineTuningOptions) -> FineTuningOptions:
@@ -135,7 +151,7 @@ def _task_choices(task_class: type[SupervisedTask], options: FineTuningOptions, 
 
 
 def _tokens_per_row(task: SupervisedTask, setup: TrainingSetup) -> float:
-    sample = setup.rows[:: max(1, len(setup.rows) // 500)]
+    sample = setup.texts[:: max(1, len(setup.texts) // 500)]
     with quiet():  # any warning about these rows comes when all of them are tokenized
         return task.featurize(sample, setup.checkpoint.require_tokenizer()).lengths.sum() / len(sample)
 
@@ -178,7 +194,7 @@ def _hold_out(
 ) -> np.ndarray:
     seen = trained.contain(task, setup.rows)
     held = holdout.held_out(task, setup.rows, fraction, seed, seen)
-    reason = "The classes have too few distinct texts to hold any out"
+    reason = "The rows have too few distinct texts, in each class or group, to hold any out"
     if seen.any():
         log.info(f"{setup.checkpoint.name} was trained on {seen.sum():,} of these rows, so none of those is held out.")
         held &= holdout.has_most_classes(task, setup.rows, held)

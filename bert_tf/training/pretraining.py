@@ -13,10 +13,12 @@ from bert_tf.data.batching.sources import explained_errors
 from bert_tf.data.records.record_reader import Records
 from bert_tf.distribute.devices import Devices
 from bert_tf.runtime.model import Model
+from bert_tf.tasks.base import TaskT, check_length
+from bert_tf.tasks.embedding.task import KeepsVectors
 from bert_tf.tasks.pretraining.data_dependent_init import data_dependent_init
 from bert_tf.tasks.pretraining.recipes import RECIPES, SINGLE_TOKENS, for_records
 from bert_tf.text.base import BaseTokenizer
-from bert_tf.training import pretraining_data, pretraining_plan, sizing
+from bert_tf.training import model_scores, pretraining_data, pretraining_plan, sizing
 from bert_tf.training.choices import Choices, apply_choices
 from bert_tf.training.loop import HeldOut, starting_model, train
 from bert_tf.training.pretraining_options import PretrainingOptions
@@ -26,6 +28,7 @@ from bert_tf.training.word_frequency import CONTEXT_FREE_RATIO, WordFrequency
 
 # With under 32 held-out records the loss is noisy, so each is scored with 8 random masks. Neither number is tuned.
 _FEW_HELD_OUT, _MASK_DRAWS = 32, 8
+_NOT_HELD_OUT = "The model was trained on the records that were scored, so it will do worse on new text."
 
 
 def pretrain(
@@ -111,6 +114,8 @@ def pretrain(
     # 6. Build the task. Without training, evaluate it and stop.
     length = max(records.layout.max_seq_length, eval_records.layout.max_seq_length)
     task = recipe.task(length, records.has_pairs and _has_pair_head(init))
+    if do_train and "pooling" in init.settings:  # a sentence-transformers model
+        task = _keep_vectors(task, init, stored)
 
     def score(model: Model) -> dict[str, float]:
         results = model.inference.run(eval_records, options.eval_batch_size, "evaluating")
@@ -188,6 +193,7 @@ def pretrain(
             before = scores.get(0) or score(starting_model(task, init, devices, options.seed, initialize))
             results |= {f"{name}_before": value for name, value in before.items()}
         run.write_eval_results(results)
+        model_scores.record(run, task, [] if has_held_out and not trains_on_eval_file else [_NOT_HELD_OUT])
     return model
 
 
@@ -202,6 +208,28 @@ def _keep_auto(options: PretrainingOptions, run: RunFolder, was_auto: bool) -> P
     if options.auto and not was_auto:
         log.info(f"The run in {run.path} began without --auto, and goes on with its own settings.")
     return replace(options, auto=was_auto)
+
+
+def _keep_vectors(task: TaskT, init: Checkpoint, resumed: dict[str, Any]) -> TaskT:
+    """Has the task pass on how the starting model makes a text's vector, or says why it cannot."""
+    if unsupported := init.settings.get("unsupported"):
+        reason = f"bert-tf cannot run {unsupported}"
+    elif resumed and "pooling" not in resumed:
+        reason = "this run began without them"
+    elif not isinstance(task, KeepsVectors):
+        reason = "only masked-LM training keeps them"
+    else:
+        check_length(task, init.require_config())  # of the records, since the task now takes the model's length
+        log.info(
+            f"The new model keeps the pooling, Dense modules, normalization and prompts of {init.name}. Masked-LM "
+            "training does not aim at good vectors, so run `train_embeddings` on it before you use them for search."
+        )
+        return task.with_vectors_of(init)
+    log.warning(
+        f"The new model will lack the pooling, Dense modules, normalization and prompts of {init.name}, since "
+        f"{reason}. Its vectors will be the plain mean of its hidden states."
+    )
+    return task
 
 
 def _has_pair_head(init: Checkpoint) -> bool:

@@ -10,24 +10,32 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.weight_names import POOLER, Weights
 from bert_tf.distribute.devices import Devices
 from bert_tf.runtime.model import Model
+from bert_tf.tasks import linear
 from bert_tf.tasks.embedding.task import HeadInputs
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.supervised import LinearProblem, SupervisedTask
-from bert_tf.training import holdout, linear
+from bert_tf.training import holdout, suspects
 
-_FOLDS = 5
-_LEAST_SKILL = 0.1  # the share of the majority class's error that a useful probe removes. A guess
-_FEWEST_ROWS = 50  # with fewer, cross-validation is too noisy to tell. A guess
-_PENALTIES = {"softmax": 1 / 30, "sigmoid": 1 / 100, "identity": 1.0}  # of L2 regularization. Guesses
+FOLDS = 5
+LEAST_SKILL = 0.1  # the share of the majority class's error that a useful probe removes. A guess
+FEWEST_ROWS = 50  # with fewer, cross-validation is too noisy to tell. A guess
+PENALTIES = {"softmax": 1 / 30, "sigmoid": 1 / 100, "identity": 1.0}  # of L2 regularization. Guesses
 _POOLER = "encoder.pooler."
 
 
 class Probe:
-    """Runs the model over the rows once, when a result is first needed."""
+    """Runs the model over the rows once, when a result is first needed. It reads `other_rows` too."""
 
     def __init__(
-        self, task: SupervisedTask, rows: Sequence[Row], checkpoint: Checkpoint, devices: Devices, seed: int
+        self,
+        task: SupervisedTask,
+        rows: Sequence[Row],
+        checkpoint: Checkpoint,
+        devices: Devices,
+        seed: int,
+        other_rows: Sequence[Row] = (),
     ) -> None:
+        self._other_rows = other_rows
         self._task, self._rows, self._checkpoint, self._devices, self._seed = task, rows, checkpoint, devices, seed
         self._predictions = functools.cache(self._cross_validated)
 
@@ -53,7 +61,8 @@ class Probe:
     @functools.cached_property
     def _reading(self) -> tuple[dict[str, np.ndarray], Weights]:
         """The vectors that each kind of head reads, [rows, H], and the weights of the poolers that made them."""
-        examples, owners = self.problem.sequences(self._rows, self._checkpoint.require_tokenizer())
+        rows = [*self._rows, *self._other_rows]
+        examples, owners = self.problem.sequences(rows, self._checkpoint.require_tokenizer())
         model = Model(
             HeadInputs(max_seq_length=self._task.max_seq_length), self._checkpoint, self._devices.alone(), self._seed
         )
@@ -73,21 +82,29 @@ class Probe:
         return {name: np.add.reduceat(values, firsts) / sizes for name, values in vectors.items()}, poolers
 
     @property
-    def _vectors(self) -> dict[str, np.ndarray]:
+    def all_vectors(self) -> dict[str, np.ndarray]:
+        """The rows' vectors, and then the other rows'."""
         return self._reading[0]
+
+    @property
+    def _vectors(self) -> dict[str, np.ndarray]:
+        return {name: vectors[: len(self._rows)] for name, vectors in self.all_vectors.items()}
 
     @functools.cached_property
     def _targets(self) -> np.ndarray:
-        """[rows, K]."""
-        targets = self.problem.targets(self._rows)
+        return self._targets_of(self._rows)
+
+    def _targets_of(self, rows: Sequence[Row]) -> np.ndarray:
+        """Returns [rows, K]."""
+        targets = self.problem.targets(rows)
         if self._link == "softmax":
             return (targets[:, None] == np.arange(len(self.problem.outputs))).astype(np.float32)
         return targets.reshape(len(targets), -1)
 
     def _cross_validated(self, head: str) -> np.ndarray:
-        folds = holdout.folds(self._task, self._rows, _FOLDS, self._seed)
+        folds = holdout.folds(self._task, self._rows, FOLDS, self._seed)
         centred = self._vectors[head] - self._vectors[head].mean(0)
-        return linear.out_of_sample(centred, self._targets, self._link, _PENALTIES[self._link], folds)
+        return linear.out_of_sample(centred, self._targets, self._link, PENALTIES[self._link], folds)
 
     @functools.cached_property
     def _is_checkable(self) -> np.ndarray:
@@ -109,11 +126,11 @@ class Probe:
     @property
     def _can_be_scored(self) -> bool:
         targets = self._targets[self._is_checkable]
-        return len(targets) >= _FEWEST_ROWS and len(np.unique(targets, axis=0)) > 1
+        return len(targets) >= FEWEST_ROWS and len(np.unique(targets, axis=0)) > 1
 
     @property
     def beats_guessing(self) -> bool:
-        return self._can_be_scored and self.skill("mean") > _LEAST_SKILL
+        return self._can_be_scored and self.skill("mean") > LEAST_SKILL
 
     @property
     def is_useful(self) -> bool:
@@ -124,13 +141,16 @@ class Probe:
     def prefers_mean(self) -> bool:
         return not self._can_be_scored or self.skill("mean") > self.skill("pooler") + 0.01
 
-    def head_weights(self, task: SupervisedTask, chosen: np.ndarray) -> Weights:
-        """Fits the head of the final `task` to the chosen rows. Of a trained head, it fits only the added classes."""
+    def head_weights(self, task: SupervisedTask, rows: Sequence[Row], indices: np.ndarray) -> Weights:
+        """Fits the head of the final `task` to labelled rows, which have these `indices` in `all_vectors`.
+
+        Of a trained head, it fits only the added classes.
+        """
         if not (self.can_initialize and task.linear_problem and (head := task.linear_problem.vector)):
             raise InputError(
                 "--probe starts a head on a whole text's pooled or mean vector. Drop it, or drop --layers."
             )
-        problem = self._vectors[head][chosen], self._targets[chosen], self._link, _PENALTIES[self._link]
+        problem = self.all_vectors[head][indices], self._targets_of(rows), self._link, PENALTIES[self._link]
         if 0 < (kept := _kept_outputs(task, self._checkpoint, len(self.problem.outputs))).sum() < len(kept):
             trained = self._checkpoint.with_labels(self.problem.outputs).weights
             old_head = trained["classifier.kernel"], trained["classifier.bias"]
@@ -142,32 +162,10 @@ class Probe:
         return {"classifier.kernel": kernel, "classifier.bias": bias} | pooler
 
     def suspects(self) -> list[Row]:
-        """Returns the rows whose label the cross-validated probe disputes, the most confident first."""
-        predictions, targets = self._predictions("mean"), self._targets
-        gaps = np.abs(predictions - targets)
-        if self._link == "identity":  # in standard deviations
-            scores = (gaps / np.maximum(np.sqrt(np.square(gaps).mean(0)), 1e-30)).max(1)
-            disputed, names = scores > 2, self.problem.outputs
-            labels, suggested = (
-                [dict(zip(names, row, strict=True)) if len(names) > 1 else row[0] for row in values.tolist()]
-                for values in (targets, predictions)
-            )
-        else:
-            classes = np.array(self.problem.outputs, object)
-            if self._link == "softmax":  # by how much the suggestion leads the label
-                scores = predictions.max(1) - (predictions * targets).sum(1)
-                labels = classes[targets.argmax(1)].tolist()
-                disputed, suggested = scores > 0, classes[predictions.argmax(1)].tolist()
-            else:
-                scores, labels = gaps.max(1), [classes[row >= 0.5].tolist() for row in targets]
-                disputed, suggested = scores > 0.5, [classes[row > 0.5].tolist() for row in predictions]
-        return [
-            {"row": index + 1}
-            | {name: self._rows[index][name] for name in ("id", "text", "text_pair") if name in self._rows[index]}
-            | {"label": labels[index], "suggested": suggested[index], "score": round(float(scores[index]), 6)}
-            for index in np.argsort(-scores, kind="stable").tolist()
-            if disputed[index] and self._is_checkable[index]
-        ]
+        """Returns the rows whose label looks wrong. A probe that is no better than guessing suspects none."""
+        if not self.beats_guessing:
+            return []
+        return suspects.find(self._rows, self._predictions("mean"), self._targets, self.problem, self._vectors["mean"])
 
 
 def _kept_outputs(task: SupervisedTask, checkpoint: Checkpoint, count: int) -> np.ndarray:

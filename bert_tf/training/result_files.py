@@ -12,13 +12,14 @@ from bert_tf.checkpoints import google, model_folder
 from bert_tf.checkpoints.resolving import RUN_CHECKPOINTS, RUN_FILE, RUN_METRICS, RUN_MODEL
 
 TRIAL = "held_out"  # the subfolder of `RunFolder.trial`
+CHANGED_ROWS = "changed_rows.jsonl"  # what `evaluate --baseline` found fixed or broken
 _LIST, _FORMAT_VERSION = ".bert_tf_results.json", 1
 _REPORT, _REPORT_TITLE = "report.html", b"<title>bert-tf report</title>"
 
 # These names let a command refuse a folder before it does any work. Any other result is checked when it is written.
 _EVALUATION = (
     *("eval_results.txt", _REPORT, "dev_predictions.jsonl", "dev_predictions.conll"),
-    *("class_report.txt", "tag_report.txt", "confusion_matrix.png"),
+    *("class_report.txt", "tag_report.txt", "confusion_matrix.png", CHANGED_ROWS),
 )
 _ORIGINAL = ("eval_results.txt", "test_results.tsv", "predictions.json", "nbest_predictions.json", "null_odds.json")
 _PREDICTION = (*_ORIGINAL, "test_predictions.jsonl", "test_predictions.conll", "test_answers.txt", "test_ranks.json")

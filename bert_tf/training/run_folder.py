@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from bert_tf import InputError, __version__, files, log
-from bert_tf.checkpoints import model_folder, resolving, tensor_files
+from bert_tf.checkpoints import model_card, model_folder, resolving, tensor_files
 from bert_tf.checkpoints.resolving import RUN_CHECKPOINTS, RUN_FILE, RUN_METRICS, RUN_MODEL, RUN_TRAINED_ROWS
 from bert_tf.training import text_records
 from bert_tf.training.result_files import TRIAL, OutputFolder
@@ -271,5 +271,6 @@ def _remove_model(folder: str) -> None:
     for name in files.list_folder(folder):
         if name.endswith(files.PARTIAL_SUFFIX):
             files.remove(files.join(folder, name))
-    files.remove_files(folder, [*(names or model_folder.NAMES), _OPTIMIZER])  # a damaged folder lists no files
+    names = names or [*model_folder.NAMES, *model_card.own_card(folder)]  # a damaged folder lists no files
+    files.remove_files(folder, [*names, _OPTIMIZER])
     files.remove_if_empty(folder)

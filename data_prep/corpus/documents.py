@@ -8,8 +8,8 @@ from bert_tf import files
 from bert_tf.data.tables import tables
 from bert_tf.data.tables.columns import Columns
 from bert_tf.files import limits
+from bert_tf.text.sentences import split_sentences
 from data_prep.corpus import formats
-from data_prep.corpus.sentences import split_sentences
 
 INPUT_FORMATS = {
     "sentences": "a sentence a line, a blank line between documents",

@@ -17,7 +17,7 @@ from bert_tf.data.tables.cells import text_cell
 from bert_tf.data.tables.columns import TEXT_NAMES, Columns, key
 from bert_tf.files import limits
 from bert_tf.text.normalizer import without_surrogates
-from data_prep.corpus.sentences import WINDOW, segment
+from bert_tf.text.sentences import WINDOW, segment
 
 Passages = Iterator[tuple[int, str]]
 

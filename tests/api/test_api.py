@@ -11,6 +11,7 @@ import bert_tf
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.tasks.embedding.task import Embedding
 from tests import toys
+from tests.conftest import FIXTURES
 
 
 @pytest.fixture(scope="module")
@@ -146,3 +147,9 @@ def test_domain_words_come_from_text_commonest_first(cli, base, tmp_path):
     cli("vocab", model=base, input_file=tmp_path / "text.txt", vocab_size=size + 2, output_file=tmp_path / "vocab.txt")
     assert (tmp_path / "vocab.txt").read_text().split()[size:] == ["cell", "gene"]
     assert "could never match" in cli("vocab", model=base, words="南京", output_dir=tmp_path / "x", status=2).err
+
+
+def test_a_masked_lm_is_evaluated_by_its_vectors():
+    model = bert_tf.load(FIXTURES / "models-v1/pretraining")
+    results = model.evaluate([("a good film", "a good film"), ("南京差", "南京差")])
+    assert results["eval_recall_at_1"] == 1

@@ -135,7 +135,7 @@ def test_modernberts_other_tasks_train_from_its_pretrained_head(oracle, made, ta
     assert 0 < np.abs(after["encoder.pooler.dense.kernel"] - before["masked_lm.dense.kernel"]).max() < 1e-3
 
 
-@pytest.mark.parametrize("family", ["MPNet", "ModernBert"])
+@pytest.mark.parametrize("family", ["MPNet", "ModernBert", "DebertaV2"])
 def test_a_recomputed_block_gives_every_weight_the_same_gradient(made, family):
     def gradients(recompute):
         encoder = bert_tf.BertEncoder.from_pretrained(made(family, "Model"), pooler=False, recompute=recompute)

@@ -13,8 +13,7 @@ from bert_tf.api.predictor import Predictor
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.data.batching.packing import Packer
 from bert_tf.distillation import augmenting, distilling
-from bert_tf.distillation.soft_targets import soft_targets_for
-from bert_tf.distillation.teacher import Teacher
+from bert_tf.distillation.teacher import Teacher, soft_targets_for
 from bert_tf.distribute.devices import for_serving
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification, MultiLabel

@@ -59,6 +59,7 @@ def test_classes_are_scored_as_their_predictions_count_and_users_text_stays_text
     assert [(row["text"], row["label"], row["gold"]) for row in written] == list(zip(texts, guesses, gold, strict=True))
     page = Page(tmp_path / "o/report.html")
     assert HOSTILE in page.text and "2 of 2." in page.text
+    assert "Model: run/model" in page.text and f"Data: {tmp_path.name}/in.jsonl" in page.text
     assert "script" not in dict(page.tags)
     assert {own["src"].partition(",")[0] for _, own in page.tags if "src" in own} == {"data:image/png;base64"}
 

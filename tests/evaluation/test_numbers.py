@@ -6,8 +6,8 @@ from scipy import special, stats
 
 from bert_tf.evaluation import calibration
 from bert_tf.evaluation.scoring import interval
+from bert_tf.tasks import linear
 from bert_tf.tasks.evaluator import Decisions, Evaluation, RowResult
-from bert_tf.training import linear
 
 
 @pytest.mark.parametrize(("right", "rows"), [(81, 263), (20, 20), (0, 7)])

@@ -25,6 +25,14 @@ SHAPES = {
     "DistilBert": {"hidden_dim": 20},
     "Electra": {"embedding_size": 8},
     "ModernBert": {"num_hidden_layers": 4, "local_attention": 4, "classifier_pooling": "mean", "pad_token_id": 0},
+    "DebertaV2": {  # v3's settings, with so few buckets that every test has longer rows
+        "relative_attention": True,
+        "position_buckets": 8,
+        "pos_att_type": "p2c|c2p",
+        "share_att_key": True,
+        "norm_rel_ebd": "layer_norm",
+        "position_biased_input": False,
+    },
 }
 
 
@@ -41,6 +49,8 @@ def _tokenizer(family):
         return transformers.MPNetTokenizer(numbered([*ROBERTAS, "[UNK]", "[CLS]", "[SEP]", *WORDPIECES, "<mask>"]))
     if family == "Albert":
         return transformers.AlbertTokenizer(scored(["<pad>", "<unk>", "[CLS]", "[SEP]", "[MASK]"]) + PIECES)
+    if family == "DebertaV2":  # [MASK] is added after the pieces
+        return transformers.DebertaV2Tokenizer(scored(["[PAD]", "[CLS]", "[SEP]", "[UNK]"]) + PIECES)
     if family in ("XLMRoberta", "Bert"):  # this BERT has XLM-R's, as the multilingual MiniLM does
         own = transformers.XLMRobertaTokenizer(scored(ROBERTAS) + PIECES + scored(["<mask>"]))
         return own if family == "XLMRoberta" else _any_file(own.backend_tokenizer, "<s> </s> <unk> <pad> <mask>")

@@ -29,6 +29,46 @@ def write_search_model(model, folder, similarity, prompts, default, **lengths):
     SentenceTransformer(modules=modules, device="cpu", **options).save(folder, create_model_card=False)
 
 
+def _modules(model, head, pooling):
+    """`head` lists the modules after the pooling, as a class name and its arguments. All their weights are random."""
+    from sentence_transformers.sentence_transformer import modules
+
+    torch.manual_seed(0)
+    encoder, layers = modules.Transformer(model), [getattr(modules, name)(*arguments) for name, *arguments in head]
+    for weight in torch.nn.ModuleList(layers).parameters():
+        weight.data += 0.2 * torch.randn_like(weight)
+    return [encoder, modules.Pooling(encoder.get_embedding_dimension(), pooling), *layers]
+
+
+def write_embedder(model, folder, head, **options):
+    from sentence_transformers import SentenceTransformer
+
+    network = SentenceTransformer(modules=_modules(model, head, "mean"), device="cpu", **options)
+    network.save(folder, create_model_card=False)
+
+
+def write_reranker(model, folder, size):
+    """Its head is that of the Ettin rerankers."""
+    from sentence_transformers import CrossEncoder
+
+    score = ["Dense", size, 1, True, torch.nn.Identity(), None, None, "sentence_embedding", "scores"]
+    head = [["Dense", size, size, False, torch.nn.GELU()], ["LayerNorm", size], score]
+    network = CrossEncoder(modules=_modules(model, head, "cls"), activation_fn=torch.nn.Identity(), device="cpu")
+    network.save(folder, create_model_card=False)
+
+
+def rerank(model, pairs):
+    from sentence_transformers import CrossEncoder
+
+    return CrossEncoder(model, device="cpu").predict(pairs).tolist()
+
+
+def encode(model, texts, **options):
+    from sentence_transformers import SentenceTransformer
+
+    return SentenceTransformer(model, device="cpu").encode(texts, **options).tolist()
+
+
 def search(model, texts):
     """Each text as a query and as a document, and the scores of all pairs."""
     from sentence_transformers import SentenceTransformer

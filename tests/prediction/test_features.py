@@ -209,12 +209,12 @@ def test_a_prompt_that_is_left_out_of_the_pooling_is_refused(plain, tmp_path):
 
 
 def test_another_module_is_refused_until_a_pooling_is_named(plain, expected, tmp_path):
-    folder = sentence_model(plain, tmp_path / "model", ("Pooling", "LayerNorm", "Normalize"))
+    folder = sentence_model(plain, tmp_path / "model", ("Pooling", "LSTM", "Normalize"))
     bert_tf.load(folder).save(tmp_path / "saved")
     model = bert_tf.load(tmp_path / "saved")
-    with pytest.raises(bert_tf.InputError, match="a LayerNorm module"):
+    with pytest.raises(bert_tf.InputError, match="a LSTM module"):
         model.embed(TEXTS)
-    with pytest.raises(bert_tf.InputError, match="a LayerNorm module"):
+    with pytest.raises(bert_tf.InputError, match="a LSTM module"):
         export(resolve(folder), str(tmp_path / "export"), text_signature=True)
     with pytest.raises(bert_tf.InputError, match="one of mean, cls"):
         model.embed(TEXTS, pooling="median")
@@ -226,7 +226,7 @@ def test_another_module_is_refused_until_a_pooling_is_named(plain, expected, tmp
     [
         ("1_Pooling/config.json", {"pooling_mode": "median"}, "mode 'median'"),
         ("1_Pooling/config.json", None, "config.json is missing"),
-        ("config_sentence_transformers.json", {"truncate_dim": 4}, "truncate_dim 4"),
+        ("config_sentence_transformers.json", {"truncate_dim": -4}, "truncate_dim -4"),
         ("sentence_bert_config.json", {"transformer_task": "fill-mask"}, "fill-mask"),
         ("modules.json", [{"path": "", "type": "theirs.Transformer"}], "theirs.Transformer module"),
         ("modules.json", {"path": ""}, "not a list of modules"),

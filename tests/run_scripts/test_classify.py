@@ -198,7 +198,7 @@ def test_mistakes_that_must_not_cost_a_model(cli, flags, base, run, tmp_path):
     assert "eval_accuracy" in cli("classify", output_dir=run, overwrite=True, best_metric="acc", status=2, **flags).err
     assert "no bert-tf run wrote" in cli("classify", output_dir=base, status=2, **flags).err
     assert "all different" in cli("classify", output_dir=tmp_path, labels="a,b,a", status=2, **flags).err
-    with pytest.raises(bert_tf.InputError, match="holds a run"):
+    with pytest.raises(bert_tf.InputError, match="belongs to a training run"):
         bert_tf.load(base).save(run)
     assert (run / "model/model.safetensors").read_bytes() == before
 

@@ -63,6 +63,11 @@ def test_a_run_learns_and_leaves_its_record(finished):
     assert logged == pytest.approx([row["loss"] for row in toys.metrics(finished, "train")])
 
 
+def test_the_card_has_the_held_out_scores(finished):
+    card, loss = (finished / "model/README.md").read_text("utf-8"), toys.eval_results(finished)["masked_lm_loss"]
+    assert f"| masked_lm_loss | {loss:.4f} |" in card and "was trained on the records" not in card
+
+
 def at_step(monkeypatch, step, event):
     """Calls `event` once, as the update that reaches this step begins."""
     advance, events = loop._Loop._advance, [event]

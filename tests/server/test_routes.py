@@ -76,7 +76,10 @@ def test_openais_client_gets_the_stored_vectors(serving, folder):
     with pytest.raises(openai.UnprocessableEntityError, match="not token ids"):
         client.embeddings.create(model="any", input=[[1, 2]])
     with pytest.raises(openai.UnprocessableEntityError, match="have 12 numbers"):
-        client.embeddings.create(model="any", input="good", dimensions=4)
+        client.embeddings.create(model="any", input="good", dimensions=13)
+    first = np.array(case["answers"])[:, :4]
+    reply = client.embeddings.create(model="any", input=case["rows"], dimensions=4)
+    assert_allclose([item.embedding for item in reply.data], first / np.linalg.norm(first, axis=1)[:, None], atol=1e-5)
     with pytest.raises(openai.AuthenticationError):
         client.with_options(api_key="other").embeddings.create(model="any", input="good")
 

@@ -1,5 +1,6 @@
 """Knowledge graphs: as facts beside a text (K-BERT), and as text themselves (KG-BERT)."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -12,6 +13,7 @@ from bert_tf.checkpoints.resolving import resolve
 from bert_tf.data.batching.packing import Packer
 from bert_tf.data.datasets.triples import Graph, Triple
 from bert_tf.evaluation.summary import describe
+from bert_tf.modeling.deberta_config import DebertaConfig
 from bert_tf.tasks import layout
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.registry import task_of
@@ -147,3 +149,10 @@ def test_an_imported_models_head_is_kept_when_facts_are_added(task, architecture
     imported = toys.stored({"architecture": architecture, "labels": ["x", "y"]}, {"classifier.bias": np.zeros(2)})
     assert task(labels=("x", "y"), knowledge_file=knowledge(tmp_path)).keeps_heads(imported)
     assert not task(labels=("x", "z"), knowledge_file=knowledge(tmp_path)).keeps_heads(imported)
+
+
+def test_an_architecture_that_ignores_given_positions_refuses_facts():
+    start = dataclasses.replace(toys.start(), config=DebertaConfig(vocab_size=len(toys.VOCABULARY)))
+    rows = [{"text": "film", "label": label} for label in "ab"]
+    with pytest.raises(bert_tf.InputError, match="cannot put a fact"):
+        toys.task_for(Classification, rows, start, knowledge_file=object())

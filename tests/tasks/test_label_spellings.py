@@ -6,7 +6,7 @@ import pytest
 
 import bert_tf
 from bert_tf import InputError
-from bert_tf.distillation.soft_targets import soft_targets_for
+from bert_tf.distillation.teacher import soft_targets_for
 from bert_tf.tasks.classification.task import Classification, MultiLabel
 from bert_tf.tasks.relation.task import Relation
 from bert_tf.tasks.retrieval.task import Retrieval

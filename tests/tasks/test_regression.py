@@ -5,7 +5,7 @@ import pytest
 
 import bert_tf
 from bert_tf.checkpoints.resolving import resolve
-from bert_tf.distillation.soft_targets import soft_targets_for
+from bert_tf.distillation.teacher import soft_targets_for
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.examples import Examples
 from tests import toys

@@ -13,7 +13,7 @@ from bert_tf.checkpoints.resolving import resolve
 from bert_tf.data.datasets.readers import reader_for
 from bert_tf.data.tables.options import TableOptions
 from bert_tf.distillation import augmenting
-from bert_tf.distillation.soft_targets import soft_targets_for
+from bert_tf.distillation.teacher import soft_targets_for
 from bert_tf.tasks.examples import Splits
 from bert_tf.tasks.question_answering import squad_metrics
 from bert_tf.tasks.question_answering.task import QuestionAnswering

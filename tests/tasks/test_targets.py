@@ -9,14 +9,13 @@ from numpy.testing import assert_allclose
 
 import bert_tf
 from bert_tf import InputError
-from bert_tf.distillation.soft_targets import soft_targets_for
+from bert_tf.distillation.teacher import soft_targets_for
 from bert_tf.prediction.output.prediction_table import summarize
-from bert_tf.tasks import metrics
+from bert_tf.tasks import linear, metrics
 from bert_tf.tasks.base import from_settings
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification, MultiLabel
 from bert_tf.tasks.examples import Examples
-from bert_tf.training import linear
 from tests import toys
 
 LEVELS = {"bad": (-1.0, 1.0), "film": (0.0, -1.0), "good": (1.0, 0.0)}

@@ -13,6 +13,7 @@ from bert_tf.distribute import devices
 from bert_tf.evaluation.scoring import Scores
 from bert_tf.modeling.config import BertConfig
 from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.evaluator import Evaluation
 from bert_tf.tasks.question_answering.task import QuestionAnswering
 from bert_tf.training import advice, auto, holdout
 from bert_tf.training.options import FineTuningOptions
@@ -207,7 +208,7 @@ def test_after_an_early_stop_the_second_run_is_as_long_as_the_best_was(cli, flag
 )
 def test_only_a_small_gain_is_called_guessing(score, low, baseline, warns):
     results = {"a": score, "a_low": low, "a_high": 1, "a_baseline": baseline}
-    assessment = Scores(None, [{}] * 100, results, "a", None, None)
+    assessment = Scores(Classification(), [{}] * 100, results, "a", Evaluation(None, {}), None)
     assert bool(advice.on_run(assessment, [], FineTuningOptions(auto=True), toys.CONFIG)) == warns
 
 
@@ -217,6 +218,9 @@ def test_the_flipped_labels_are_the_first_suspects(run):
         (8, "好", "bad"),
         (31, "好", "good"),
     }
+    page = (run / "report.html").read_text("utf-8")
+    assert "training row 8<" in page and "a held-out part of" in page
+    assert "trained from" in page and f"trained from {run.name}/" not in page
     assert [row["score"] for row in suspects] == sorted((row["score"] for row in suspects), reverse=True)
 
 

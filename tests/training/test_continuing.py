@@ -94,7 +94,7 @@ def test_old_classes_keep_their_weights_and_an_added_one_is_learned(first):
     task = toys.task_for(Classification, rows, max_seq_length=16, mean_pooling=True)
     assert task.labels == ("bad", "film", "good")
     model = Model.to_train(task, start, placed, seed=0)
-    fitted = Probe(task, rows, start, placed, 0).head_weights(task, np.ones(len(rows), bool))
+    fitted = Probe(task, rows, start, placed, 0).head_weights(task, rows, np.arange(len(rows)))
     for weights in (model.weights(), fitted):
         for name in ("classifier.kernel", "classifier.bias"):
             np.testing.assert_array_equal(weights[name][..., [0, 2]], start.weights[name])

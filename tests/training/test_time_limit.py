@@ -36,6 +36,7 @@ def rates(run):
     return {row["step"]: row["learning_rate"] for row in toys.metrics(run, "train")}
 
 
+@pytest.mark.slow
 def test_a_run_on_a_slowing_machine_ends_in_time_and_is_repeated_and_resumed_exactly(cli, clock, tmp_path):
     name, flags = jobs.fast(tmp_path, xla=False)
     del flags["learning_rate"], flags["num_warmup_steps"], flags["eval_steps"]
@@ -61,6 +62,7 @@ def test_a_run_on_a_slowing_machine_ends_in_time_and_is_repeated_and_resumed_exa
     assert 20 <= clock.now <= 30 and max(rates(run)) > total + 10
 
 
+@pytest.mark.slow
 def test_fine_tuning_shares_the_limit_between_its_two_runs_and_never_stretches_them(cli, clock, tmp_path):
     name, flags = jobs.fine_tuning(tmp_path, xla=False, time_limit="90s")
     del flags["best_metric"], flags["dev_file"], flags["eval_steps"]

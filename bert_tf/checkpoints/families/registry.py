@@ -3,6 +3,7 @@
 from bert_tf import InputError
 from bert_tf.checkpoints.families.albert import Albert
 from bert_tf.checkpoints.families.bert import Bert, UnknownToTransformers
+from bert_tf.checkpoints.families.deberta import Deberta
 from bert_tf.checkpoints.families.distilbert import DistilBert
 from bert_tf.checkpoints.families.electra import Electra
 from bert_tf.checkpoints.families.family import Family, Fields
@@ -13,7 +14,7 @@ from bert_tf.checkpoints.families.xlm_roberta import XlmRoberta
 from bert_tf.checkpoints.tokenizer_files import Rebuilder
 from bert_tf.modeling.config import BertConfig
 
-_ALL = Bert, Roberta, XlmRoberta, Albert, DistilBert, MPNet, Electra, ModernBert, UnknownToTransformers
+_ALL = Bert, Roberta, XlmRoberta, Albert, DistilBert, MPNet, Electra, ModernBert, Deberta, UnknownToTransformers
 FAMILIES: dict[str, Family] = {family.model_type: family() for family in _ALL}
 
 

@@ -132,6 +132,8 @@ class ClassifierData:
     def follow(self, task: Task) -> None:
         wanted, self.problem = task.row_format, task.name
         self.labels = tuple(task.settings().get("labels") or task.settings().get("target_names", ()))
+        if (none := task.settings().get("none_label")) and none not in self.labels:
+            self.labels += (none,)
         takes_pair = "text_pair" in wanted.fields or wanted.may_pair
         pair = self.columns.text_pair if takes_pair else self.columns.text_pair or ""
         self.columns = dataclasses.replace(self.columns, text_pair=pair, trained=wanted.columns)

@@ -43,6 +43,7 @@ def from_table(
     text, pair = chooser.texts(columns)
     if not columns.label and (known := chooser.known(LABEL_NAMES)):
         label_columns = [known]
+    chooser.known(["suggestedlabel"])  # of a filled-in to_label.csv, so that it is not taken for the text
     text = text or chooser.only("text", "--text_column")
     if not label_columns and need_labels:
         label_columns = [chooser.only("label", "--label_column")]

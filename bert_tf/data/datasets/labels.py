@@ -180,8 +180,8 @@ def _to_class(cells: Sequence[LabelCell], names: Sequence[str] = ()) -> Convert:
     among_numbers = len(words) < len(spellings) - 1 and all(word.lower() in _MISSING_AMONG_NUMBERS for word in words)
 
     def convert(where: str, value: Any) -> str:
-        if (label := _class(where, listed_in(value))) in words and among_numbers:
-            raise _missing(where, label)
+        if (label := _class(where, listed_in(value))) in words and among_numbers and label not in names:
+            raise InputError(f"{_missing(where, label)} If it is a class, list it with the others in --labels.")
         return named(label)
 
     return convert

@@ -34,6 +34,7 @@ LABEL_NAMES = (
 ID_NAMES = ("id", "idx", "index", "编号", "序号")
 _KNOWN = {*TEXT_NAMES, *LABEL_NAMES, *ID_NAMES, *PAIR_NAMES, *(name for names in PAIR_NAMES.values() for name in names)}
 _UNNAMED = re.compile(r"(column|unnamed|indexlevel)\d+")  # a column without a name, as we and pandas call it
+_ID_OF = re.compile(r"((?i:(^|[\W_])(q|p|s|doc|query|pair|gu|uu)?(id|idx|index)s?)|[a-z](Id|ID)|编号)[\W_]?\d*$")
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,11 @@ def is_known(name: str) -> bool:
     return key(name) in _KNOWN
 
 
+def is_id(name: str) -> bool:
+    """Whether a column numbers the rows or names something in them, as `qid1`, `doc_id` and `pairID` do."""
+    return key(name) in ID_NAMES or bool(_UNNAMED.fullmatch(key(name)) or _ID_OF.search(name.strip()))
+
+
 def find_column(names: Sequence[str], wanted: str | None) -> str | None:
     if wanted is None:
         return None
@@ -94,6 +100,10 @@ class Chooser:
         self._free = list(names)
         self._header_is_certain = header_is_certain or any(map(is_known, names))
 
+    @property
+    def free(self) -> list[str]:
+        return list(self._free)
+
     def find(self, wanted: str) -> str | None:
         return find_column(self._names, wanted)
 
@@ -118,6 +128,10 @@ class Chooser:
     def first(self, names: Iterable[str]) -> str | None:
         """Takes the column that comes first in `names`."""
         return next(filter(None, (self.known([name]) for name in names)), None)
+
+    def matching(self, pattern: re.Pattern[str]) -> list[str]:
+        """Takes every column whose `key` fits the pattern."""
+        return [self._take(name) for name in self.free if pattern.fullmatch(key(name))]
 
     def several(self, wanted: str | None) -> list[str]:
         """Splits a flag's value at commas, unless it is one column's name."""

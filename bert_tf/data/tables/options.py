@@ -10,6 +10,9 @@ class TableOptions(Options):
     text_column: str | None = option(None, "The text column's name, or its number from 1, if not obvious.")
     text_pair_column: str | None = option(None, "The second text's column. Empty for none.")
     label_column: str | None = option(None, "The label column, or several numeric columns, comma-separated.")
+    negative_column: str | None = option(
+        None, "For embeddings: the columns of hard negatives, comma-separated, if not obvious. Empty for none."
+    )
     label_format: str | None = option(
         None,
         "How a label names its choice. By default, the one that fits.",

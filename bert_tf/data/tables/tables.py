@@ -123,7 +123,7 @@ class DelimitedTable(Table):
 
     def columns_without_header(self) -> Columns | None:
         """Returns the columns by number, if there are two and the first row is clearly a text and a label."""
-        texts = [bool(_STATEMENT.search(name)) for name in self.columns]
+        texts = list(map(is_statement, self.columns))
         if self.first_number > 1 or sorted(texts) != [False, True] or any(map(is_known, self.columns)):
             return None
         return Columns("1", "", "2") if texts[0] else Columns("2", "", "1")
@@ -227,6 +227,10 @@ class InMemory(InputFile):
 
 
 Source = files.PathLike | InputFile
+
+
+def is_statement(cell: str) -> bool:
+    return bool(_STATEMENT.search(cell))
 
 
 def _fields(rows: Iterable[Numbered]) -> list[str]:

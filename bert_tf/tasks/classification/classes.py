@@ -38,6 +38,8 @@ class ClassTask(HeadTask):
         spellings = Counter(label for labels in written for label in labels)
         given = setup.settings.get("labels", setup.resumed_as(cls.name).get("labels"))
         labels = tuple(str(label).strip() for label in given or ()) or _labels_from_data(spellings, setup)
+        if not labels and not setup.rows:
+            raise InputError("There are no labelled rows to take the classes from. Name them in --labels.")
         if len(set(labels)) < max(2, len(labels)):
             raise InputError(f"Training needs two labels or more, all different, but they are {list(labels)}.")
         known = set(labels)
@@ -51,6 +53,8 @@ class ClassTask(HeadTask):
     @classmethod
     def _weights(cls, given: Any, labels: tuple[str, ...], classes: list[list[str]]) -> tuple[float, ...] | None:
         """Returns the option `class_weights` as a weight for each label. `classes` are each training row's."""
+        if given == "balanced" and not classes:
+            raise InputError("--class_weights=balanced counts the labelled rows, but there are none. Drop it.")
         if given == "balanced":
             counts = Counter(label for row_labels in classes for label in row_labels)
             return tuple(cls._balanced_weight(max(1, counts[label]), len(classes), len(labels)) for label in labels)
@@ -71,9 +75,14 @@ class ClassTask(HeadTask):
     def _balanced_weight(count: int, rows: int, classes: int) -> float:
         return rows / (classes * count)
 
+    @property
+    def scored_labels(self) -> tuple[str, ...]:
+        """The labels that a row may have. The model's own come first."""
+        return self.labels
+
     def _indices(self, rows: Sequence[Row]) -> list[list[int]]:
         written = [self._labels_of(row, number) for number, row in enumerate(rows, 1)]
-        index = {label: number for number, label in enumerate(self.labels)}
+        index = {label: number for number, label in enumerate(self.scored_labels)}
         names = {spelling: find_label(spelling, index) or spelling for spelling in set().union(*written)}
         if unknown := sort_labels(set(names.values()) - index.keys()):
             raise UnknownLabelsError(
@@ -83,7 +92,8 @@ class ClassTask(HeadTask):
         return [list(dict.fromkeys(index[names[label]] for label in labels)) for labels in written]
 
     def labels_in(self, rows: Sequence[Row]) -> list[list[str]]:
-        return [[self.labels[index] for index in indices] for indices in self._indices(rows)]
+        labels = self.scored_labels
+        return [[labels[index] for index in indices] for indices in self._indices(rows)]
 
     def targets(self, rows: Sequence[Row]) -> np.ndarray:
         return np.array(self._indices(rows), np.int32).reshape(-1)
@@ -95,6 +105,8 @@ class ClassTask(HeadTask):
 
 def _labels_from_data(spellings: Counter[str], setup: TrainingSetup) -> tuple[str, ...]:
     """Spellings such as "Spam" and "spam" are one label, unless the starting model already tells them apart."""
+    if not spellings:
+        return tuple(setup.descriptions)
     groups = grouped(setup.checkpoint.settings.get("labels") or (), label_key).values()
     distinct = {label for group in groups if len(group) > 1 for label in group}
     names = {spelling if spelling in distinct else name for spelling, name in class_names(spellings).items()}

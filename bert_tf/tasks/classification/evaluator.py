@@ -10,13 +10,20 @@ import numpy as np
 
 from bert_tf.tasks import metrics
 from bert_tf.tasks.classification.windows import Windows
-from bert_tf.tasks.evaluator import Decisions, Evaluation, Evaluator, Metrics, RowResult
+from bert_tf.tasks.evaluator import ClassCounts, Decisions, Evaluation, Evaluator, Metrics, RowResult, Values
 from bert_tf.tasks.examples import Arrays, Examples, Row
 
 if TYPE_CHECKING:
     from bert_tf.tasks.classification.classes import ClassTask
     from bert_tf.tasks.classification.regression import Regression
     from bert_tf.tasks.classification.task import MultiLabel
+
+_REGRESSION_MEANINGS = {
+    "pearson": "The correlation of predicted and true values. 1 is a straight line, and 0 is no relation.",
+    "spearman": "The correlation of their ranks. 1 means that the model puts the rows in the right order.",
+    "mae": "The mean absolute error: how far off a prediction is on average, in the labels' units.",
+    "rmse": "The root mean squared error, in the labels' units. Large errors count for more in it.",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +55,14 @@ class ClassEvaluator(LogitEvaluator):
     task: "ClassTask"
     main_metric = "eval_accuracy"
 
+    @property
+    def meanings(self) -> dict[str, str]:
+        if len(labels := self.task.labels) == 2:
+            return {
+                "f1": f"The F1 of the class “{labels[1]}”, which is high only if its precision and recall both are."
+            }
+        return {"f1": "With more than two classes, it is the same as the macro F1."}
+
     def _confusion(self, targets: np.ndarray, logits: np.ndarray) -> np.ndarray:
         return metrics.confusion(targets, logits.argmax(1), len(self.task.labels))
 
@@ -67,13 +82,16 @@ class ClassEvaluator(LogitEvaluator):
         labels, predicted = self.task.labels, logits.argmax(1)
         commonest = np.broadcast_to(np.bincount(targets, minlength=len(labels)), logits.shape)
         pairs = [(labels[true], labels[best]) for true, best in zip(targets, predicted, strict=True)]
-        errors = (predicted != targets) * (1 - metrics.softmax(logits)[np.arange(len(targets)), targets])
+        probabilities, confusion = metrics.softmax(logits), self._confusion(targets, logits)
+        errors = (predicted != targets) * (1 - probabilities[np.arange(len(targets)), targets])
+        cases = zip(pairs, errors, probabilities.max(1).tolist(), strict=True)
         return Evaluation(
             self._rescore(targets, logits),
             self.scores(targets, commonest),
-            [RowResult(*pair, error, [pair]) for pair, error in zip(pairs, errors, strict=True)],
+            [RowResult(*pair, error, [pair], confidence=confidence) for pair, error, confidence in cases],
             Decisions(logits, targets),
-            confusion=(self._confusion(targets, logits), labels),
+            confusion=(confusion, labels),
+            class_counts=ClassCounts(labels, *metrics.class_counts(confusion)),
         )
 
     def reports(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, str]:
@@ -86,6 +104,13 @@ class MultiLabelEvaluator(LogitEvaluator):
 
     task: "MultiLabel"
     main_metric = "eval_f1"
+
+    @property
+    def meanings(self) -> dict[str, str]:
+        return {
+            "accuracy": "The share of rows whose labels are all right, with none missing and none extra.",
+            "f1": "The F1 of all labels counted together. It is high only if few are missing and few are extra.",
+        }
 
     def scores(self, targets: np.ndarray, logits: np.ndarray) -> Metrics:
         counts = _label_counts(targets, logits)
@@ -102,11 +127,14 @@ class MultiLabelEvaluator(LogitEvaluator):
         commonest = np.broadcast_to((frequencies > 0.5) | (frequencies == frequencies.max()), logits.shape)
         errors = (((logits > 0) != true) * np.abs(metrics.sigmoid(logits) - true)).sum(1)
         predicted = [answer["labels"] for answer in self.task.answers(logits)]
+        confidences = metrics.sigmoid(np.abs(logits)).min(1).tolist()
+        cases = zip(self.task.labels_in(rows), predicted, errors, confidences, strict=True)
         return Evaluation(
             self._rescore(targets, logits),
             self.scores(targets, commonest),
-            list(map(RowResult, self.task.labels_in(rows), predicted, errors)),
+            [RowResult(wanted, found, error, confidence=confidence) for wanted, found, error, confidence in cases],
             decisions if (true == targets).all() else None,  # calibrating to rounded soft targets would undo them
+            class_counts=ClassCounts(self.task.labels, *_label_counts(targets, logits)),
         )
 
     def reports(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, str]:
@@ -127,6 +155,20 @@ class RegressionEvaluator(LogitEvaluator):
     def main_metric(self) -> str:
         return "eval_average_precision" if self.task.binary_labels else "eval_pearson"
 
+    @property
+    def metrics_to_compare(self) -> tuple[str, ...]:
+        """A correlation would miss a model whose answers are all shifted. Several outputs' errors have no one unit."""
+        return (self.main_metric if self.task.binary_labels or self.task.target_names else "eval_rmse",)
+
+    @property
+    def meanings(self) -> dict[str, str]:
+        meanings = dict(_REGRESSION_MEANINGS)
+        for name in self.task.target_names:
+            meanings |= {
+                _metric_of(name, metric): f"For “{name}”. {text}" for metric, text in _REGRESSION_MEANINGS.items()
+            }
+        return meanings
+
     def scores(self, targets: np.ndarray, logits: np.ndarray) -> Metrics:
         if self.task.binary_labels:
             return _binary_scores(targets >= 0.5, logits[:, 0])
@@ -136,7 +178,7 @@ class RegressionEvaluator(LogitEvaluator):
         # Only the correlations are averaged, since the errors are in different units.
         scores = {metric: float(np.mean([one[metric] for one in by_output])) for metric in ("pearson", "spearman")}
         for name, output_scores in zip(self.task.target_names, by_output, strict=True):
-            scores |= {re.sub(r"[\s=]+", "_", f"{name}_{metric}"): value for metric, value in output_scores.items()}
+            scores |= {_metric_of(name, metric): value for metric, value in output_scores.items()}
         return scores
 
     def details(self, rows: Sequence[Row], targets: np.ndarray, logits: np.ndarray) -> Evaluation:
@@ -149,11 +191,17 @@ class RegressionEvaluator(LogitEvaluator):
         else:
             errors, constant = np.abs(targets - predicted), targets.mean()
         as_written = targets.astype(str).astype(float).tolist()  # or float32's 0.1 would be 0.10000000149
+        columns = (values.reshape(len(values), -1).T for values in (targets, predicted))
         return Evaluation(
             self._rescore(targets, logits),
             RegressionEvaluator(task.replace(activation="")).scores(targets, 0 * logits + constant),
             list(map(RowResult, map(task.named, as_written), map(task.named, predicted.tolist()), errors)),
+            values=[] if task.binary_labels else list(map(Values, task.target_names or [""], *columns)),
         )
+
+
+def _metric_of(output: str, metric: str) -> str:
+    return re.sub(r"[\s=]+", "_", f"{output}_{metric}")
 
 
 def _regression_scores(true: np.ndarray, predicted: np.ndarray) -> Metrics:

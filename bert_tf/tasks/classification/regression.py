@@ -7,22 +7,26 @@ from typing import Any, Self
 import numpy as np
 
 from bert_tf import InputError
+from bert_tf.checkpoints import dense_modules
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.sentence_transformers import ACTIVATIONS
 from bert_tf.checkpoints.standard_heads import StandardHead, classifier_of, names_labels
 from bert_tf.options import option, setting
 from bert_tf.tasks import metrics
+from bert_tf.tasks.base import from_settings
 from bert_tf.tasks.classification.evaluator import RegressionEvaluator
 from bert_tf.tasks.classification.whole_text import WholeTextTask
+from bert_tf.tasks.embedding.task import check_pooling
 from bert_tf.tasks.evaluator import Evaluator
 from bert_tf.tasks.examples import Row
-from bert_tf.tasks.supervised import SupervisedTask, TrainingSetup
+from bert_tf.tasks.supervised import LinearProblem, SupervisedTask, TrainingSetup
 from bert_tf.text.labels import find_label
 
 # A head learns targets as they are if their size and their spread are within this factor of 1, as STS-B's are.
 _EASY_FACTOR = 20
 _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"sigmoid": metrics.sigmoid, "tanh": np.tanh}
 _BINARY = {"0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0, "false": 0.0, "true": 1.0}  # as classes or as numbers
+_MODULE_SETTINGS = ("head_pooling", "dense_sizes", "dense_activations")
 
 PerOutput = float | tuple[float, ...]  # a tuple only if there are several outputs
 
@@ -48,11 +52,18 @@ class Regression(WholeTextTask):
     target_scale: PerOutput = 1.0
     activation: str = ""  # on the score of a cross-encoder from sentence-transformers, if it names one
     binary_labels: bool = False  # the one output is a logit, trained with binary cross-entropy
+    # A cross-encoder from sentence-transformers may have modules in place of the pooler: a pooling, and then the Dense
+    # and LayerNorm layers that `dense_modules` describes. Its last Dense module is our classifier.
+    head_pooling: str = ""
+    dense_sizes: tuple[int, ...] = ()
+    dense_activations: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.activation not in ("", *ACTIVATIONS):
             raise InputError(f"The model's score needs the activation {self.activation!r}, which bert-tf cannot run.")
+        check_pooling(self.head_pooling or "cls")
+        dense_modules.check(self.dense_sizes, self.dense_activations)
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -64,8 +75,16 @@ class Regression(WholeTextTask):
 
     @property
     def standard_head(self) -> StandardHead | None:
-        head = super().standard_head
+        head = None if self.head_pooling else super().standard_head
         return head and head._replace(activation=self.activation)
+
+    @property
+    def linear_problem(self) -> LinearProblem:
+        return super().linear_problem._replace(vector=None) if self.head_pooling else super().linear_problem
+
+    def settings(self) -> dict[str, Any]:
+        settings = super().settings()
+        return settings | {"task": settings["task"] + "+modules" * bool(self.head_pooling)}
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> Self | None:
@@ -99,7 +118,17 @@ class Regression(WholeTextTask):
             setup = setup.with_defaults(activation=checkpoint.settings.get("activation", ""), binary_labels=True)
         task = super().for_training(setup.with_defaults(target_names=_names_in(rows[0]) if rows else ()))
         assert isinstance(task, Regression)
-        return task._standardized(rows, always=setup.settings.get("standardize_targets", setup.auto))
+        task = task._standardized(rows, always=setup.settings.get("standardize_targets", setup.auto))
+        return task._with_modules_of(checkpoint)
+
+    def _with_modules_of(self, checkpoint: Checkpoint) -> Self:
+        """Takes on the modules of a cross-encoder's head, if that head goes on training. A new head has none."""
+        reads_otherwise = self.reads_layers or self.mean_pooling or self.knowledge_file or self.language_model_weight
+        if not checkpoint.settings.get("head_pooling") or reads_otherwise or self.target_names:
+            return self
+        stored = from_settings(Regression, checkpoint.settings)
+        task = self.replace(**{name: getattr(stored, name) for name in _MODULE_SETTINGS})
+        return task if task.keeps_heads(checkpoint) else self
 
     def _standardized(self, rows: Sequence[Row], always: bool) -> Self:
         values = self.targets(rows).astype(float)
@@ -127,7 +156,8 @@ class Regression(WholeTextTask):
         stored, weights = checkpoint.settings, checkpoint.weights
         if self.binary_labels and "task" not in stored:  # whatever the model's maker called the score
             checkpoint = dataclasses.replace(checkpoint, settings=stored | {"labels": ()})
-        if not super().keeps_heads(checkpoint):
+        has_its_modules = self.head_pooling and self.head_pooling == stored.get("head_pooling")
+        if not (has_its_modules or super().keeps_heads(checkpoint)):
             return False
         if self.binary_labels:
             return "task" not in stored or bool(stored.get("binary_labels"))

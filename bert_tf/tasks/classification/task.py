@@ -2,22 +2,28 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from bert_tf import InputError, log
+from bert_tf.options import option, setting
 from bert_tf.tasks import metrics
+from bert_tf.tasks.base import Settings, from_settings
+from bert_tf.tasks.classification import abstention, abstention_options
+from bert_tf.tasks.classification.abstaining_evaluator import AbstainingEvaluator
 from bert_tf.tasks.classification.classes import ClassTask, label_text, sort_labels
 from bert_tf.tasks.classification.evaluator import ClassEvaluator, MultiLabelEvaluator
 from bert_tf.tasks.classification.regression import Regression, are_binary_pairs, is_reranker
 from bert_tf.tasks.classification.whole_text import WholeTextTask
 from bert_tf.tasks.evaluator import Evaluator
-from bert_tf.tasks.examples import Row
-from bert_tf.tasks.supervised import SupervisedTask, TrainingSetup
+from bert_tf.tasks.examples import Arrays, Row
+from bert_tf.tasks.supervised import LinearProblem, SupervisedTask, TrainingSetup
+from bert_tf.text.labels import find_label
 
 _YES = ("1", "label_1", "true", "yes", "relevant", "是", "相关")
 _IMBALANCED = 0.6  # the commonest class's share of the rows from which --auto picks the best step by macro F1. A guess
+_DEV_ROWS_FACTOR = 6  # times the fewest dev rows that could support a target precision, to allow for errors. A guess
 
 
 class _TextClassifier(ClassTask, WholeTextTask):
@@ -39,31 +45,113 @@ class Classification(_TextClassifier):
     problem_type = "single_label_classification"
     link = "softmax"
 
+    target_precision: float | None = option(
+        None,
+        "Give no label where unsure, so that this share of the given labels is right, as in 0.98. 0 is off.",
+        at_least=0,
+        at_most=0.9999,
+        fixed_for=None,
+    )
+    none_label: str | None = option(None, "The label of rows that belong to no class. The model gives those no label.")
+    # The dev rows set these two, to meet `target_precision`. See abstention.py.
+    min_confidence: float | None = setting(None, fixed_for=None)
+    min_similarity: float | None = setting(None, fixed_for=None)
+
     @property
     def evaluator(self) -> Evaluator:
-        return ClassEvaluator(self, self.windows)
+        may_abstain = self.target_precision or self.none_label or self.min_confidence
+        return (AbstainingEvaluator if may_abstain else ClassEvaluator)(self, self.windows)
+
+    @property
+    def linear_problem(self) -> LinearProblem:
+        named = () if self.pairs else tuple(label for label in self.labels if label != self.none_label)
+        return super().linear_problem._replace(named_classes=named)
 
     @classmethod
     def for_training(cls, setup: TrainingSetup) -> SupervisedTask:
         """Pairs labelled 0 and 1 go on training a cross-encoder's single score, which makes the task a regression."""
-        wants_classes = any(setup.settings.get(name) for name in ("labels", "class_weights", "layers", "mix_layers"))
+        class_options = ("labels", "class_weights", *abstention_options.NAMES)
+        wants_classes = any(setup.settings.get(name) for name in (*class_options, "layers", "mix_layers"))
         if (
             wants_classes
             or setup.resumed_as(cls.name)
             or not (are_binary_pairs(setup.rows) and is_reranker(setup.checkpoint))
         ):
-            return super().for_training(setup)
+            task = super().for_training(abstention_options.with_none_class(abstention_options.inherited(setup)))
+            assert isinstance(task, Classification)
+            return task.replace(none_label=task._spelled(task.none_label))
         log.info(
             f"{setup.checkpoint.name} gives one score for a pair, so the labels 0 and 1 go on training that head, with "
             "binary cross-entropy. For a new head with two classes, give --labels=0,1."
         )
-        settings = {name: value for name, value in setup.settings.items() if name not in ("labels", "class_weights")}
+        settings = {name: value for name, value in setup.settings.items() if name not in class_options}
         return Regression.for_training(dataclasses.replace(setup, settings=settings))
+
+    def with_options(
+        self, given: Settings, labelled: Sequence[Row] | None = None, stored: Mapping[str, Any] = {}
+    ) -> Self:
+        if given.get("target_precision", self.target_precision) != self.target_precision:
+            raise InputError(
+                "--target_precision is tuned at the end of training. Train with it, in a new --output_dir."
+            )
+        none = self._spelled(given.get("none_label")) or self.none_label
+        if self.none_label in self.labels and none != self.none_label:
+            raise InputError(f"This model calls rows of no class {self.none_label!r}, not {none!r}. Use its name.")
+        if labelled and none and none not in self.labels and abstention_options.all_have_label(labelled, none):
+            raise InputError(f"Every row has the label {none!r}. Add rows that belong to the classes.")
+        return super().with_options({**given, "none_label": none}, labelled, stored)
+
+    def _spelled(self, label: str | None) -> str | None:
+        """Returns the model's own spelling of a label, if it has that class."""
+        return (find_label(str(label), self.labels) or str(label)) if label else None
 
     def auto_settings(self, setup: TrainingSetup) -> dict[str, Any]:
         """With imbalanced classes, accuracy may be highest while the model still gives only the commonest one."""
-        is_imbalanced = np.bincount(self.targets(setup.rows)).max() >= _IMBALANCED * len(setup.rows)
-        return super().auto_settings(setup) | ({"best_metric": "eval_macro_f1"} if is_imbalanced else {})
+        is_imbalanced = np.bincount(self.targets(setup.rows)).max(initial=0) >= _IMBALANCED * max(1, len(setup.rows))
+        suggestions: dict[str, Any] = {"best_metric": "eval_macro_f1"} if is_imbalanced else {}
+        if self.target_precision:
+            suggestions["dev_rows"] = _DEV_ROWS_FACTOR * abstention.fewest_rows(self.target_precision)
+        return super().auto_settings(setup) | suggestions
+
+    # Giving no label.
+
+    @property
+    def scored_labels(self) -> tuple[str, ...]:
+        return self.labels if self.none_label in (None, *self.labels) else (*self.labels, str(self.none_label))
+
+    @property
+    def rule(self) -> abstention.Rule:
+        none_class = self.labels.index(self.none_label) if self.none_label in self.labels else -1
+        if self.min_confidence is None or self.min_similarity is None:
+            return abstention.Rule(none_class)
+        return abstention.Rule(none_class, self.min_confidence, self.min_similarity)
+
+    def is_answered(self, predictions: Arrays) -> np.ndarray:
+        """`predictions` have one entry for each row."""
+        probabilities = metrics.softmax(predictions["logits"].astype(float))
+        return self.rule.answers(probabilities.argmax(1), probabilities.max(1), predictions.get("similarity", 1))
+
+    def _row_answers(self, predictions: Arrays) -> list[Row]:
+        answers = super()._row_answers(predictions)
+        for answer, is_answered in zip(answers, self.is_answered(predictions), strict=True):
+            answer["label"] = answer["label"] if is_answered else None
+        for answer, similarity in zip(answers, predictions.get("similarity", ()), strict=False):
+            answer["similarity"] = float(similarity)
+        return answers
+
+    @property
+    def giving_vectors(self) -> "Classification":
+        return from_settings(_HeadVectors, self.settings())
+
+    def settings(self) -> dict[str, Any]:
+        settings = super().settings()
+        return settings | {"task": settings["task"] + "+abstains" * (self.min_confidence is not None)}
+
+
+class _HeadVectors(Classification):
+    """Gives the vector that the head reads, in place of the logits. Never stored."""
+
+    network_class = "bert_tf.tasks.classification.network:HeadVectorsNetwork"
 
 
 class MultiLabel(_TextClassifier):

@@ -143,12 +143,15 @@ class WholeTextTask(TaskWithFacts):
         return sections.with_fields(targets=targets[rows_of(sections)])
 
     def predictions_from_export(self, examples: Examples, outputs: Arrays) -> Arrays:
-        return {"logits": self.windows.by_section(examples, outputs["logits"])} if self.windows else outputs
+        return self.windows.by_section(examples, outputs) if self.windows else outputs
 
     def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
         if self.windows:
             examples, predictions = self.windows.by_row(examples, predictions)
-        return with_cuts_marked(self.answers(predictions["logits"].astype(float)), examples.metadata)
+        return with_cuts_marked(self._row_answers(predictions), examples.metadata)
+
+    def _row_answers(self, predictions: Arrays) -> list[Row]:
+        return self.answers(predictions["logits"].astype(float))
 
     # Saving and loading.
 
@@ -167,4 +170,7 @@ class WholeTextTask(TaskWithFacts):
         return super().from_checkpoint(checkpoint) or from_imported_head(cls, checkpoint, head)
 
     def keeps_heads(self, checkpoint: Checkpoint) -> bool:
-        return self.mean_pooling == checkpoint.settings.get("mean_pooling", False) and super().keeps_heads(checkpoint)
+        """A classifier that was trained on another vector, such as a cross-encoder's modules give, is of no use."""
+        stored = checkpoint.settings
+        reads_same_vector = self.mean_pooling == stored.get("mean_pooling", False) and not stored.get("head_pooling")
+        return reads_same_vector and super().keeps_heads(checkpoint)

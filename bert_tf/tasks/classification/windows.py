@@ -94,24 +94,29 @@ class Windows:
 
     # From windows to sections, and from sections to rows.
 
-    def by_section(self, sections: Examples, window_logits: np.ndarray) -> np.ndarray:
+    def by_section(self, sections: Examples, by_window: Arrays) -> Arrays:
         counts = sections.lengths // self.width
-        return self._pooled(window_logits, 1 / counts.repeat(counts), counts.cumsum() - counts)
+        return self._pooled(by_window, 1 / counts.repeat(counts), counts.cumsum() - counts)
 
     def by_row(self, sections: Examples, predictions: Arrays) -> tuple[Examples, Arrays]:
         """Returns the examples and the predictions as they would be with one example for each row."""
         firsts = np.unique(rows_of(sections), return_index=True)[1]
         lengths = np.add.reduceat(sections.lengths, firsts)
-        pooled = self._pooled(predictions["logits"], sections.lengths / lengths[rows_of(sections)], firsts)
+        pooled = self._pooled(predictions, sections.lengths / lengths[rows_of(sections)], firsts)
         fields = {name: values[firsts] for name, values in sections.fields.items()}
-        return Examples({}, lengths, fields, [sections.metadata[first].cut for first in firsts]), {"logits": pooled}
+        return Examples({}, lengths, fields, [sections.metadata[first].cut for first in firsts]), pooled
 
-    def _pooled(self, logits: np.ndarray, weights: np.ndarray, firsts: np.ndarray) -> np.ndarray:
-        """Pools each group of `logits`. The groups start at `firsts`, and the `weights` of each add up to 1."""
-        logits, weights = logits.astype(float), weights[:, None]
+    def _pooled(self, outputs: Arrays, weights: np.ndarray, firsts: np.ndarray) -> Arrays:
+        """Pools each group of `outputs`. The groups start at `firsts`, and the `weights` of each add up to 1.
+
+        Of any output but the logits, such as the similarity, the highest counts.
+        """
+        highest = {name: np.maximum.reduceat(values, firsts) for name, values in outputs.items() if name != "logits"}
+        logits, weights = outputs["logits"].astype(float), weights[:, None]
         if not self.sharpness:
-            return np.add.reduceat(logits * weights, firsts)
-        return np.logaddexp.reduceat(self.sharpness * logits + np.log(weights), firsts) / self.sharpness
+            return highest | {"logits": np.add.reduceat(logits * weights, firsts)}
+        sums = np.logaddexp.reduceat(self.sharpness * logits + np.log(weights), firsts)
+        return highest | {"logits": sums / self.sharpness}
 
 
 def rows_of(examples: Examples) -> np.ndarray:

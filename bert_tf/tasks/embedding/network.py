@@ -1,14 +1,13 @@
 """Pools the hidden states of a text's tokens into one vector."""
 
-import itertools
-
 import numpy as np
 from keras import ops
 
 from bert_tf.modeling.config import BertConfig
-from bert_tf.modeling.heads import LinearHead, states_by_depth
-from bert_tf.modeling.layers import Seed, Tensor, Tensors, activation, gather_positions
+from bert_tf.modeling.heads import states_by_depth
+from bert_tf.modeling.layers import Part, Seed, Tensor, Tensors, gather_positions
 from bert_tf.tasks import layout
+from bert_tf.tasks.embedding import dense
 from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.tasks.network import Network, TextSignature
 
@@ -21,8 +20,7 @@ class EmbeddingNetwork(Network):
         return task.has_pooler
 
     def add_heads(self, config: BertConfig, dtype: str) -> None:
-        sizes = itertools.pairwise((self.task.pooled_size(config), *self.task.dense_sizes))
-        self.dense = [LinearHead(config, outputs, inputs) for inputs, outputs in sizes]
+        self.dense = dense_layers(self.task, config)
 
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
         if self.task.pooling == "cls":  # the last block then runs only at [CLS]
@@ -40,21 +38,18 @@ class EmbeddingNetwork(Network):
 
     def pool(self, batch: Tensors, states: Tensor) -> Tensor:
         """Turns `states` [R, T, D] into embeddings [R, S, size]."""
-        pooled = [_pool(mode, batch, states) for mode in self.task.pooling.split("+")]
-        return self._project(ops.concatenate(pooled, -1))
+        return self._project(pooled_by(self.task.pooling, batch, states))
 
     def _project(self, vectors: Tensor) -> Tensor:
-        for layer, name in zip(self.dense, self.task.dense_activations, strict=True):
-            vectors = activation(name)(layer(vectors))
-        if not self.task.normalize:
-            return vectors
-        squares = ops.sum(ops.square(vectors), -1, keepdims=True)
-        return vectors / ops.sqrt(ops.maximum(squares, 1e-24))  # an empty slot is 0, where sqrt has no gradient
+        vectors = dense.run(self.dense, self.task.dense_activations, vectors)
+        if self.task.dimensions:
+            vectors = (normalized(vectors) if self.task.normalize_uncut else vectors)[..., : self.task.dimensions]
+        return normalized(vectors) if self.task.normalize else vectors
 
     def serve(self, inputs: Tensors) -> Tensors:
-        """Adds the embedding if there are Dense layers. Otherwise a client can pool the states itself."""
+        """Adds the embedding if there are Dense layers or a cut. Otherwise a client can pool the states itself."""
         outputs = super().serve(inputs)
-        if self.task.dense_sizes:
+        if self.task.has_projection:
             outputs["embedding"] = self.pool(layout.as_batch(inputs), outputs["sequence_output"])[:, 0]
         return outputs
 
@@ -90,6 +85,20 @@ class HeadInputsNetwork(EmbeddingNetwork):
             "pooler": ops.cast(pooled, "float32"),
             "mean_pooler": ops.cast(mean_pooled, "float32"),
         }
+
+
+def dense_layers(task: Embedding, config: BertConfig) -> list[Part]:
+    return dense.new_layers(config, task.pooled_size(config), task.dense_sizes, task.dense_activations)
+
+
+def pooled_by(pooling: str, batch: Tensors, states: Tensor) -> Tensor:
+    """Turns `states` [R, T, D] into [R, S, D × modes], for a pooling such as "mean" or "cls+mean"."""
+    return ops.concatenate([_pool(mode, batch, states) for mode in pooling.split("+")], -1)
+
+
+def normalized(vectors: Tensor) -> Tensor:
+    squares = ops.sum(ops.square(vectors), -1, keepdims=True)
+    return vectors / ops.sqrt(ops.maximum(squares, 1e-24))  # an empty slot is 0, where sqrt has no gradient
 
 
 def _pool(mode: str, batch: Tensors, states: Tensor) -> Tensor:

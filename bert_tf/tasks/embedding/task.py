@@ -6,9 +6,11 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from bert_tf import InputError
+from bert_tf.checkpoints import dense_modules
+from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.standard_heads import StandardHead
 from bert_tf.modeling.config import BertConfig, Layer
-from bert_tf.tasks.base import RowFormat, Task
+from bert_tf.tasks.base import RowFormat, Task, TaskT, from_settings
 from bert_tf.tasks.examples import Arrays, Examples, Row, encode_texts, text_field
 from bert_tf.text.base import BaseTokenizer
 
@@ -29,7 +31,6 @@ SIMILARITIES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "manhattan": lambda queries, documents: -np.stack([np.linalg.norm(documents - q, 1, 1) for q in queries]),
 }
 _ROLES = {"query": ("query",), "document": ("document", "passage", "corpus")}  # each role's prompt names
-_MAX_DENSE_SIZE = 1 << 16
 
 
 class Embedding(Task):
@@ -39,9 +40,11 @@ class Embedding(Task):
     row_format = RowFormat(label_fields=(), can_predict=False)
 
     pooling: str = "mean"  # of the last block's states, [CLS] and [SEP] included; "cls+mean" concatenates two
-    dense_sizes: tuple[int, ...] = ()  # the Dense layers after pooling
+    dense_sizes: tuple[int, ...] = ()  # the Dense and LayerNorm layers after pooling; see `dense_modules`
     dense_activations: tuple[str, ...] = ()
-    normalize: bool = False  # to length 1
+    dimensions: int = 0  # how many of the vector's first numbers are kept, as for a Matryoshka model; 0 keeps all
+    normalize: bool = False  # to length 1, as the last step
+    normalize_uncut: bool = False  # before `dimensions` cuts, which is how sentence-transformers' truncate_dim works
     lower_case: bool = False  # applied before the tokenizer, even a cased one
     prompt: str = ""  # put before each text
     prompt_names: tuple[str, ...] = ()  # the names of the `prompts` that come with the model
@@ -56,17 +59,19 @@ class Embedding(Task):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not set(str(self.pooling).split("+")) <= set(POOLINGS):
-            raise InputError(f"pooling is {self.pooling!r}. It must be one of {', '.join(POOLINGS)}.")
+        check_pooling(self.pooling)
         if self.similarity not in SIMILARITIES:
             raise InputError(f"similarity is {self.similarity!r}. It must be one of {', '.join(SIMILARITIES)}.")
-        fits = len(self.dense_sizes) == len(self.dense_activations) and len(self.prompts) == len(self.prompt_names)
-        if not fits or not all(0 < size <= _MAX_DENSE_SIZE for size in self.dense_sizes):
-            raise InputError("The model's Dense modules or prompts are damaged. Copy or download it again.")
+        if self.dimensions < 0:
+            raise InputError(f"dimensions is {self.dimensions}. It must be a whole number above 0.")
+        dense_modules.check(self.dense_sizes, self.dense_activations)
+        if len(self.prompts) != len(self.prompt_names):
+            raise InputError("The model's prompts are damaged. Copy or download it again.")
 
     def settings(self) -> dict[str, Any]:
         extra = "+dense" if self.dense_sizes else "+prompt" if self.prompt else ""
-        return super().settings() | {"task": self.name + extra}
+        extra += "+layer_norm" * (dense_modules.LAYER_NORM in self.dense_activations)
+        return super().settings() | {"task": self.name + extra + "+dimensions" * bool(self.dimensions)}
 
     def with_pooling(self, pooling: str | None) -> Self:
         """Returns the task with another pooling. None keeps the model's, and raises if bert-tf cannot run that."""
@@ -78,9 +83,36 @@ class Embedding(Task):
         return self if pooling is None else self.of_encoder().replace(pooling=pooling, unsupported="")
 
     def of_encoder(self) -> Self:
-        """Drops the Dense layers and the prompt, which suit only the states and pooling that they were trained on."""
-        has_extras = self.dense_sizes or self.prompt
-        return self.replace(dense_sizes=(), dense_activations=(), prompt="", normalize=False) if has_extras else self
+        """Drops the Dense layers, the cut and the prompt, which suit only the pooling that they were trained on."""
+        if not (self.has_projection or self.prompt):
+            return self
+        plain = self.replace(dense_sizes=(), dense_activations=(), dimensions=0, prompt="")
+        return plain.replace(normalize=False, normalize_uncut=False)
+
+    @property
+    def has_projection(self) -> bool:
+        """Whether the pooled states go through Dense layers or a cut."""
+        return bool(self.dense_sizes or self.dimensions)
+
+    def with_dimensions(self, dimensions: int | None, config: BertConfig) -> Self:
+        """The cut vectors are normalized, unless the model's similarity depends on lengths that it leaves free."""
+        if dimensions is None:
+            return self
+        if not 0 < dimensions <= (size := self.size(config)):
+            raise InputError(
+                f"dimensions is {dimensions}, but this model's vectors have {size} numbers. Choose from 1 to {size}."
+            )
+        if dimensions == size and not self.dimensions:
+            return self
+        normalize = self.normalize or self.normalize_uncut or self.similarity == "cosine"
+        return self.replace(dimensions=dimensions, normalize=normalize, normalize_uncut=False)
+
+    def cut(self, vectors: np.ndarray) -> np.ndarray:
+        """Turns the same model's longer vectors [N, D] into this task's, so that one network serves every size."""
+        if not self.dimensions:
+            return vectors
+        kept = vectors[:, : self.dimensions]
+        return _normalized(kept) if self.normalize else kept
 
     def with_prompt(self, prompt: str | None, name: str | None) -> Self:
         """Sets the prompt by text or by name, or keeps the default. A query or document prompt also sets the length."""
@@ -119,7 +151,8 @@ class Embedding(Task):
     def size(self, config: BertConfig) -> int:
         if config.is_causal and "cls" in self.pooling.split("+"):
             raise InputError("In a left-to-right model, [CLS] has seen nothing of the text. Pool by lasttoken or mean.")
-        return self.dense_sizes[-1] if self.dense_sizes else self.pooled_size(config)
+        uncut = self.dense_sizes[-1] if self.dense_sizes else self.pooled_size(config)
+        return min(self.dimensions or uncut, uncut)
 
     def featurize(self, rows: Sequence[Row], tokenizer: BaseTokenizer, first_number: int = 1) -> Examples:
         if self.prompt:
@@ -135,10 +168,10 @@ class Embedding(Task):
         if ("embedding" if self.dense_sizes else "sequence_output") not in outputs:
             raise InputError("This export gives its head's answers, but no vectors. Export with --encoder_only.")
         if self.dense_sizes:
-            return {"embedding": outputs["embedding"]}
+            return {"embedding": self.cut(outputs["embedding"])}
         texts = (states[:length] for states, length in zip(outputs["sequence_output"], examples.lengths, strict=True))
         vectors = np.stack([np.hstack([POOLINGS[mode](text) for mode in self.pooling.split("+")]) for text in texts])
-        return {"embedding": _normalized(vectors) if self.normalize else vectors}
+        return {"embedding": self.cut(_normalized(vectors) if self.normalize or self.normalize_uncut else vectors)}
 
     def decode(self, examples: Examples, predictions: Arrays, tokenizer: BaseTokenizer) -> list[Row]:
         if self.unsupported:
@@ -163,9 +196,57 @@ class HeadInputs(Embedding):
     network_class = "bert_tf.tasks.embedding.network:HeadInputsNetwork"
 
 
+class KeepsVectors(Task):
+    """A task that trains the encoder of a sentence-transformers model, and passes on how that model makes vectors.
+
+    They are stored beside the task's settings, under the names that an embedding model gives them.
+    """
+
+    vectors: Embedding | None = None
+
+    def settings(self) -> dict[str, Any]:
+        settings = {name: value for name, value in super().settings().items() if name != "vectors"}
+        if not self.vectors:
+            return settings
+        kept = self.vectors.settings()
+        return kept | settings | {"task": settings["task"] + "+vectors" + kept["task"].removeprefix(Embedding.name)}
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint) -> Self | None:
+        task = super().from_checkpoint(checkpoint)
+        return task and task.with_vectors_of(checkpoint)
+
+    def with_vectors_of(self, checkpoint: Checkpoint) -> Self:
+        """Takes the model's pooling, Dense layers, normalization, prompts and length, if it has ones that we run."""
+        if "pooling" not in checkpoint.settings or checkpoint.settings.get("unsupported"):
+            return self
+        vectors = from_settings(Embedding, checkpoint.settings).replace(has_pooler=False)
+        return self.replace(vectors=vectors, max_seq_length=vectors.max_seq_length)
+
+
+def check_pooling(pooling: str) -> None:
+    if not set(str(pooling).split("+")) <= set(POOLINGS):
+        raise InputError(f"pooling is {pooling!r}. It must be one of {', '.join(POOLINGS)}.")
+
+
 def _normalized(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
 
 
 def embedding_of(task: Task) -> Embedding:
-    return task if isinstance(task, Embedding) else Embedding(max_seq_length=task.max_seq_length)
+    if isinstance(task, Embedding):
+        return task
+    kept = task.vectors if isinstance(task, KeepsVectors) else None
+    return (kept or Embedding()).replace(max_seq_length=task.max_seq_length)
+
+
+def shortened(task: TaskT, dimensions: int | None, config: BertConfig) -> TaskT:
+    """Applies `dimensions` to any model's task. One that gives no vectors refuses it."""
+    if isinstance(task, Embedding):
+        return task.with_dimensions(dimensions, config)
+    if dimensions is not None:
+        raise InputError(
+            f"dimensions shortens a text's vector, but this model's task is {task.name}. Drop it or, to export the "
+            "model's vectors, add --encoder_only."
+        )
+    return task

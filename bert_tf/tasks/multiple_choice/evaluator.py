@@ -19,7 +19,13 @@ class ChoiceEvaluator(LogitEvaluator):
     def details(self, rows: Sequence[Row], targets: np.ndarray, logits: np.ndarray) -> Evaluation:
         cases = zip(targets.tolist(), logits.argmax(1).tolist(), metrics.softmax(logits), strict=True)
         row_results = [
-            RowResult(true, best, (true != best) * (1 - scores[true]), [(f"choice {true}", f"choice {best}")])
+            RowResult(
+                true,
+                best,
+                (true != best) * (1 - scores[true]),
+                [(f"choice {true}", f"choice {best}")],
+                confidence=float(scores[best]),
+            )
             for true, best, scores in cases
         ]
         baseline = {"accuracy": float(np.bincount(targets).max() / len(targets))}

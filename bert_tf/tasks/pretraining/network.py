@@ -14,6 +14,7 @@ from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import LinearHead, MaskedLMHead, SpanBoundaryHead
 from bert_tf.modeling.layers import Seed, Tensor, Tensors
 from bert_tf.tasks import layout
+from bert_tf.tasks.embedding.network import dense_layers
 from bert_tf.tasks.network import Network, word_cross_entropy
 from bert_tf.tasks.pretraining.task import GUESSES_PER_MASK, Pretraining
 
@@ -31,6 +32,10 @@ class PretrainingNetwork(Network):
             self.next_sentence = LinearHead(config, 2)
         if self.task.span_boundary:
             self.span_boundary = SpanBoundaryHead(config, dtype)
+        if self.task.vectors:  # its Dense layers are only carried into the saved model
+            self.dense = dense_layers(self.task.vectors, config)
+            for layer in self.dense:
+                layer.trainable = False
 
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
         ends = ["span_before", "span_after"] if self.task.span_boundary and "span_before" in batch else []

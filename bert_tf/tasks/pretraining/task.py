@@ -11,7 +11,8 @@ from bert_tf import InputError
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.standard_heads import StandardHead
 from bert_tf.checkpoints.weight_names import POOLER
-from bert_tf.tasks.base import RowFormat, Task, external_length, has_external_weight
+from bert_tf.tasks.base import RowFormat, external_length, has_external_weight
+from bert_tf.tasks.embedding.task import KeepsVectors
 from bert_tf.tasks.examples import Arrays, Examples, Row, text_field
 from bert_tf.tasks.metrics import softmax
 from bert_tf.text.base import BaseTokenizer
@@ -25,7 +26,7 @@ def _count_masks(row: Row) -> int:
     return max(1, sum(map(str(row.get("text")).count, _MASKS)))
 
 
-class Pretraining(Task):
+class Pretraining(KeepsVectors):
     name = "pretraining"
     network_class = "bert_tf.tasks.pretraining.network:PretrainingNetwork"
     row_format = RowFormat(example={"text": f"The capital of France is {MASK}."}, count_sequences=_count_masks)

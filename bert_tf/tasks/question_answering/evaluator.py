@@ -18,6 +18,19 @@ class QuestionEvaluator(Evaluator):
     task: "QuestionAnswering"
     main_metric = "eval_f1"
 
+    @property
+    def meanings(self) -> dict[str, str]:
+        return {
+            "exact_match": "The share of answers that equal a true one, apart from case, punctuation and articles.",
+            "f1": "How much an answer's words overlap a true answer's, on average. Chinese is counted by character.",
+            "has_answer_exact_match": "The exact match on the questions that have an answer.",
+            "has_answer_f1": "The F1 on the questions that have an answer.",
+            "no_answer_exact_match": "The share of unanswerable questions that the model leaves unanswered.",
+            "no_answer_f1": "The same as no_answer_exact_match.",
+            "f1_at_threshold_0": "The F1 without the tuned threshold for giving no answer.",
+            "null_score_diff_threshold": "The model gives no answer if that outscores its best span by more than this.",
+        }
+
     def metrics(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> Metrics:
         task, golds, rules = self.task, self._gold_texts(rows), scoring_rules(rows)
         rankings = task.rankings(examples, predictions)
@@ -47,7 +60,8 @@ class QuestionEvaluator(Evaluator):
             pairs: list = [confusion] if version_2 else []
             # The report sorts errors by this, confident ones first. 1.01 keeps an inexact answer with F1 1 above 0.
             error = 0 if exact else (1.01 - f1) * (1 + confidences[index])
-            row_results.append(RowResult(texts, answer.text, error, pairs, context, true_spans, predicted_spans))
+            spans = true_spans, predicted_spans
+            row_results.append(RowResult(texts, answer.text, error, pairs, context, *spans, confidences[index]))
         return Evaluation(
             lambda chosen: dict(zip(("exact_match", "f1"), scores[chosen].mean(0).tolist(), strict=True)),
             squad_metrics.summarize([""] * len(rows), self._gold_texts(rows), version_2, rules),

@@ -18,6 +18,13 @@ _DIRECTION = re.compile(r"\s*\(e[12], ?e[12]\)$")
 class RelationEvaluator(ClassEvaluator):
     main_metric = "eval_macro_f1"
 
+    @property
+    def meanings(self) -> dict[str, str]:
+        return {
+            "f1": "The F1 of all relations counted together. The class for no relation is left out.",
+            "macro_f1": "The mean of the relations' F1, each with both its directions, as SemEval-2010 scores it.",
+        }
+
     def scores(self, targets: np.ndarray, logits: np.ndarray) -> Metrics:
         return relation_scores(self.task.labels, *metrics.class_counts(self._confusion(targets, logits)))
 

@@ -1,14 +1,16 @@
-"""The contrastive loss with in-batch negatives: a softmax over a query's cosines, in which its match should win."""
+"""Embeds all the texts of each training example, and hands them to a loss."""
 
 from keras import ops
 
 from bert_tf.modeling.layers import Seed, Tensor, Tensors
 from bert_tf.tasks import layout
 from bert_tf.tasks.embedding.network import EmbeddingNetwork
-from bert_tf.tasks.retrieval.evaluator import SCALE
+from bert_tf.tasks.retrieval import losses
+from bert_tf.tasks.retrieval.task import Retrieval
 
 
 class RetrievalNetwork(EmbeddingNetwork):
+    task: Retrieval
     uses_in_batch_negatives = True
 
     def forward(self, batch: Tensors, seed: Seed = None) -> Tensors:
@@ -31,16 +33,5 @@ class RetrievalNetwork(EmbeddingNetwork):
 
     def joint_losses(self, vectors: Tensor, targets: Tensor) -> Tensor:
         """Returns N losses, from a whole update's unit vectors [N, K, D] and targets [N, K]. Filler gets 0."""
-        queries = SCALE * vectors[:, 0]
-        match = ops.sum(queries * vectors[:, 1], 1, keepdims=True)  # [N, 1]
-        others = ops.einsum("nd,mkd->nmk", queries, vectors[:, 1:])  # [N, N, K - 1]
-
-        # Mask false negatives: the query itself, and any text that some row gives as its match.
-        same_query = ops.cast(ops.equal(targets[:, None, 0], targets[None, :, 0]), "float32")  # [N, N]
-        is_match = ops.cast(ops.equal(targets[:, 1, None, None], targets[None, :, 1:]), "float32")  # [N, N, K - 1]
-        is_negative = ops.einsum("nl,lmk->nmk", same_query, is_match) < 0.5
-        is_negative &= ops.not_equal(targets[:, 0, None, None], targets[None, :, 1:]) & (targets[None, :, 1:] > 0)
-
-        logits = ops.reshape(ops.where(is_negative, others, -1e9), (ops.shape(match)[0], -1))
-        losses = ops.logsumexp(ops.concatenate([match, logits], 1), 1) - match[:, 0]
-        return losses * ops.cast(targets[:, 0] > 0, "float32")
+        loss = losses.cosent if self.task.has_grades else losses.contrastive
+        return losses.matryoshka(loss, vectors, targets) if self.task.matryoshka else loss(vectors, targets)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from bert_tf.tasks import metrics
-from bert_tf.tasks.evaluator import Decisions, Evaluation, Evaluator, Metrics, RowResult, Span
+from bert_tf.tasks.evaluator import ClassCounts, Decisions, Evaluation, Evaluator, Metrics, RowResult, Span
 from bert_tf.tasks.examples import Arrays, Examples, Row
 from bert_tf.tasks.tagging import cuts, tag_schemes, tag_words
 from bert_tf.tasks.tagging.splitting import tags_for
@@ -38,6 +38,15 @@ class TaggingEvaluator(Evaluator):
     def main_metric(self) -> str:
         return "eval_f1" if self.task.finds_entities else "eval_accuracy"
 
+    @property
+    def meanings(self) -> dict[str, str]:
+        return {
+            "accuracy": "The share of words that get the right tag.",
+            "precision": "The share of predicted entities that are right, in their type and at both ends.",
+            "recall": "The share of true entities that the model finds, with their type and both ends.",
+            "f1": "The harmonic mean of precision and recall, which is high only if both are.",
+        }
+
     def compare(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> list[Comparison]:
         """Aligns the true and the predicted tags. If a labelled span ends inside a word, the word is split there."""
         compared, tagged = [], self.task.tagged(examples, predictions)
@@ -65,11 +74,14 @@ class TaggingEvaluator(Evaluator):
         true, predicted = _columns(compared)
         counts, frequencies = _counts(true, predicted), Counter(tag for tags in true for tag in tags)
         commonest = max(frequencies, key=frequencies.__getitem__, default="")
+        labels, by_label = tag_schemes.counts(true, predicted, by_entity)
+        cases = zip(compared, _least_certain_words(examples, predictions), strict=True)
         return Evaluation(
             lambda chosen: self._scores(counts[chosen]),
             self._scores(_counts(true, [[commonest] * len(tags) for tags in true])),
-            [_row_result(sentence, by_entity) for sentence in compared],
+            [_row_result(sentence, by_entity)._replace(confidence=confidence) for sentence, confidence in cases],
             word_decisions(examples, predictions),
+            class_counts=ClassCounts(labels, *by_label),
         )
 
     def reports(self, rows: Sequence[Row], examples: Examples, predictions: Arrays) -> dict[str, str]:
@@ -98,6 +110,15 @@ def word_decisions(examples: Examples, predictions: Arrays) -> Decisions:
     by_example = zip(predictions["logits"], examples.lengths, strict=True)
     logits, targets = np.concatenate([padded[:length] for padded, length in by_example]), examples.tokens["targets"]
     return Decisions(logits[targets > 0], targets[targets > 0] - 1)
+
+
+def _least_certain_words(examples: Examples, predictions: Arrays) -> list[float]:
+    """Returns, for each row, the lowest probability that a word's predicted tag has."""
+    lowest: dict[int, float] = {}
+    for window, logits, best in zip(examples.metadata, predictions["logits"], predictions["best"], strict=True):
+        chosen = np.take_along_axis(metrics.softmax(logits[window.positions]), best[window.positions, None], 1)
+        lowest[window.row] = float(chosen.min(initial=lowest.get(window.row, 1.0)))
+    return list(lowest.values())
 
 
 def conll_text(sentences: Sequence[Comparison]) -> str:

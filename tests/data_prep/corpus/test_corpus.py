@@ -18,9 +18,9 @@ from hypothesis import strategies as st
 
 from bert_tf.data.records.manifest import is_sidecar, read_manifest, read_manifest_tokenizer
 from bert_tf.errors import InputError
+from bert_tf.text.sentences import WINDOW, split_sentences
 from data_prep.corpus import documents, formats, segments, shards, shuffle, tfrecord
 from data_prep.corpus.documents import Chunk, read_chunks
-from data_prep.corpus.sentences import WINDOW, split_sentences
 from data_prep.corpus.sources import FileCorpus
 from tests.conftest import FIXTURES
 

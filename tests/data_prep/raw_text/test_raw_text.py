@@ -75,6 +75,7 @@ def stopped(tmp_path, monkeypatch):
     return {"output_dir": "run", "keep_best": False, **text, **model, **steps}
 
 
+@pytest.mark.slow
 def test_a_notebooks_three_calls(tmp_path):
     config = toys.write_model_files(tmp_path, num_hidden_layers=1)["bert_config_file"]
     model = bert_tf.pretrain(train=documents(100), bert_config_file=config, num_train_steps=30, xla=False)

@@ -65,3 +65,23 @@ def out_of_sample(vectors: np.ndarray, targets: np.ndarray, link: str, penalty: 
         kernel, bias = fit(vectors[~held], targets[~held], link, penalty)
         predictions[held] = _LINKS[link][0](vectors[held] @ kernel + bias)
     return predictions
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    return (vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)).astype(np.float32)
+
+
+def whitened_means(vectors: np.ndarray, targets: np.ndarray, shrinkage: float) -> tuple[np.ndarray, np.ndarray]:
+    """Returns a matrix [D, D] that evens out how vectors vary within a class, and the classes' directions after it.
+
+    The directions are [D, K], of length 1, or 0 for a class with no rows. `shrinkage` blends in the identity, since few
+    rows estimate a covariance badly.
+    """
+    counts = np.maximum(targets.sum(0), 1e-12)[:, None]
+    means = targets.T.astype(float) @ vectors / counts
+    scatter = (vectors * targets.sum(1, keepdims=True)).T.astype(float) @ vectors - (means * counts).T @ means
+    variances, axes = np.linalg.eigh(scatter / counts.sum())
+    floor = 1e-6 * np.square(vectors).mean() + 1e-30  # with one row a class, nothing varies
+    shrunk = (1 - shrinkage) * np.maximum(variances, 0) + shrinkage * max(variances.mean(), floor)
+    whitening = axes * np.sqrt(shrunk.min() / shrunk)
+    return whitening.astype(np.float32), unit(means @ whitening).T

@@ -1,0 +1,1 @@
+"""What a classifier with few labelled rows, or none, learns from: class names and unlabelled text."""
