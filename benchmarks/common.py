@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("BERT_TF_SHARED", ROOT.parent / "shared")) / "data"
 PEER_PYTHON = Path(os.environ.get("BERT_TF_PEER_PYTHON", ROOT / ".venv-peers/bin/python"))
 TINY = "google/bert_uncased_L-2_H-128_A-2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 RECIPE = {"auto": False, "init_checkpoint": TINY, "learning_rate": 3e-4, "train_batch_size": 32, "seed": 1}
 
 

@@ -25,6 +25,8 @@ CONTESTANTS: dict[str, tuple[str | None, str, dict[str, Any]]] = {
     "keras-hub": ("keras-hub", "with_keras_hub", {}),
     "transformers": ("peers", "with_transformers", {}),
     "transformers, grouped": ("peers", "with_transformers", {"grouped": True}),
+    "transformers, autocast": ("peers", "with_transformers", {"autocast": True}),
+    "transformers, grouped, autocast": ("peers", "with_transformers", {"grouped": True, "autocast": True}),
     "transformers, grouped, compiled": ("peers", "with_transformers", {"grouped": True, "compile": True}),
     "transformers, compiled": ("peers", "with_transformers", {"compile": True}),
     "OpenVINO": ("openvino", "with_openvino", {}),

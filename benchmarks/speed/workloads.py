@@ -8,19 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common import DATA, TINY, bert_tf
+from benchmarks.common import DATA, MINILM, TINY, bert_tf
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.data.datasets import glue, squad
 from bert_tf.modeling.config import BertConfig
 from bert_tf.text.tokenizer import WordPieceTokenizer
 
 VOCAB_FILE = DATA / "vocab/uncased.txt"
-RELEASED = {"tiny": TINY, "base": "google-bert/bert-base-uncased"}
+RELEASED = {"tiny": TINY, "minilm": MINILM, "base": "google-bert/bert-base-uncased"}
 _GROUP = 50  # batches that transformers' group_by_length sorts together
 Example = dict[str, Any]
 
 
 def config(size: str) -> BertConfig:
+    if size in RELEASED:
+        return resolve(RELEASED[size]).require_config()
     return BertConfig.named(size, hidden_act="gelu")  # the erf form, which PyTorch and ONNX Runtime have a kernel for
 
 
@@ -55,15 +57,19 @@ def _tokenizer() -> WordPieceTokenizer:
     return WordPieceTokenizer(VOCAB_FILE)
 
 
-def fine_tuning_examples(name: str, steps: int, batch_size: int) -> dict[str, list[Example]]:
+def fine_tuning_examples(name: str, steps: int, batch_size: int) -> dict[str, list]:
     """`steps` batches that stand for the training set, taken from a random group of 50 that is sorted by length.
 
     The `examples` are spread evenly over the group, long tail and all, and shuffled. `grouped_examples` are whole
     batches of it, evenly spread, so that a few of them have as little padding as an epoch of grouped batches.
+    `word_ids` are those of the whole training set, since bert-tf's update takes longer the more of them there are.
     """
     choose, count = random.Random(0), _GROUP * batch_size
     if name == "SQuAD":
         rows, task = squad.read_file(str(DATA / "squad/train-v1.1-part.json"), None), make_task("question_answering")
+    elif name == "full rows":  # 150 words of Wikipedia, which are cut to 128 tokens
+        words, task = (DATA / "corpus/wikipedia-en/wiki_00").read_text("utf-8").split(), make_task("classification")
+        rows = [{"text": " ".join(words[50 * i : 50 * i + 150]), "label": str(i % 2)} for i in range(count)]
     else:
         rows = glue.find_task(name).splits("train")[0].read(DATA / "glue")
         task = make_task("classification", labels=glue.find_task(name).labels)
@@ -75,7 +81,8 @@ def fine_tuning_examples(name: str, steps: int, batch_size: int) -> dict[str, li
     spread = [group[int((i + 0.5) * _GROUP / steps)] for i in range(steps * batch_size)]
     firsts = [int((step + 0.5) * _GROUP / steps) * batch_size for step in range(steps)]
     grouped = [example for first in firsts for example in group[first : first + batch_size]]
-    return {"examples": choose.sample(spread, len(spread)), "grouped_examples": grouped}
+    word_ids = np.union1d(task.featurize_labelled(rows, _tokenizer(), training=True).tokens["input_ids"], [0])
+    return {"examples": choose.sample(spread, len(spread)), "grouped_examples": grouped, "word_ids": word_ids.tolist()}
 
 
 def pretraining_examples(records: Path, length: int, predictions: int, count: int) -> list[Example]:
@@ -144,19 +151,19 @@ class Workload:
         )
 
 
-_TORCH = ("transformers", "transformers, grouped")
-_COMPILED = (*_TORCH, "transformers, grouped, compiled")
-_PRETRAINERS = ("keras-hub", "transformers", "transformers, compiled")
-_PREDICTORS = ("bert-tf, ONNX", "bert-tf, ONNX int8", "ONNX Runtime", "OpenVINO", *_PRETRAINERS[1:])
+_GROUPED = ("transformers, grouped", "transformers, grouped, autocast")
+_FULL_ROWS = ("transformers", "transformers, autocast")  # there is no padding for grouping to save
+_PRETRAINERS = ("keras-hub", *_FULL_ROWS)
+_PREDICTORS = ("bert-tf, ONNX", "bert-tf, ONNX int8", "ONNX Runtime", "OpenVINO", *_FULL_ROWS)
 WORKLOADS = {
-    "sst2-tiny": Workload("SST-2", "tiny", ("keras-hub", *_COMPILED), steps=50),
-    "sst2-mini": Workload("SST-2", "mini", ("keras-hub", *_COMPILED), steps=10, rounds=4),
-    "sst2-base": Workload("SST-2", "base", _TORCH, steps=2, rounds=3),  # keras-hub would take 9 GB
-    "rte-tiny": Workload("RTE", "tiny", _TORCH, steps=10),
-    "rte-mini": Workload("RTE", "mini", _TORCH, steps=4, rounds=4),
-    "squad-tiny": Workload("SQuAD", "tiny", ("bert-tf, grouped", *_TORCH), steps=10, length=384),
-    "squad-mini": Workload("SQuAD", "mini", ("bert-tf, grouped", *_COMPILED), steps=5, length=384, rounds=3),
-    "pretrain-128": Workload("Wikipedia", "mini", _PRETRAINERS, rounds=4),
-    "pretrain-512": Workload("Wikipedia", "mini", _PRETRAINERS, batch_size=8, length=512, rounds=4),
+    "sst2-tiny": Workload("SST-2", "tiny", ("keras-hub", "transformers", *_GROUPED), steps=50),
+    "sst2-minilm": Workload("SST-2", "minilm", ("transformers", *_GROUPED), steps=16),
+    "sst2-base": Workload("SST-2", "base", _GROUPED, steps=4),  # keras-hub would take 9 GB
+    "128-tiny": Workload("full rows", "tiny", _FULL_ROWS, steps=10),
+    "128-minilm": Workload("full rows", "minilm", _FULL_ROWS, steps=2),
+    "128-base": Workload("full rows", "base", _FULL_ROWS, rounds=3),
+    "squad-tiny": Workload("SQuAD", "tiny", ("bert-tf, grouped", *_GROUPED), steps=10, length=384),
+    "pretrain-128": Workload("Wikipedia", "mini", _PRETRAINERS, steps=2, rounds=4),
+    "pretrain-512": Workload("Wikipedia", "mini", _PRETRAINERS, steps=2, batch_size=8, length=512, rounds=4),
     "predict": Workload("SST-2 dev", "base", _PREDICTORS, batch_size=16, rounds=3),
 }

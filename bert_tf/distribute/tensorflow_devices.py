@@ -6,6 +6,7 @@ import functools
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Self
 
 import tensorflow as tf
@@ -15,6 +16,10 @@ from bert_tf.distribute.backend import NO_TPU
 from bert_tf.distribute.cluster import LOST_WORKER, Cluster
 from bert_tf.distribute.devices import Devices, fastest_dtype
 from bert_tf.distribute.options import ONE_MACHINE, DeviceOptions
+from bert_tf.modeling.config import BertConfig
+
+_CPU_INFO = Path("/proc/cpuinfo")
+_LEAST_BFLOAT16_WIDTH = 256  # a narrower model spends as long on casts as its products save
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,10 +28,15 @@ class TensorFlowDevices(Devices):
 
     strategy: tf.distribute.Strategy
     fuse_update: bool = False  # compile the optimizer's update by itself
+    has_fast_bfloat16: bool = False  # a CPU that multiplies in bfloat16, which --dtype=auto may then use
 
     @property
     def replicas(self) -> int:
         return int(self.strategy.num_replicas_in_sync)
+
+    def for_steps(self, config: BertConfig) -> Self:
+        gains = self.has_fast_bfloat16 and config.hidden_size >= _LEAST_BFLOAT16_WIDTH
+        return dataclasses.replace(self, dtype="bfloat16") if gains else self
 
     def scope(self) -> contextlib.AbstractContextManager:
         return self.strategy.scope()
@@ -93,6 +103,7 @@ def choose(options: DeviceOptions) -> TensorFlowDevices:
         # On a CPU, compiling the model costs seconds for each shape and wins nothing, but the update does gain.
         xla=kind != "CPU" if options.xla is None else options.xla,
         fuse_update=options.xla is not False and not on_tpu,
+        has_fast_bfloat16=kind == "CPU" and options.dtype == "auto" and not options.xla and _cpu_has_bfloat16(),
         pack=not on_tpu if options.pack is None else options.pack,
         cluster=cluster,
     )
@@ -136,6 +147,13 @@ def _dtype(wanted: str, kind: str, gpus: list[tf.config.PhysicalDevice]) -> str:
     return (
         fastest_dtype(kind, (d.get("compute_capability", (0, 0))[0] for d in details)) if wanted == "auto" else wanted
     )
+
+
+def _cpu_has_bfloat16() -> bool:
+    """Only oneDNN uses these instructions. TensorFlow turns it on by itself where Linux reports them."""
+    if os.environ.get("TF_ENABLE_ONEDNN_OPTS", "1").lower() not in ("1", "true") or not _CPU_INFO.exists():
+        return False
+    return not {"avx512_bf16", "amx_bf16"}.isdisjoint(_CPU_INFO.read_text().split())
 
 
 @functools.cache

@@ -42,11 +42,12 @@ class RecurrentEncoder(keras.Model):
 class Words(Part):
     def __init__(self, config: BertConfig) -> None:
         super().__init__(config, "float32")
-        self.words = self.matrix(config.vocab_size, config.word_size, name="words")
+        self.words = self.matrix(config.vocab_size, config.word_size, autocast=False, name="words")
 
     def call(self, input_ids: Tensor) -> Tensor:
         # The table's values are small, as a tied softmax needs, but an LSTM wants inputs of about 1.
-        return ops.take(self.words, ops.cast(input_ids, "int32"), axis=0) / self.config.initializer_range
+        words = ops.take(self.words, ops.cast(input_ids, "int32"), axis=0) / self.config.initializer_range
+        return ops.cast(words, self.compute_dtype)
 
 
 class Directions(Part):

@@ -2,8 +2,9 @@
 
 import contextlib
 import contextvars
+import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -16,7 +17,16 @@ Tensors = dict[str, Tensor]
 Seed = Tensor | None  # two integers; None turns dropout off
 
 
-def _gelu_erf(x: Tensor) -> Tensor:
+# A backend's faster forms of the `replaceable` functions, by name. See `training.cpu_gradients`.
+REPLACEMENTS: contextvars.ContextVar[Mapping[str, Callable[..., Tensor]]] = contextvars.ContextVar("replacements")
+
+
+def replaceable(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return functools.wraps(function)(lambda *args: REPLACEMENTS.get({}).get(function.__name__, function)(*args))
+
+
+@replaceable
+def gelu_erf(x: Tensor) -> Tensor:
     # Not ops.gelu, whose erf form makes an ONNX file that will not load.
     return 0.5 * x * (1 + ops.erf(x * math.sqrt(0.5)))
 
@@ -31,7 +41,7 @@ def identity(x: Tensor) -> Tensor:
 
 
 def activation(name: str) -> Callable[[Tensor], Tensor]:
-    return {"gelu": _gelu_erf, "gelu_new": _gelu_tanh, "identity": identity}.get(name) or keras.activations.get(name)
+    return {"gelu": gelu_erf, "gelu_new": _gelu_tanh, "identity": identity}.get(name) or keras.activations.get(name)
 
 
 class _Fixed(keras.random.SeedGenerator):
@@ -139,11 +149,15 @@ class LayerNorm(Part):
         self.beta = self.add_weight(shape=shape, initializer="zeros", autocast=False, name="beta") if bias else 0
 
     def call(self, x: Tensor) -> Tensor:
-        x = ops.cast(x, "float32")
-        centred = x - ops.mean(x, axis=-1, keepdims=True)
-        variance = ops.mean(ops.square(centred), axis=-1, keepdims=True)
-        y = centred * ops.rsqrt(variance + self.config.layer_norm_eps) * self.gamma + self.beta
+        y = standardize(ops.cast(x, "float32"), self.config.layer_norm_eps) * self.gamma + self.beta
         return ops.cast(y, self.compute_dtype)
+
+
+@replaceable
+def standardize(x: Tensor, epsilon: float) -> Tensor:
+    centred = x - ops.mean(x, axis=-1, keepdims=True)
+    variance = ops.mean(ops.square(centred), axis=-1, keepdims=True)
+    return centred * ops.rsqrt(variance + epsilon)
 
 
 def named_weights(layer: keras.layers.Layer, prefix: str = "") -> dict[str, keras.Variable]:

@@ -82,6 +82,16 @@ class Model(Runner):
         other._use(task, network)
         return other
 
+    def network_on(self, devices: Devices) -> Network:
+        """Returns a network that shares these weights, and computes in the precision of `devices`."""
+        if devices.dtype == self.devices.dtype:
+            return self.network
+        with devices.scope(), skip_initialization(devices.uninitialized), _seeded(0):
+            twin = build(self.task, self.config, devices.policy, self.network.encoder.recompute)
+        for name, variable in named_weights(twin).items():
+            variable._value = self.variables[name].value  # Keras has no public way to share a weight between layers
+        return twin
+
     def run(self, examples: Examples, batch_size: int, label: str = "predicting") -> Results:
         examples.check_segments(self.config.type_vocab_size)
         pack = self.devices.pack and self.network.allows_packing

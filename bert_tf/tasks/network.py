@@ -65,6 +65,11 @@ class Network(keras.layers.Layer):
         return (self.task.name,)
 
     @property
+    def predicts_words(self) -> bool:
+        """Whether an output layer is tied to the word table, so that every word gets a gradient at every step."""
+        return hasattr(self, "masked_lm")
+
+    @property
     def weight_scales(self) -> Mapping[str, float | tuple[float, ...]]:
         """The scales of any weights that are not of order 1, by name. The optimizer scales their updates to match."""
         return {}

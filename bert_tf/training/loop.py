@@ -113,7 +113,7 @@ def train(
         step, total = step.with_options(options), options.steps(source.size)[0]
 
         size = sum(math.prod(variable.shape) for variable in step.optimizer.variables.values())
-        log.info(f"Training {size:,} parameters for {total:,} steps of {options.train_batch_size} on {devices}.")
+        log.info(f"Training {size:,} parameters for {total:,} steps of {options.train_batch_size} on {step.update.devices}.")
         started = time.monotonic()
         _Loop(model, step, options, run, held_out, limit).run_to(total)
         limit.log_choices()

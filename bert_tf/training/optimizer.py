@@ -12,6 +12,7 @@ import numpy as np
 from keras import ops
 
 from bert_tf.modeling.layers import Tensor, Tensors
+from bert_tf.training.used_words import WORD_TABLE, UsedWords, spread
 
 BETA_1, BETA_2, EPSILON, MAX_NORM = 0.9, 0.999, 1e-6, 1.0
 MUON_MOMENTUM, BETA_2_BESIDE_MUON = 0.95, 0.98
@@ -20,6 +21,7 @@ MUON_MOMENTUM, BETA_2_BESIDE_MUON = 0.95, 0.98
 _SLOW_WEIGHTS = ("encoder.embeddings.positions", "encoder.embeddings.segments", "encoder.pooler.", "next_sentence.")
 _SLOW_RATE = 0.2
 _FIRST_LOSS_SCALE, _LOSS_SCALE_GROWTH_STEPS = 2.0**15, 1000
+_WORD_MOMENTS = (f"{WORD_TABLE}.m", f"{WORD_TABLE}.v")
 Scale = float | tuple[float, ...]  # one for a layer, or one for each of its outputs
 LayerTensors = list[tuple[keras.Variable, Tensor, list[keras.Variable]]]  # each weight, its gradient and its moments
 
@@ -29,10 +31,15 @@ def read(variable: keras.Variable) -> Tensor:
     return ops.stop_gradient(variable)
 
 
+def global_norm(tensors: list[Tensor]) -> Tensor:
+    return ops.sqrt(sum(ops.sum(tensor * tensor) for tensor in tensors))
+
+
 def update_layer(tensors: LayerTensors, scalars: Tensors, beta_2: float, lamb: bool, guard: bool, parts: int) -> None:
     """Assigns new values to a layer's weights and moments. With `guard`, only if the gradient was finite.
 
-    Muon treats each matrix as `parts` matrices, side by side.
+    Muon treats each matrix as `parts` matrices, side by side. The word table's gradient and moments may have only the
+    rows of `UsedWords`, and `scalars` then has its `places`.
     """
     for variable, scaled_gradient, moment_variables in tensors:
         weight, *moments = map(read, (variable, *moment_variables))
@@ -40,10 +47,12 @@ def update_layer(tensors: LayerTensors, scalars: Tensors, beta_2: float, lamb: b
         change, *new = (
             _muon(gradient, moments[0], parts) if len(moments) == 1 else _adam(gradient, scalars, beta_2, *moments)
         )
+        if change.shape != weight.shape:
+            change = spread(change, scalars["word_places"])
         if len(weight.shape) > 1:  # biases and norms do not decay
             change += scalars["weight_decay"] * weight
             if lamb:  # You et al. 2020: a layer moves in proportion to its own size
-                weight_norm, change_norm = _norm([weight]), _norm([change])
+                weight_norm, change_norm = global_norm([weight]), global_norm([change])
                 change *= ops.where((weight_norm > 0) & (change_norm > 0), weight_norm / change_norm, 1.0)
         new.append(weight - scalars["rate"] * change)
         for target, before, value in zip((*moment_variables, variable), (*moments, weight), new, strict=True):
@@ -62,6 +71,7 @@ class Optimizer:
         layer_rate_decay: float = 1.0,
         unfreeze_steps: int = 0,
         weight_scales: Mapping[str, Scale] | None = None,
+        used_words: UsedWords | None = None,
     ) -> None:
         """A weight with a scale s is trained as if the variable were the weight / s. A layer has a single scale."""
         self._weight_scales = weight_scales or {}
@@ -70,9 +80,13 @@ class Optimizer:
         self._name, self._weight_decay, self._scale_loss = name, weight_decay, scale_loss
         # float16 cannot hold small gradients, so its backward pass runs on a multiple of the loss.
         self.loss_scale = _new_variable((), _FIRST_LOSS_SCALE if scale_loss else 1.0)
+        self.used_words = used_words if WORD_TABLE in variables else None
+        self.gradient_shapes = {name: tuple(variable.shape) for name, variable in variables.items()}
+        if self.used_words:
+            self.gradient_shapes[WORD_TABLE] = len(self.used_words.ids), variables[WORD_TABLE].shape[1]
         self.moments = {
-            f"{name}.{moment}": _new_variable(variable.shape)
-            for name, variable in variables.items()
+            f"{name}.{moment}": _new_variable(shape)
+            for name, shape in self.gradient_shapes.items()
             for moment in self._moments_of(name)
         }
 
@@ -90,15 +104,33 @@ class Optimizer:
         return _layer_of(name), depth, rate_factor, 3 if is_scaled and name.endswith("query_key_value.kernel") else 1
 
     @property
-    def state(self) -> dict[str, keras.Variable]:
+    def _state(self) -> dict[str, keras.Variable]:
         return self.moments | ({"loss_scale": self.loss_scale} if self._scale_loss else {})
 
+    def state(self) -> dict[str, np.ndarray]:
+        """Returns what a checkpoint stores. A moment has its weight's whole shape there."""
+        arrays = {name: variable.numpy() for name, variable in self._state.items()}
+        if words := self.used_words:
+            arrays |= {name: words.whole_table(arrays[name]) for name in _WORD_MOMENTS}
+        return arrays
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        for name, variable in self._state.items():
+            if name in state:  # the loss scale comes and goes with --dtype
+                rows = self.used_words.ids if self.used_words and name in _WORD_MOMENTS else ...
+                variable.assign(state[name][rows].reshape(variable.shape))
+
     def apply(
-        self, gradients: Sequence[Tensor], step: Tensor, rate: Tensor, update: Callable[..., None] = update_layer
+        self,
+        gradients: Sequence[Tensor],
+        step: Tensor,
+        rate: Tensor,
+        update: Callable[..., None] = update_layer,
+        norm_of: Callable[[list[Tensor]], Tensor] = global_norm,
     ) -> Tensor:
         """Clips the whole batch's gradients once, and updates the weights. Returns False on divergence.
 
-        A backend may pass a compiled `update_layer` as `update`.
+        A backend may pass its own faster forms of `update_layer` and `global_norm`.
         """
         named = dict(zip(self.variables, gradients, strict=True))
         named |= {name: named[name] * _floats(scale) for name, scale in self._weight_scales.items()}
@@ -106,7 +138,7 @@ class Optimizer:
             for name, depth in self._depths.items():
                 named[name] *= ops.cast(step >= depth * self._unfreeze_steps, "float32")
         loss_scale = read(self.loss_scale)
-        norm = _norm(named.values()) / loss_scale
+        norm = norm_of(list(named.values())) / loss_scale
         finite, factor = ops.isfinite(norm), MAX_NORM / ops.maximum(norm, MAX_NORM) / loss_scale
         beta_2 = BETA_2_BESIDE_MUON if self._name.endswith("muon") else BETA_2
 
@@ -122,8 +154,8 @@ class Optimizer:
                 "gradient_factor": factor,
                 "rate": ops.where(t > 0, rate * rate_factor, 0.0),
                 "weight_decay": _floats(self._weight_decay),
-                "m_bias": m_bias / _floats(weight_scale),  # which scales Adam's change, and not the decay
-                "v_bias": v_bias,
+                "m_factor": _floats(weight_scale) / m_bias,  # which scales Adam's change, and not the decay
+                "v_factor": 1 / v_bias,
             }
 
         for (_, depth, rate_factor, parts), layer in itertools.groupby(named, self._group_of):
@@ -133,6 +165,8 @@ class Optimizer:
             ]
             weight_scale = self._weight_scales.get(names[0], 1.0)
             layer_scalars = scalars(depth * self._unfreeze_steps, rate_factor, weight_scale)
+            if self.used_words and WORD_TABLE in names:
+                layer_scalars = layer_scalars | {"word_places": ops.convert_to_tensor(self.used_words.places)}
             update(tensors, layer_scalars, beta_2, lamb=self._name == "lamb", guard=self._scale_loss, parts=parts)
         if self._scale_loss:
             grown = ops.where((step + 1) % _LOSS_SCALE_GROWTH_STEPS == 0, 2 * loss_scale, loss_scale)
@@ -155,14 +189,10 @@ def _floats(value: Scale) -> Tensor:
     return ops.convert_to_tensor(np.array(value, np.float32))
 
 
-def _norm(tensors: Iterable[Tensor]) -> Tensor:
-    return ops.sqrt(sum(ops.sum(tensor * tensor) for tensor in tensors))
-
-
 def _adam(gradient: Tensor, scalars: Tensors, beta_2: float, m: Tensor, v: Tensor) -> list[Tensor]:
     m = BETA_1 * m + (1 - BETA_1) * gradient
     v = beta_2 * v + (1 - beta_2) * (gradient * gradient)
-    return [(m / scalars["m_bias"]) / (ops.sqrt(v / scalars["v_bias"]) + EPSILON), m, v]
+    return [m * scalars["m_factor"] / (ops.sqrt(v * scalars["v_factor"]) + EPSILON), m, v]
 
 
 def _muon(gradient: Tensor, m: Tensor, parts: int) -> list[Tensor]:
@@ -174,7 +204,7 @@ def _muon(gradient: Tensor, m: Tensor, parts: int) -> list[Tensor]:
 
 def _orthogonalized(x: Tensor) -> Tensor:
     """The result has the size of Adam's usual change, 0.2 an element, so one rate serves both (Liu et al. 2025)."""
-    x, is_tall = x / ops.maximum(_norm([x]), 1e-7), x.shape[0] > x.shape[1]
+    x, is_tall = x / ops.maximum(global_norm([x]), 1e-7), x.shape[0] > x.shape[1]
     for _ in range(5):  # Newton-Schulz: each pass takes a singular value s to 3.4445 s - 4.775 s³ + 2.0315 s⁵
         gram = ops.transpose(x) @ x if is_tall else x @ ops.transpose(x)  # the smaller of the two
         odd = -4.775 * gram + 2.0315 * gram @ gram

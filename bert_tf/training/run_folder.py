@@ -220,8 +220,7 @@ class RunFolder(OutputFolder):
         self._check_owner()
         folder = self._checkpoint(model.step)
         _remove_model(folder)
-        state = {name: variable.numpy() for name, variable in optimizer.state.items()}
-        tensor_files.write(files.join(folder, _OPTIMIZER), state)
+        tensor_files.write(files.join(folder, _OPTIMIZER), optimizer.state())
         model.save(folder)  # last, since its config.json marks the checkpoint as complete
         self._unreadable.discard(model.step)
         readable = [step for step in resolving.saved_steps(self.path) if step not in self._unreadable]
@@ -257,9 +256,8 @@ class RunFolder(OutputFolder):
                 raise InputError(f"{folder} has no {name}.")
         state = tensor_files.read(files.join(folder, _OPTIMIZER)) if optimizer else {}
         model.restore(resolving.resolve(folder))
-        for name, variable in optimizer.state.items() if optimizer else ():
-            if name in state:  # the loss scale comes and goes with --dtype
-                variable.assign(state[name].reshape(variable.shape))
+        if optimizer:
+            optimizer.restore(state)
 
 
 def _remove_model(folder: str) -> None:

@@ -24,7 +24,7 @@ class Step:
     def __init__(self, model: Model, source: BatchSource, options: TrainingOptions) -> None:
         self._model, self._source, self._options = model, source, options
         self.schedule = Schedule.of(options, source.size)
-        self.update, self._start_reading = _backend(model, options)
+        self.update, self._start_reading = _backend(model, source, options)
         self.optimizer = self.update.optimizer
 
     def run_to(self, stop: int) -> dict[str, float]:
@@ -65,11 +65,14 @@ class Step:
         return self._source.shuffled(size, static, options.seed, self._model.step, part).map(split)
 
 
-def _backend(model: Model, options: TrainingOptions) -> tuple[Update, Callable[[sharding.Sharded], Iterator[Tensors]]]:
+def _backend(
+    model: Model, source: BatchSource, options: TrainingOptions
+) -> tuple[Update, Callable[[sharding.Sharded], Iterator[Tensors]]]:
     """Returns the backend's update, and the function that starts to feed it."""
-    devices: Any = model.devices
+    devices: Any = model.devices.for_steps(model.config)
     if isinstance(devices, TensorFlowDevices):
-        return TensorFlowUpdate(model.network, devices, options), functools.partial(sharding.distribute, devices)
+        update = TensorFlowUpdate(model.network_on(devices), devices, options, source.word_ids())
+        return update, functools.partial(sharding.distribute, devices)
 
     from bert_tf.training.jax_update import JaxUpdate, ahead_on_devices  # here, since JAX is optional
 

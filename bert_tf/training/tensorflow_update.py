@@ -1,5 +1,6 @@
 """Runs updates on TensorFlow: a traced loop, in which a distribution strategy calls each replica."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -13,9 +14,11 @@ from bert_tf.data.batching.tracing import for_any_size
 from bert_tf.distribute.tensorflow_devices import TensorFlowDevices
 from bert_tf.modeling.layers import Tensors
 from bert_tf.tasks.network import Network
+from bert_tf.training import cpu_gradients
 from bert_tf.training.optimizer import LayerTensors, update_layer
 from bert_tf.training.options import TrainingOptions
 from bert_tf.training.update import Update
+from bert_tf.training.used_words import WORD_TABLE, UsedWords
 
 _compiled = functools.partial(tf.function, jit_compile=True, autograph=False)
 
@@ -23,8 +26,15 @@ _compiled = functools.partial(tf.function, jit_compile=True, autograph=False)
 class TensorFlowUpdate(Update):
     devices: TensorFlowDevices
 
-    def __init__(self, network: Network, devices: TensorFlowDevices, options: TrainingOptions) -> None:
-        super().__init__(network, devices, options)
+    def __init__(
+        self, network: Network, devices: TensorFlowDevices, options: TrainingOptions, word_ids: np.ndarray | None = None
+    ) -> None:
+        """`word_ids` are those of the training data, if they are known."""
+        # Under XLA a lookup's gradient is a whole table, and an accelerator updates that quickly.
+        has_sparse_gradient = word_ids is not None and not devices.xla and not network.predicts_words
+        used_words = UsedWords(word_ids, network.config.vocab_size) if has_sparse_gradient else None
+        super().__init__(network, devices, options, used_words)
+        self.global_norm = tf.linalg.global_norm  # which does not store the squares
         if devices.xla:  # and not all of `on_replica`, since a mirrored strategy's sums cannot run within XLA
             self.forward, self.backward = _compiled(self.forward), _compiled(self.backward)  # type: ignore[method-assign]
         if devices.fuse_update:
@@ -70,11 +80,17 @@ class TensorFlowUpdate(Update):
         )[1]
 
     def weight_gradients(self, objective: Callable[[], tuple[tf.Tensor, Tensors]]) -> tuple[list[tf.Tensor], Tensors]:
-        with tf.GradientTape() as tape:
-            value, losses = objective()
-        weights = [variable.value for variable in self.optimizer.variables.values()]
-        gradients = tape.gradient(value, weights, unconnected_gradients="zero")
-        return [tf.convert_to_tensor(gradient) for gradient in gradients], losses  # a lookup's gradient is sparse
+        weights = {name: variable.value for name, variable in self.optimizer.variables.items()}
+        with contextlib.nullcontext() if self.devices.xla else cpu_gradients.in_use():
+            with tf.GradientTape() as tape:
+                value, losses = objective()
+            gradients = tape.gradient(value, weights, unconnected_gradients="zero")
+        if words := self.optimizer.used_words:
+            looked_up = gradients[WORD_TABLE]
+            assert isinstance(looked_up, tf.IndexedSlices), "A network that reads the whole table sets predicts_words."
+            places = tf.gather(words.places, looked_up.indices)  # the sum raises an error for an unused word's place
+            gradients[WORD_TABLE] = tf.math.unsorted_segment_sum(looked_up.values, places, len(words.ids))
+        return [tf.convert_to_tensor(gradients[name]) for name in weights], losses  # a lookup's gradient is sparse
 
     def input_gradient(self, function: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> list[tf.Tensor]:
         with tf.GradientTape() as tape:

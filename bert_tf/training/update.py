@@ -16,14 +16,18 @@ from bert_tf.distribute.devices import Devices
 from bert_tf.modeling.layers import Tensor, Tensors, named_weights
 from bert_tf.tasks.network import Network
 from bert_tf.training import gradient_cache, utilization
-from bert_tf.training.optimizer import Optimizer, read, update_layer
+from bert_tf.training.optimizer import Optimizer, global_norm, read, update_layer
 from bert_tf.training.options import TrainingOptions
+from bert_tf.training.used_words import UsedWords
 
 
 class Update(abc.ABC):
-    def __init__(self, network: Network, devices: Devices, options: TrainingOptions) -> None:
+    def __init__(
+        self, network: Network, devices: Devices, options: TrainingOptions, used_words: UsedWords | None = None
+    ) -> None:
         self.network, self.devices, self.options = network, devices, options
-        self.forward, self.update_layer = network.forward, update_layer  # a backend may compile these by themselves
+        # A backend may replace these with faster forms.
+        self.forward, self.update_layer, self.global_norm = network.forward, update_layer, global_norm
         self.report_names = (*network.loss_names, "tokens", "flops", "diverged")
         with devices.scope():
             self.optimizer = Optimizer(
@@ -34,6 +38,7 @@ class Update(abc.ABC):
                 layer_rate_decay=options.layer_rate_decay,
                 unfreeze_steps=options.unfreeze_steps,
                 weight_scales=network.weight_scales,
+                used_words=used_words,
             )
 
     def on_replica(self, share: Tensors, step: Tensor, rate: Tensor) -> Tensors:
@@ -50,10 +55,10 @@ class Update(abc.ABC):
         if share["input_ids"].shape[0] == 1:
             gradients, losses = micro_batch(0)
         else:
-            zeros = [ops.zeros(variable.shape) for variable in self.optimizer.variables.values()]
+            zeros = [ops.zeros(shape) for shape in self.optimizer.gradient_shapes.values()]
             gradients, losses = self.accumulate(share, micro_batch, (zeros, {name: ops.zeros(()) for name in counts}))
 
-        applied = self.optimizer.apply(self.sum_over_replicas(gradients), step, rate, self.update_layer)
+        applied = self.optimizer.apply(self.sum_over_replicas(gradients), step, rate, self.update_layer, self.global_norm)
         return losses | {
             "tokens": ops.cast(ops.sum(share["input_mask"]), "float32"),
             "flops": utilization.model_flops(self.network.config, share, own_counts),

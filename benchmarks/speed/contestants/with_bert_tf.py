@@ -34,6 +34,8 @@ def train(job: Job) -> None:
     fields = {name: np.array(column(name), kind) for name, kind in types.items() if name in job["examples"][0]}
     examples = Examples(tokens, np.array([len(ids) for ids in column("input_ids")], np.int32), fields)
     source = Records(job["records"], "records") if "records" in job else Packer(examples, True, group_by_length=grouped)
+    if "word_ids" in job:
+        source.word_ids = lambda: np.array(job["word_ids"])
 
     settings = TrainingOptions(
         num_train_steps=10**6,

@@ -45,6 +45,10 @@ def compiled(function: Any, job: Job) -> Any:
     return torch.compile(function, dynamic=True) if job.get("compile") else function
 
 
+def precision(job: Job) -> torch.autocast:
+    return torch.autocast("cpu", torch.bfloat16, enabled=job.get("autocast", False))
+
+
 def train(job: Job) -> None:
     model = getattr(transformers, ARCHITECTURES[job["task"]]).from_pretrained(job["model"]).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=job["learning_rate"], eps=1e-6, fused=True)
@@ -54,7 +58,9 @@ def train(job: Job) -> None:
 
     def run(some: list[dict[str, torch.Tensor]]) -> None:
         for batch in some:
-            loss(model, **batch).backward()
+            with precision(job):
+                value = loss(model, **batch)
+            value.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
             optimizer.zero_grad()
@@ -67,7 +73,8 @@ def predict(job: Job) -> None:
     model = transformers.BertForSequenceClassification.from_pretrained(job["model"]).eval()
     forward = compiled(model, job)
 
-    @torch.inference_mode()
+    @torch.no_grad()  # under which, unlike inference_mode, autocast keeps the weights that it has cast
+    @precision(job)
     def run(texts: list[str]) -> torch.Tensor:
         ids, labels = tokenizer(texts)["input_ids"], torch.zeros(len(texts), dtype=torch.int64)
         for chosen in chunks(sorted(range(len(texts)), key=lambda i: -len(ids[i])), job["batch_size"]):

@@ -13,6 +13,8 @@ from bert_tf.tasks.examples import Examples
 
 _USUAL_LENGTH = 512
 _GROUP = 50  # batches that are sorted together. With more, a batch would be much the same in every epoch
+# A training batch's width is rounded up to one of these quantiles of the batches' longest examples.
+_WIDTH_QUANTILES, _GROUPED_WIDTH_QUANTILES = (0.5, 0.9, 1), np.linspace(0, 1, 17)[1:]
 
 
 class Packer(BatchSource):
@@ -36,7 +38,9 @@ class Packer(BatchSource):
         longest = int(examples.lengths.max())
         rounded = min(longest_text, max(32, 2 ** (longest - 1).bit_length()))
         self._static_width = max(longest, rounded) if round_width else longest
-        self._per_row = self._static_width / float(examples.lengths.mean())
+        self._mean_length = float(examples.lengths.mean())
+        # A row has a slot for each so many tokens, and a shorter example leaves the rest of them empty.
+        self._least_room = max(int(examples.lengths.min()), self._mean_length / 3)
         firsts = examples.lengths.cumsum(dtype=np.int64) - examples.lengths
         with tf.device("CPU"):
             self._tensors = tf.nest.map_structure(
@@ -52,7 +56,20 @@ class Packer(BatchSource):
 
         first, skip = divmod(first_step * batch_size, self.size)
         chosen = tf.data.Dataset.counter(first).flat_map(epoch).skip(skip).batch(batch_size, drop_remainder=True)
-        return chosen.map(lambda indices: self.batch(indices[part], static))
+        widths = [self._static_width] if static else self._few_widths(batch_size)
+        return chosen.map(lambda indices: self._batch(indices[part], widths))
+
+    def _few_widths(self, batch_size: int) -> list[int]:
+        """Returns the widths that training batches may have. Each is some example's length.
+
+        On a CPU, oneDNN generates code for every new shape, which takes a small model longer than the step does.
+        """
+        # The longest of n random examples is under the q-quantile of the lengths with probability qⁿ.
+        shares = _GROUPED_WIDTH_QUANTILES if self._group_by_length else np.power(_WIDTH_QUANTILES, 1 / batch_size)
+        return np.unique(np.quantile(self._examples.lengths, shares, method="higher")).tolist()
+
+    def word_ids(self) -> np.ndarray:
+        return np.union1d(self._examples.tokens["input_ids"], [0])  # 0 fills the rest of a row
 
     def one_epoch(self, batch_size: int, static: bool) -> Iterator[Tensors]:
         # Sorting by length keeps rows short, which makes attention cheap.
@@ -73,14 +90,17 @@ class Packer(BatchSource):
         return self._examples.fingerprint() + "-grouped" * self._group_by_length  # a resumed run needs the same order
 
     def typical_rows(self, batch_size: int) -> int:
-        rows = batch_size / self._per_row
+        rows = batch_size * self._mean_length / self._static_width
         return min(batch_size, math.ceil(1.1 * rows + math.sqrt(rows))) if self._pack else batch_size
 
     def batch(self, chosen: tf.Tensor, static: bool = False) -> Tensors:
         """Returns the batch of the E examples with these indices."""
-        shape = (self._static_width, math.ceil(2 * self._per_row)) if static else None
+        return self._batch(chosen, [self._static_width] if static else [])
+
+    def _batch(self, chosen: tf.Tensor, widths: list[int]) -> Tensors:
+        shapes = tuple((width, max(1, int(width / self._least_room))) for width in widths)
         with tf.device("CPU"):
-            return _traced_batch(*self._tensors, chosen, self._pack, shape)
+            return _traced_batch(*self._tensors, chosen, self._pack, shapes)
 
 
 def _grouped(order: tf.Tensor, lengths: np.ndarray, batch_size: int, seed: int, epoch: tf.Tensor) -> tf.Tensor:
@@ -103,13 +123,18 @@ def _batch(
     firsts: tf.Tensor,
     chosen: tf.Tensor,
     pack: bool,
-    static_shape: tuple[int, int] | None,
+    shapes: tuple[tuple[int, int], ...],
 ) -> Tensors:
+    """Uses the first of `shapes`, each (width, slots), that is wide enough. With none, the batch is as small as can be."""
     lengths = tf.gather(all_lengths, chosen)  # [E]
-    width, max_slots = static_shape or (tf.reduce_max(lengths),) * 2
+    longest = tf.reduce_max(lengths)
+    width, max_slots = shapes[0] if shapes else (longest, longest)
+    if len(shapes) > 1:
+        table = tf.constant(shapes)
+        width, max_slots = tf.unstack(table[tf.argmax(table[:, 0] >= longest)])
     if pack:
         row, slot, start = first_fit(lengths, width, max_slots)
-        slots = max_slots if static_shape else tf.reduce_max(slot) + 1
+        slots = max_slots if shapes else tf.reduce_max(slot) + 1
     else:
         row, slot, start, slots = tf.range(tf.size(chosen)), tf.zeros_like(chosen), tf.zeros_like(chosen), 1
     rows = tf.reduce_max(row) + 1

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from bert_tf.errors import OUT_OF_MEMORY, InputError
@@ -32,6 +33,10 @@ class BatchSource(abc.ABC):
     @abc.abstractmethod
     def fingerprint(self) -> str:
         """Changes when the data does, so that a run is not resumed on other data."""
+
+    def word_ids(self) -> np.ndarray | None:
+        """Returns every id that a batch's `input_ids` can hold, if those are known."""
+        return None
 
     def find_fault(self, failure: tf.errors.OpError) -> str | None:
         """Returns what is wrong with the data and where, if the data caused the failure."""
