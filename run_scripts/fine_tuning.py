@@ -18,7 +18,7 @@ from bert_tf.tasks.examples import Row, Splits
 from bert_tf.tasks.supervised import SupervisedTask
 from bert_tf.text.knowledge import Knowledge
 from bert_tf.training import starting_model
-from bert_tf.training.options import FEW_SHOT_OPTIONS, FineTuningOptions, TrainingOptions
+from bert_tf.training.options import CLASSIFY_OPTIONS, FineTuningOptions, TrainingOptions
 from bert_tf.training.run_folder import RunFolder
 from data_prep import command
 from run_scripts import shared_flags
@@ -44,7 +44,7 @@ def define_flags(
 ) -> None:
     command.define_options(values, task_options, *left_out)
     shared_flags.define_training(values, "num_warmup_steps")
-    command.define_options(values, options_class.options(), *TrainingOptions.options(), *FEW_SHOT_OPTIONS, *left_out)
+    command.define_options(values, options_class.options(), *TrainingOptions.options(), *CLASSIFY_OPTIONS, *left_out)
     values["init_checkpoint"].help += " By default, one that suits the task and the text's language."
     flags.DEFINE_bool("do_eval", False, "Score the model on the dev data.", values)
     flags.DEFINE_bool("do_predict", False, "Write the model's answers.", values)

@@ -25,7 +25,7 @@ from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Row, Splits
 from bert_tf.tasks.registry import task_of, trainable
-from bert_tf.training.options import FEW_SHOT_OPTIONS, FineTuningOptions
+from bert_tf.training.options import CLASSIFY_OPTIONS, FineTuningOptions
 from bert_tf.training.run_folder import RunFolder
 from data_prep import command
 from run_scripts import fine_tuning, shared_flags
@@ -52,7 +52,7 @@ def define_flags(values: flags.FlagValues) -> None:
         "What each class is about: a table with the columns `label` and `description`, or NAME=TEXT,NAME=TEXT.",
         values,
     )
-    command.define_options(values, {name: FineTuningOptions.options()[name] for name in FEW_SHOT_OPTIONS})
+    command.define_options(values, {name: FineTuningOptions.options()[name] for name in CLASSIFY_OPTIONS})
 
 
 def main(values: flags.FlagValues) -> None:

@@ -32,7 +32,7 @@ from bert_tf.tasks.registry import trainable
 from bert_tf.tasks.supervised import SupervisedTask
 from bert_tf.text.knowledge import Knowledge
 from bert_tf.training import fine_tuning, starting_model
-from bert_tf.training.options import FEW_SHOT_OPTIONS, DistillationOptions, FineTuningOptions, TrainingOptions
+from bert_tf.training.options import CLASSIFY_OPTIONS, DistillationOptions, FineTuningOptions, TrainingOptions
 from bert_tf.training.run_folder import RunFolder
 
 
@@ -137,7 +137,7 @@ def distill(
     from bert_tf.api.pretraining import sample_texts  # here, since that module imports this one
 
     given = take(options, DistillationOptions.options())
-    if refused := given.keys() & {"retrain", "probe", *FEW_SHOT_OPTIONS}:
+    if refused := given.keys() & {"retrain", "probe", *CLASSIFY_OPTIONS}:
         raise TypeError(f"distill() has no option {refused.pop()!r}.")
     training = DistillationOptions(**given, given=frozenset(given))
     labels = take(options, {"labels": Classification.options()["labels"]}).get("labels", ())

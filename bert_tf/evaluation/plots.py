@@ -75,9 +75,9 @@ def confusion_matrix(counts: np.ndarray, labels: Sequence[str]) -> bytes:
     figure = Figure(figsize=(3.5 + 0.45 * len(shown),) * 2, layout="constrained")
     axes = figure.subplots()
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    for (row, column), share in np.ndenumerate(shares):
-        count = counts[shown[row], shown[column]]
-        axes.text(column, row, str(count or ""), ha="center", va="center", color="white" if share > 0.6 else "black")
+    for row, column in np.argwhere(shares):
+        count, colour = counts[shown[row], shown[column]], "white" if shares[row, column] > 0.6 else "black"
+        axes.text(column, row, str(count), ha="center", va="center", color=colour, in_layout=False)
 
     names = short_names([labels[index] for index in shown], shown + 1)
     font, title = _font_for("".join(names)), []

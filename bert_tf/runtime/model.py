@@ -103,6 +103,11 @@ class Model(Runner):
     def weights(self) -> Weights:
         return {name: variable.numpy() for name, variable in self.variables.items()}
 
+    def assign(self, weights: Weights) -> None:
+        for name, value in weights.items():
+            self.variables[name].assign(value)
+        self._is_as_stored = False
+
     def restore(self, checkpoint: Checkpoint, allow_new: bool = False) -> None:
         restore(self.variables, checkpoint, allow_new)
         self.step, self._is_as_stored = checkpoint.settings.get("global_step", 0), False

@@ -1,18 +1,43 @@
 """Logistic and ridge regression on fixed vectors, for linear probes."""
 
-from collections.abc import Callable
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from scipy import optimize, special
+import threadpoolctl
+from scipy import linalg, optimize, special
+
+from bert_tf.progress import Progress
 
 _MAX_ROWS = 20_000
-# For each link: its activation, and the log-partition function A, whose gradient is that activation.
+_UNSURE_SHARE = 0.05  # about how much of the targets' variance a fitted probe leaves. It affects only the speed
+_Link = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+def _softmax(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Takes one exponential for both results, which is most of the cost with many classes."""
+    largest = logits.max(1, keepdims=True)
+    weights = np.exp(logits - largest)
+    totals = weights.sum(1, keepdims=True)
+    return np.divide(weights, totals, out=weights), np.log(totals) + largest
+
+
+# Each link returns its activation, and the log-partition function A, whose gradient is that activation.
 # The loss is A(logits) - logits × targets.
-_LINKS: dict[str, tuple[Callable, Callable]] = {
-    "softmax": (lambda z: special.softmax(z, 1), lambda z: special.logsumexp(z, 1)),
-    "sigmoid": (special.expit, lambda z: np.logaddexp(0, z)),
-    "identity": (lambda z: z, lambda z: z**2 / 2),
+_LINKS: dict[str, _Link] = {
+    "softmax": _softmax,
+    "sigmoid": lambda z: (special.expit(z), np.logaddexp(0, z)),
+    "identity": lambda z: (z, z**2 / 2),
 }
+
+
+@contextlib.contextmanager
+def _on_one_thread() -> Iterator[None]:
+    """NumPy and SciPy each bring a BLAS, and the threads of one spin while the other's work. One thread is faster."""
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        yield
 
 
 def spreads(values: np.ndarray) -> np.ndarray:
@@ -29,6 +54,7 @@ def fit(vectors: np.ndarray, targets: np.ndarray, link: str, penalty: float) -> 
     return kernel * scale, bias * scale + mean
 
 
+@_on_one_thread()
 def fit_outputs(
     head: tuple[np.ndarray, np.ndarray],
     is_free: np.ndarray,
@@ -39,31 +65,53 @@ def fit_outputs(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fits the outputs of `head`, a (kernel, bias), that `is_free` [K] marks. The others keep their weights."""
     sample = np.random.default_rng(0).permutation(len(vectors))[:_MAX_ROWS]
-    vectors, targets, (predict, partition) = vectors[sample], targets[sample], _LINKS[link]
+    vectors, targets = vectors[sample], targets[sample]
     first_logits = vectors @ head[0] + head[1]
     centre, scale = vectors.mean(0), np.sqrt(np.square(vectors).sum(1).mean()) + 1e-12
     x = np.pad((vectors - centre) / scale, ((0, 0), (0, 1)), constant_values=0.1)  # the last column is the bias's
-    penalties = np.r_[np.full(len(centre), penalty), 1e-4][:, None]
+    penalties = np.diag(np.r_[np.full(len(centre), penalty), 1e-4])
+
+    # L-BFGS needs a fraction of the iterations in a basis where the loss curves about alike in every direction.
+    # There the penalty is diagonal too. `curvature` is the variance of a typical output near the optimum.
+    curvature = 1 if link == "identity" else _UNSURE_SHARE * targets.var(0).mean()
+    penalties, basis = linalg.eigh(penalties, curvature * (x.T.astype(float) @ x) + penalties)
+    x, penalties = (x @ basis).astype(np.float32), penalties[:, None].astype(np.float32)
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = flat.reshape(x.shape[1], -1)
-        logits = first_logits + x @ weights.astype(np.float32)
-        total = partition(logits).sum(dtype=float) - (logits * targets).sum(dtype=float)
-        gradient = x.T @ (predict(logits) - targets) + penalties * weights
-        return total + (penalties * weights**2).sum() / 2, (gradient * is_free).ravel()
+        weights = flat.reshape(x.shape[1], -1).astype(np.float32)
+        logits = first_logits + x @ weights
+        predictions, partition = _LINKS[link](logits)
+        total = partition.sum(dtype=float) - (logits * targets).sum(dtype=float)
+        gradient = x.T @ (predictions - targets) + penalties * weights
+        return total + (penalties * weights**2).sum(dtype=float) / 2, (gradient * is_free).ravel()
 
     start, limits = np.zeros(x.shape[1] * targets.shape[1]), {"maxiter": 100, "ftol": 1e-4, "maxcor": 5}
-    weights = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=limits).x.reshape(x.shape[1], -1)
+    found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=limits).x
+    weights = basis @ found.reshape(x.shape[1], -1)
     kernel = weights[:-1] / scale
     return (head[0] + kernel).astype(np.float32), (head[1] + 0.1 * weights[-1] - centre @ kernel).astype(np.float32)
 
 
-def out_of_sample(vectors: np.ndarray, targets: np.ndarray, link: str, penalty: float, folds: np.ndarray) -> np.ndarray:
-    """Returns cross-validated predictions: each row's come from a fit on the other folds."""
-    predictions = np.broadcast_to(targets.mean(0), targets.shape).copy()  # if there is only one fold
-    for held in (folds == fold for fold in np.unique(folds) if folds.max()):
+@_on_one_thread()
+def out_of_sample(
+    vectors: np.ndarray, targets: np.ndarray, link: str, penalty: float, folds: np.ndarray, num_folds: int | None = None
+) -> np.ndarray:
+    """Returns cross-validated predictions: each row's come from a fit on the other folds.
+
+    With `num_folds`, only the rows of the first so many folds are predicted. The others get the targets' mean.
+    """
+    predictions = np.broadcast_to(targets.mean(0), targets.shape).copy()
+
+    def predict(fold: int) -> None:
+        held = folds == fold
         kernel, bias = fit(vectors[~held], targets[~held], link, penalty)
-        predictions[held] = _LINKS[link][0](vectors[held] @ kernel + bias)
+        predictions[held] = _LINKS[link](vectors[held] @ kernel + bias)[0]
+
+    chosen = np.unique(folds)[:num_folds] if folds.max() else []  # a single fold leaves no rows to fit on
+    progress = Progress("cross-validating a linear probe", len(chosen))
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        for done, _ in enumerate(threads.map(predict, chosen), 1):
+            progress.update(done)
     return predictions
 
 

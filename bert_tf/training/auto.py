@@ -12,7 +12,8 @@ import numpy as np
 from bert_tf.distribute.devices import Devices
 from bert_tf.modeling.config import BertConfig
 from bert_tf.tasks.supervised import LONGEST, SupervisedTask, TrainingSetup
-from bert_tf.training.choices import Choices
+from bert_tf.training import refitting
+from bert_tf.training.choices import Choices, not_given
 from bert_tf.training.options import FineTuningOptions
 from bert_tf.training.probe import Probe
 
@@ -27,14 +28,19 @@ _TINY_STEPS, _TINY_WIDTH = 2000, 128  # BERT-Tiny's steps; a wider model needs f
 _MOST_TOKENS = 5e6  # keeps a run on a small set to minutes on a CPU. A guess
 _FEWEST_EPOCHS = 2  # the BERT paper's fewest
 _MOST_EPOCHS = 20  # what Mosbach et al. (2021) found to make fine-tuning on small sets stable
-_MOST_EPOCHS_NEAR_GOAL = 5  # for long rows, and for a sentence encoder, which has little left to learn. A guess
+_MOST_QUICK_EPOCHS = 5  # for long rows, and for a sentence encoder, which has little left to learn. A guess
 _PAIR_EPOCHS, _PAIR_STEPS = 4, 300  # the BERT paper's most epochs, unless they give fewer steps than a guess of 300
+
+# If a probe is already good. On Banking77, longer training and --retrain then gained nothing; see accuracy.md.
+_GOOD_SKILL = 0.75  # the share of the majority class's error that the probe removes. A guess
+_STEPS_NEAR_GOAL, _MOST_EPOCHS_NEAR_GOAL = 300, 3
 
 # Evaluation.
 _SMALL = 5000  # rows. Below it, held-out rows would be missed, so the model is trained again on all rows. A guess
 _SMALL_DEV_FRACTION = 0.2  # the usual split
 _DEV_FRACTION, _MOST_DEV_FRACTION = 0.05, 0.4  # guesses
 _DEV_ROWS = (500, 2000)  # these many rows give an accuracy a standard error of about 2 and 1 points
+_LEAST_PATIENCE = 3  # epochs. Scores wander while the rate is high, so a run also waits for a third of its epochs
 
 
 def learning_rate(config: BertConfig) -> float:
@@ -56,18 +62,28 @@ def head(setup: TrainingSetup, probe: Probe, has_extra_rows: bool = False) -> Ch
     return {"probe": True}
 
 
-def schedule(setup: TrainingSetup, suggestions: Choices, tokens_per_row: float) -> Choices:
+def is_near_goal(task: SupervisedTask, setup: TrainingSetup, probe: Probe, choices: Choices) -> bool:
+    """Whether a sentence encoder starts with a new head that already gets most rows right."""
+    starts_from_probe = choices.get("probe") and not choices.get("self_training") and not probe.kept_outputs.any()
+    is_sentence_encoder = "pooling" in setup.checkpoint.settings
+    return bool(starts_from_probe and is_sentence_encoder and refitting.suits(task) and probe.has_skill(_GOOD_SKILL))
+
+
+def schedule(setup: TrainingSetup, suggestions: Choices, tokens_per_row: float, near_goal: bool = False) -> Choices:
     rows_trained_on = setup.rows or setup.texts
     config, rows, are_long = setup.checkpoint.require_config(), len(rows_trained_on), tokens_per_row >= LONGEST
     batch_size = min(rows, _LONG_ROWS_BATCH_SIZE if are_long else _BATCH_SIZE)
     steps = min(_TINY_STEPS * math.sqrt(_TINY_WIDTH / config.hidden_size), _MOST_TOKENS / (batch_size * tokens_per_row))
-    most_epochs = _MOST_EPOCHS_NEAR_GOAL if are_long or "pooling" in setup.checkpoint.settings else _MOST_EPOCHS
+    most_epochs = _MOST_QUICK_EPOCHS if are_long or "pooling" in setup.checkpoint.settings else _MOST_EPOCHS
     if rows_trained_on[0].keys() & {"text_pair", "choices"}:  # a model memorizes pairs before it learns to compare them
         most_epochs = min(most_epochs, max(_PAIR_EPOCHS, round(_PAIR_STEPS * batch_size / rows)))
+    epochs = min(most_epochs, max(_FEWEST_EPOCHS, round(steps * batch_size / rows)))
+    if near_goal:
+        epochs = min(epochs, _MOST_EPOCHS_NEAR_GOAL, max(1, round(_STEPS_NEAR_GOAL * batch_size / rows)))
     return {
         "learning_rate": max(learning_rate(config), suggestions.get("learning_rate", 0)),
         "train_batch_size": batch_size,
-        "num_train_epochs": min(most_epochs, max(_FEWEST_EPOCHS, round(steps * batch_size / rows))),
+        "num_train_epochs": epochs,
     }
 
 
@@ -84,7 +100,12 @@ def batching(batch_size: int, suggestions: Choices, options: FineTuningOptions, 
 
 
 def evaluation(
-    task: SupervisedTask, setup: TrainingSetup, suggestions: Choices, options: FineTuningOptions, workers: int = 1
+    task: SupervisedTask,
+    setup: TrainingSetup,
+    suggestions: Choices,
+    options: FineTuningOptions,
+    workers: int = 1,
+    near_goal: bool = False,
 ) -> Choices:
     """Chooses the rows to hold out, and what they decide: the best step and the calibration."""
     if options.benchmark_metric or (not setup.dev and (options.dev_fraction == 0 or not setup.rows)):
@@ -99,7 +120,22 @@ def evaluation(
     if wanted := suggestions.get("dev_rows"):  # for thresholds, which would not hold for a model that is trained again
         count = max(min(wanted, _MOST_DEV_FRACTION * rows), min(_SMALL_DEV_FRACTION * rows, _DEV_ROWS[1]))
         return {"dev_fraction": round(count / rows, 4), "retrain": False} | choices
+    may_refit = near_goal and not options.given & {"retrain", "refit_head"}
+    if rows < _SMALL and (may_refit or options.refit_head):
+        del choices["keep_best"]  # so few rows cannot tell the epochs of so short a run apart
+        return {"dev_fraction": _SMALL_DEV_FRACTION, "refit_head": True} | choices
     if rows < _SMALL:
         return {"dev_fraction": _SMALL_DEV_FRACTION, "retrain": workers == 1} | choices
     fraction = round(float(np.clip(_DEV_FRACTION * rows, *_DEV_ROWS)) / rows, 4)
     return {"dev_fraction": fraction, "retrain": False} | choices
+
+
+def early_stopping(setup: TrainingSetup, choices: Choices, options: FineTuningOptions) -> Choices:
+    """Stops a long run that no longer gains, if there are dev rows enough to tell and the user set no length."""
+    own = not_given(options, choices)
+    if not {"keep_best", "num_train_epochs"} <= own.keys() or options.given & {"eval_steps", "time_limit"}:
+        return {}
+    dev_rows = len(setup.dev) or round(len(setup.rows) * (own.get("dev_fraction") or options.dev_fraction or 0))
+    patience = max(_LEAST_PATIENCE, math.ceil(own["num_train_epochs"] / 3))
+    can_save_time = own["num_train_epochs"] > patience + 1
+    return {"early_stopping_patience": patience} if can_save_time and dev_rows >= _DEV_ROWS[0] else {}

@@ -26,7 +26,7 @@ def in_use() -> Iterator[None]:
 
 @tf.custom_gradient
 def gelu_erf(x: tf.Tensor) -> _WithGradient:
-    """x Φ(x), whose derivative is Φ(x) + x φ(x). It computes in float32, in which a CPU's elementwise ops are faster."""
+    """x Φ(x), whose derivative is Φ(x) + x φ(x). On a CPU, these ops are faster in float32 than in bfloat16."""
     dtype, x = x.dtype, tf.cast(x, tf.float32)
     scaled = x * math.sqrt(0.5)
     cdf = 0.5 * tf.math.erf(scaled) + 0.5

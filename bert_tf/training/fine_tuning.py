@@ -21,7 +21,7 @@ from bert_tf.runtime.model import Model
 from bert_tf.tasks.base import Settings
 from bert_tf.tasks.examples import Row, Splits
 from bert_tf.tasks.supervised import SupervisedTask, TrainingSetup
-from bert_tf.training import advice, dev_tuning, model_scores, planning, suspects
+from bert_tf.training import advice, dev_tuning, model_scores, planning, refitting, suspects
 from bert_tf.training.evaluation_sets import EvaluationSets
 from bert_tf.training.few_shot import extra_rows, to_label
 from bert_tf.training.loop import HeldOut, train
@@ -75,17 +75,21 @@ def fine_tune(
     before = _scores_before_training(task, checkpoint, dev, devices, options.seed)
 
     # 3. Train, calibrate and save. --retrain trains twice: `trial_model` without the held-out rows, for the scores,
-    # and then `model` on all rows. Otherwise they are the same model.
+    # and then `model` on all rows. With --refit_head the two differ only in their heads, and otherwise not at all.
     # A dev set is run for the last step, the calibration, the thresholds and the report, and a test set twice at most.
     examples_after = sum(4 * len(s.examples) for s in sets.dev.values()) + sum(
         2 * len(s.examples) for s in sets.test.values()
     )
+    examples_after += len(setup.rows) * options.refit_head
     other_work = OtherWork(
         examples_after=examples_after, seconds_after=_SECONDS_FOR_REPORTS + supervision.seconds_after
     )
     trainer = _Trainer(plan, setup, supervision, devices, other_work)
     if options.retrain and dev:
         model, trial_model, history = trainer.train_twice(dev, run)
+    elif options.refit_head and dev:
+        model, history = trainer.train(options, ~plan.held, dev, run), run.history
+        model, trial_model = refitting.refit(model, trainer.rows, dev, options, run)
     else:
         model = trainer.train(options, ~plan.held, dev, run)
         model = trial_model = dev_tuning.calibrate_and_set_thresholds(
@@ -139,9 +143,10 @@ def _caveats(options: FineTuningOptions, held: int, retrained: bool) -> list[str
     """Returns what a reader of the dev score should know about it."""
     caveats = []
     if retrained:
+        again = "model's classifier was then fitted" if options.refit_head else "model was then trained"
         caveats.append(
-            f"The score is of a model trained without {held:,} of the rows. The saved model was then trained on all "
-            "rows, and is likely a little better."
+            f"The score is of a model trained without {held:,} of the rows. The saved {again} on all rows, and is "
+            "likely a little better."
         )
     elif held:
         caveats.append(f"These {held:,} rows of the training file were left out of this run's training.")
@@ -195,7 +200,7 @@ class _Trainer:
         model = train(
             task, checkpoint, source, options, self.devices, run, held_out, initial_weights, other_work=other_work
         )
-        self.plan.trained_rows.add_and_save(task, rows, run)
+        self.plan.trained_rows.add_and_save(task, self.setup.rows if options.refit_head else rows, run)
         return model
 
     def train_twice(self, dev: TokenizedSet, run: RunFolder) -> tuple[Model, Model, list[dict]]:

@@ -108,12 +108,14 @@ def train(
         _resume(model, step, run, total)
         run.record.setdefault(provenance.RECORD_KEY, []).append(provenance.entry(checkpoint, model.step))
         if not model.step:
-            _assign(model, initial_weights(model))
+            model.assign(initial_weights(model))
         options = limit.plan(model, options)
         step, total = step.with_options(options), options.steps(source.size)[0]
 
         size = sum(math.prod(variable.shape) for variable in step.optimizer.variables.values())
-        log.info(f"Training {size:,} parameters for {total:,} steps of {options.train_batch_size} on {step.update.devices}.")
+        log.info(
+            f"Training {size:,} parameters for {total:,} steps of {options.train_batch_size} on {step.update.devices}."
+        )
         started = time.monotonic()
         _Loop(model, step, options, run, held_out, limit).run_to(total)
         limit.log_choices()
@@ -133,13 +135,8 @@ def starting_model(task: Task, init: Checkpoint, devices: Devices, seed: int, in
     """Rebuilds the model of step 0, of which a run keeps no checkpoint."""
     with quiet():
         model = Model.to_train(task, init, devices.alone(), seed)
-    _assign(model, initial_weights(model))
+    model.assign(initial_weights(model))
     return model
-
-
-def _assign(model: Model, weights: Weights) -> None:
-    for name, value in weights.items():
-        model.variables[name].assign(value)
 
 
 def _ranked(run: RunFolder, metric: str | None) -> list[dict[str, Any]]:

@@ -19,7 +19,7 @@ from bert_tf.tasks import facts
 from bert_tf.tasks.examples import Examples, Row
 from bert_tf.tasks.supervised import SupervisedTask, TrainingSetup
 from bert_tf.text.base import BaseTokenizer
-from bert_tf.training import auto, holdout, starting_model
+from bert_tf.training import auto, holdout, refitting, starting_model
 from bert_tf.training.choices import Choices, apply_choices, as_flags, not_given
 from bert_tf.training.few_shot.extra_rows import ExtraRows
 from bert_tf.training.options import FineTuningOptions
@@ -29,7 +29,7 @@ from bert_tf.training.trained_rows import TrainedRows
 
 # The options that need dev rows, each with the value that turns it off.
 _WITHOUT_DEV: Choices = {"keep_best": False, "best_metric": None, "early_stopping_patience": None}
-_WITHOUT_DEV |= {"calibrate": False, "retrain": False}
+_WITHOUT_DEV |= {"calibrate": False, "retrain": False, "refit_head": False}
 _MOST_EVALUATIONS = 50
 _SEQUENCES_AT_ONCE = 32  # as in a default batch
 
@@ -99,12 +99,15 @@ def plan(
             choices |= (few_shot := extra_rows.choices(options))
             choices |= auto.head(setup, extra_rows.probe, has_extra_rows=bool(few_shot))
         tokens_per_row = _tokens_per_row(task, setup)
+        is_near_goal = auto.is_near_goal(task, setup, extra_rows.probe, not_given(options, choices))
         if choices.get("self_training"):
             choices |= extra_rows.schedule(suggestions, tokens_per_row)
         else:
-            choices |= supervision.schedule(auto.schedule(setup, suggestions, tokens_per_row), tokens_per_row)
+            usual = auto.schedule(setup, suggestions, tokens_per_row, is_near_goal)
+            choices |= supervision.schedule(usual, tokens_per_row)
         choices |= auto.batching(choices["train_batch_size"], suggestions, options, devices)
-        choices |= auto.evaluation(task, setup, suggestions, options, devices.cluster.workers)
+        choices |= auto.evaluation(task, setup, suggestions, options, devices.cluster.workers, is_near_goal)
+        choices |= auto.early_stopping(setup, choices, options)
         task = task.replace(**_task_choices(type(task), options, choices))
 
     # 4. Hold out rows.
@@ -117,8 +120,14 @@ def plan(
     # 5. Apply the choices, and log them.
     options, _ = apply_choices(options, choices, run)
     extra_rows.check(options)
-    if not fraction and (options.retrain or (options.calibrate and not setup.dev)):
-        raise InputError(f"--{'retrain' if options.retrain else 'calibrate'} needs held-out rows. Give --dev_fraction.")
+    refitting.check(task, options)
+    needs = {
+        "retrain": options.retrain,
+        "refit_head": options.refit_head,
+        "calibrate": options.calibrate and not setup.dev,
+    }
+    if not fraction and any(needs.values()):
+        raise InputError(f"--{next(filter(needs.get, needs))} needs held-out rows. Give --dev_fraction.")
     if options.retrain and (goals := task.evaluator.goals):
         raise InputError(
             f"{as_flags(goals)} holds only for the model that the held-out rows measured, and --retrain makes another. "

@@ -1,6 +1,7 @@
 """A linear probe on the frozen model's vectors, to pick the head's input, initialize the head and find bad labels."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,6 +21,7 @@ FOLDS = 5
 LEAST_SKILL = 0.1  # the share of the majority class's error that a useful probe removes. A guess
 FEWEST_ROWS = 50  # with fewer, cross-validation is too noisy to tell. A guess
 PENALTIES = {"softmax": 1 / 30, "sigmoid": 1 / 100, "identity": 1.0}  # of L2 regularization. Guesses
+_ROWS_TO_COMPARE_HEADS = 1500  # as many folds as hold this many rows tell which vector is better. A guess
 _POOLER = "encoder.pooler."
 
 
@@ -37,7 +39,6 @@ class Probe:
     ) -> None:
         self._other_rows = other_rows
         self._task, self._rows, self._checkpoint, self._devices, self._seed = task, rows, checkpoint, devices, seed
-        self._predictions = functools.cache(self._cross_validated)
 
     @property
     def problem(self) -> LinearProblem:
@@ -101,10 +102,13 @@ class Probe:
             return (targets[:, None] == np.arange(len(self.problem.outputs))).astype(np.float32)
         return targets.reshape(len(targets), -1)
 
-    def _cross_validated(self, head: str) -> np.ndarray:
-        folds = holdout.folds(self._task, self._rows, FOLDS, self._seed)
+    @functools.cached_property
+    def _folds(self) -> np.ndarray:
+        return holdout.folds(self._task, self._rows, FOLDS, self._seed)
+
+    def _cross_validated(self, head: str, num_folds: int = FOLDS) -> np.ndarray:
         centred = self._vectors[head] - self._vectors[head].mean(0)
-        return linear.out_of_sample(centred, self._targets, self._link, PENALTIES[self._link], folds)
+        return linear.out_of_sample(centred, self._targets, self._link, PENALTIES[self._link], self._folds, num_folds)
 
     @functools.cached_property
     def _is_checkable(self) -> np.ndarray:
@@ -113,9 +117,14 @@ class Probe:
             return self._targets @ self._targets.sum(0) > 1
         return np.ones(len(self._rows), bool)
 
-    def skill(self, head: str) -> float:
-        """Returns 1 if the cross-validated probe is always right, and 0 if it is no better than a constant answer."""
-        predictions, targets = self._predictions(head)[self._is_checkable], self._targets[self._is_checkable]
+    @functools.cached_property
+    def _predictions(self) -> np.ndarray:
+        return self._cross_validated("mean")
+
+    def _skill(self, predictions: np.ndarray, num_folds: int = FOLDS) -> float:
+        """Returns 1 if cross-validated predictions are always right, and 0 if they are no better than a constant."""
+        is_scored = self._is_checkable & (self._folds < num_folds)
+        predictions, targets = predictions[is_scored], self._targets[is_scored]
         if self._link == "softmax":
             wrong = np.mean(predictions.argmax(1) != targets.argmax(1))
             return float(1 - wrong / max(1e-9, 1 - targets.mean(0).max()))
@@ -128,9 +137,12 @@ class Probe:
         targets = self._targets[self._is_checkable]
         return len(targets) >= FEWEST_ROWS and len(np.unique(targets, axis=0)) > 1
 
+    def has_skill(self, least: float) -> bool:
+        return self._can_be_scored and self._skill(self._predictions) > least
+
     @property
     def beats_guessing(self) -> bool:
-        return self._can_be_scored and self.skill("mean") > LEAST_SKILL
+        return self.has_skill(LEAST_SKILL)
 
     @property
     def is_useful(self) -> bool:
@@ -139,7 +151,10 @@ class Probe:
 
     @property
     def prefers_mean(self) -> bool:
-        return not self._can_be_scored or self.skill("mean") > self.skill("pooler") + 0.01
+        if not self._can_be_scored:
+            return True
+        count = min(FOLDS, math.ceil(FOLDS * _ROWS_TO_COMPARE_HEADS / self._is_checkable.sum()))
+        return self._skill(self._predictions, count) > self._skill(self._cross_validated("pooler", count), count) + 0.01
 
     def head_weights(self, task: SupervisedTask, rows: Sequence[Row], indices: np.ndarray) -> Weights:
         """Fits the head of the final `task` to labelled rows, which have these `indices` in `all_vectors`.
@@ -165,7 +180,7 @@ class Probe:
         """Returns the rows whose label looks wrong. A probe that is no better than guessing suspects none."""
         if not self.beats_guessing:
             return []
-        return suspects.find(self._rows, self._predictions("mean"), self._targets, self.problem, self._vectors["mean"])
+        return suspects.find(self._rows, self._predictions, self._targets, self.problem, self._vectors["mean"])
 
 
 def _kept_outputs(task: SupervisedTask, checkpoint: Checkpoint, count: int) -> np.ndarray:

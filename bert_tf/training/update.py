@@ -58,7 +58,9 @@ class Update(abc.ABC):
             zeros = [ops.zeros(shape) for shape in self.optimizer.gradient_shapes.values()]
             gradients, losses = self.accumulate(share, micro_batch, (zeros, {name: ops.zeros(()) for name in counts}))
 
-        applied = self.optimizer.apply(self.sum_over_replicas(gradients), step, rate, self.update_layer, self.global_norm)
+        applied = self.optimizer.apply(
+            self.sum_over_replicas(gradients), step, rate, self.update_layer, self.global_norm
+        )
         return losses | {
             "tokens": ops.cast(ops.sum(share["input_mask"]), "float32"),
             "flops": utilization.model_flops(self.network.config, share, own_counts),

@@ -125,7 +125,7 @@ def _batch(
     pack: bool,
     shapes: tuple[tuple[int, int], ...],
 ) -> Tensors:
-    """Uses the first of `shapes`, each (width, slots), that is wide enough. With none, the batch is as small as can be."""
+    """Uses the first (width, slots) of `shapes` that is wide enough. With no shapes, the batch is a tight fit."""
     lengths = tf.gather(all_lengths, chosen)  # [E]
     longest = tf.reduce_max(lengths)
     width, max_slots = shapes[0] if shapes else (longest, longest)
