@@ -7,6 +7,8 @@ A run sees only its training file. `evaluate` then scores it on rows that chose 
 import functools
 import json
 import random
+import statistics
+import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,13 +17,12 @@ import numpy as np
 
 from benchmarks import fine_tuning
 from benchmarks.banking import BANKING, banking_rows, written
-from benchmarks.common import DATA, TINY, bert_tf, eval_results, peer, run_parts
+from benchmarks.common import DATA, MINILM, PEER_PYTHON, ROOT, TINY, bert_tf, eval_results, peer, run_parts
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.distribute import devices
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.training.probe import Probe
 
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 WNUT = DATA / "tagging/wnut17"
 
 
@@ -54,6 +55,26 @@ def defaults(folder: Path) -> str:
     same = sum(row["label"] == max(scores, key=scores.get) for row, scores in pairs)
     gap = max(abs(row["scores"][label] - scores[label]) for row, scores in pairs for label in scores)
     return f"{figures}; transformers gives the same label on {same:,} of {len(ours):,} rows, scores within {gap:.1e}"
+
+
+def against_a_probe(folder: Path) -> str:
+    """Times whole processes, in turns: `classify` with three seeds, and the peer that only fits a linear probe."""
+    train, test = BANKING / "banking77-ten.csv", BANKING / "banking77-test.csv"
+    command: list[str | Path] = [PEER_PYTHON, "-I", ROOT / "benchmarks/probe_peer.py", MINILM, train]
+    peers_accuracy = float(subprocess.check_output([*command, test]))  # which also warms the system's file cache
+    ours, theirs, accuracies = [], [], []
+    for seed in (1, 2, 3):
+        began = time.monotonic()
+        bert_tf("classify", train_file=train, output_dir=folder / str(seed), seed=seed, overwrite=True)
+        ours.append(time.monotonic() - began)
+        subprocess.run(command, check=True)
+        theirs.append(time.monotonic() - began - ours[-1])
+        bert_tf("evaluate", model=folder / str(seed), input_file=test, output_dir=folder / "test", overwrite=True)
+        accuracies.append(eval_results(folder / "test")["eval_accuracy"])
+    return (
+        f"accuracy {np.round(accuracies, 4)} in {np.round(ours, 1)} s; the peer has {peers_accuracy:.4f} in "
+        f"{np.round(theirs, 1)} s; the median ratio of times is {statistics.median(np.divide(ours, theirs)):.2f}"
+    )
 
 
 def candidate(model: str, flags: dict[str, object], folder: Path) -> str:
@@ -184,6 +205,7 @@ def onestop(cut: bool, folder: Path) -> str:
 
 PARTS: dict[str, Callable[[Path], str]] = {
     "defaults": defaults,
+    "against-a-probe": against_a_probe,
     "candidate-minilm": functools.partial(candidate, MINILM, {}),
     "candidate-minilm-cls": functools.partial(candidate, MINILM, {"mean_pooling": False}),
     "candidate-minilm-layers": functools.partial(candidate, MINILM, {"layers": -1}),

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from scipy import stats
 
-from benchmarks.auto import BANKING, MINILM
-from benchmarks.common import DATA, TINY, bert_tf, eval_results, fine_tuned, run_parts
+from benchmarks.banking import BANKING
+from benchmarks.common import DATA, MINILM, TINY, bert_tf, eval_results, fine_tuned, run_parts
 from bert_tf.text.sentences import segment
 
 SST = DATA / "glue/SST-2"

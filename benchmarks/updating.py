@@ -10,9 +10,8 @@ from collections import defaultdict
 from pathlib import Path
 
 import bert_tf
-from benchmarks.auto import MINILM
 from benchmarks.banking import BANKING
-from benchmarks.common import run_parts
+from benchmarks.common import MINILM, run_parts
 from bert_tf.api.predictor import Predictor
 
 OLD_INTENTS, NEW_INTENTS = 20, 5

@@ -10,12 +10,23 @@ from onnx import TensorProto, helper, numpy_helper
 from bert_tf.export.onnx_graph import inputs_of
 from bert_tf.runtime.onnx_session import SKIPS_PADDING
 
-_FOR_EACH_TOKEN = {"MatMul", "Add", "Mul", "LayerNormalization", "Gelu", "FastGelu", "Relu", "Tanh", "Identity"}
+_FOR_EACH_TOKEN = {
+    "MatMul",
+    "Add",
+    "Mul",
+    "LayerNormalization",
+    "Gelu",
+    "FastGelu",
+    "Relu",
+    "Tanh",
+    "Identity",
+    "Split",
+}
 _CONSTANTS = {"_/0": np.int32(0), "_/1": np.int64(1), "_/line": [-1]}
 
 
 def unpad(model: onnx.ModelProto) -> None:
-    """Changes nothing if attention reads more than a projection of each token, as it does with rotary positions."""
+    """Changes nothing in a graph whose attention was not fused, such as DeBERTa's."""
     graph, node_of = model.graph, helper.make_node
     weights = {tensor.name for tensor in graph.initializer}
     nodes = [
@@ -31,34 +42,50 @@ def unpad(model: onnx.ModelProto) -> None:
         node_of("Reshape", ["_/places_in_line", "_/shape"], ["_/places"]),  # [B, T]; padding repeats the last token
     ]
     flat: dict[str, str] = {}  # maps a padded tensor [B, T, H] to its unpadded twin [N, H]
-    names, unpads_attention = {"input_mask": "_/mask"}, False
+    names, attended = {"input_mask": "_/mask"}, _attention_results(graph)
+    if not attended:
+        return
 
-    def flatten(name: str) -> None:
-        nodes.append(node_of("GatherND", [name, "_/kept"], [flat.setdefault(name, f"_/{name}")]))
-
-    from_tokens = {"input_ids"}  # tensors that depend on the ids. DeBERTa's distances depend only on their shape.
     for node in graph.node:
-        if node.op_type != "Shape" and from_tokens.intersection(node.input):
-            from_tokens.update(node.output)
-        if not flat and node.op_type == "MatMul" and node.input[0] in from_tokens:  # the first reads the embeddings
-            flatten(node.input[0])
-        varying, output = set(node.input) - weights, node.output[0]
+        # The dense layers read the embeddings, attention's results, or what other dense layers have made of those.
+        is_dense = node.op_type == "MatMul" and node.input[1] in weights
+        if is_dense and (name := node.input[0]) not in flat and (not flat or name in attended):
+            nodes.append(node_of("GatherND", [name, "_/kept"], [flat.setdefault(name, f"_/{name}")]))
+        varying = set(node.input) - weights
         nodes.append(copy := onnx.NodeProto())
         copy.CopyFrom(node)
         if node.op_type in _FOR_EACH_TOKEN and varying and varying <= flat.keys():
             copy.input[:] = [flat.get(name, name) for name in node.input]
-            copy.output[0] = flat[output] = f"_/{output}"
-            nodes.append(node_of("Gather", [flat[output], "_/places"], [output]))  # for what needs it padded
-            continue
-        copy.input[:] = [names.get(name, name) for name in node.input]
-        if node.op_type == "MultiHeadAttention" and flat.keys() >= set(node.input[:3]):
-            flatten(output)
-            unpads_attention = True
-    if not unpads_attention:
-        return
+            copy.output[:] = [flat.setdefault(name, f"_/{name}") for name in node.output]
+            for axis in (attribute for attribute in copy.attribute if attribute.name == "axis"):
+                axis.i = -1  # which was the last of three axes
+            # For what needs the result padded.
+            nodes += [node_of("Gather", [flat[name], "_/places"], [name]) for name in node.output]
+        else:
+            copy.input[:] = [names.get(name, name) for name in node.input]
 
     used = inputs_of(nodes) | {tensor.name for tensor in graph.output}
     del graph.node[:]
     graph.node.extend(node for node in nodes if used.intersection(node.output))
     graph.initializer.extend(numpy_helper.from_array(np.array(value), name) for name, value in _CONSTANTS.items())
     helper.set_model_props(model, {SKIPS_PADDING: "true"})
+
+
+def _attention_results(graph: onnx.GraphProto) -> set[str]:
+    """Returns the outputs of attention, and their reshapes, in the blocks that have a query for every token.
+
+    BERT's last block may have fewer: its queries are then a projection of other states than its keys are.
+    """
+    projected: dict[str, str] = {}  # for a tensor that comes from a dense layer, that layer's input
+    results: set[str] = set()
+    for node in graph.node:
+        if node.op_type == "MultiHeadAttention":
+            if projected.get(node.input[0]) == projected.get(node.input[1]):
+                results.update(node.output)
+        elif node.op_type == "MatMul":
+            projected[node.output[0]] = node.input[0]
+        elif node.op_type in ("Reshape", "Slice", "Identity") and node.input[0] in results:
+            results.update(node.output)
+        elif node.op_type != "Shape" and (source := next(filter(None, map(projected.get, node.input)), None)):
+            projected |= dict.fromkeys(node.output, source)
+    return results

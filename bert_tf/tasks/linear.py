@@ -107,7 +107,7 @@ def out_of_sample(
         kernel, bias = fit(vectors[~held], targets[~held], link, penalty)
         predictions[held] = _LINKS[link](vectors[held] @ kernel + bias)[0]
 
-    chosen = np.unique(folds)[:num_folds] if folds.max() else []  # a single fold leaves no rows to fit on
+    chosen = np.unique(folds)[: num_folds if folds.max() else 0]  # a single fold leaves no rows to fit on
     progress = Progress("cross-validating a linear probe", len(chosen))
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         for done, _ in enumerate(threads.map(predict, chosen), 1):

@@ -31,8 +31,8 @@ class TensorFlowUpdate(Update):
     ) -> None:
         """`word_ids` are those of the training data, if they are known."""
         # Under XLA a lookup's gradient is a whole table, and an accelerator updates that quickly.
-        has_sparse_gradient = word_ids is not None and not devices.xla and not network.predicts_words
-        used_words = UsedWords(word_ids, network.config.vocab_size) if has_sparse_gradient else None
+        is_dense = devices.xla or network.predicts_words
+        used_words = None if is_dense or word_ids is None else UsedWords(word_ids, network.config.vocab_size)
         super().__init__(network, devices, options, used_words)
         self.global_norm = tf.linalg.global_norm  # which does not store the squares
         if devices.xla:  # and not all of `on_replica`, since a mirrored strategy's sums cannot run within XLA

@@ -102,6 +102,13 @@ def test_a_mask_of_minus_one_skips_padding_and_0_still_computes_it(exported, nam
             assert np.array_equal(less[0, 4], less[0, 2]) and not np.allclose(all_of_it[0, 4], all_of_it[0, 2])
 
 
+def test_modernberts_dense_layers_skip_padding_too(exported):
+    graph = onnx.load(exported(FAMILIES / "modernbert") / "model.onnx").graph
+    products = [node for node in graph.node if node.op_type == "MatMul" and "blocks" in node.input[1]]
+    padded_ones = {node.input[1].partition("blocks.")[2] for node in products if not node.input[0].startswith("_/")}
+    assert len(products) == 8 and padded_ones <= {"1.expand.kernel", "1.contract.kernel"}  # which may read only [CLS]
+
+
 def test_what_the_first_release_exported_is_a_model_too():
     case = CASES["classification"]
     assert_alike(bert_tf.load(RELEASED / "classification").predict(case["rows"]), case["answers"])

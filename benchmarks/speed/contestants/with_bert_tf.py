@@ -35,7 +35,7 @@ def train(job: Job) -> None:
     examples = Examples(tokens, np.array([len(ids) for ids in column("input_ids")], np.int32), fields)
     source = Records(job["records"], "records") if "records" in job else Packer(examples, True, group_by_length=grouped)
     if "word_ids" in job:
-        source.word_ids = lambda: np.array(job["word_ids"])
+        source.word_ids = lambda: np.array(job["word_ids"])  # type: ignore[method-assign]
 
     settings = TrainingOptions(
         num_train_steps=10**6,

@@ -14,7 +14,7 @@ from bert_tf.tasks.examples import Examples
 _USUAL_LENGTH = 512
 _GROUP = 50  # batches that are sorted together. With more, a batch would be much the same in every epoch
 # A training batch's width is rounded up to one of these quantiles of the batches' longest examples.
-_WIDTH_QUANTILES, _GROUPED_WIDTH_QUANTILES = (0.5, 0.9, 1), np.linspace(0, 1, 17)[1:]
+_WIDTH_QUANTILES, _GROUPED_WIDTH_QUANTILES = (0.5, 0.9, 0.99, 1), np.linspace(0, 1, 17)[1:]
 
 
 class Packer(BatchSource):
@@ -64,6 +64,8 @@ class Packer(BatchSource):
 
         On a CPU, oneDNN generates code for every new shape, which takes a small model longer than the step does.
         """
+        if not self._pack:  # a wider row would then be more padding
+            return []
         # The longest of n random examples is under the q-quantile of the lengths with probability qⁿ.
         shares = _GROUPED_WIDTH_QUANTILES if self._group_by_length else np.power(_WIDTH_QUANTILES, 1 / batch_size)
         return np.unique(np.quantile(self._examples.lengths, shares, method="higher")).tolist()

@@ -115,3 +115,14 @@ def test_a_grouped_batch_may_be_larger_than_the_data(examples):
 def test_only_the_batches_that_have_long_rows_are_smaller():
     examples = Examples.from_ids(toys.start().tokenizer, [[[7] * n] for n in (1022, 9, 9, 1022, 9, 9, 9, 1022, 9)], {})
     assert [len(batch["input_ids"]) for batch in Packer(examples, False, 2048).one_epoch(8, static=False)] == [2, 2, 5]
+
+
+def test_training_batches_have_few_shapes_and_little_padding():
+    lengths = np.random.default_rng(0).geometric(1 / 12, 3000)
+    examples = Examples.from_ids(toys.start().tokenizer, [[[7] * n] for n in lengths], {})
+    batches = list(Packer(examples, True).shuffled(32, False, 0, 0).take(60).as_numpy_iterator())
+    assert len({batch["lengths"].max() for batch in batches}) > 20
+    assert len({(batch["input_ids"].shape[1], batch["starts"].shape[1]) for batch in batches}) <= 4
+    for batch in batches:
+        assert batch["input_mask"].sum() == examples.lengths[batch["example_ids"][batch["example_ids"] > 0] - 1].sum()
+    assert np.mean([batch["input_mask"].mean() for batch in batches]) > 0.88
