@@ -13,7 +13,6 @@ import keras
 from bert_tf import InputError
 from bert_tf.distribute.cluster import Cluster
 from bert_tf.distribute.options import BACKENDS, DeviceOptions
-from bert_tf.modeling.config import BertConfig
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,8 +35,8 @@ class Devices(abc.ABC):
     def policy(self) -> str:
         return "float32" if self.dtype == "float32" else f"mixed_{self.dtype}"
 
-    def for_steps(self, config: BertConfig) -> Self:
-        """Returns the devices for this model's training steps, which may have a lower precision than its evaluation."""
+    def for_steps(self, hidden_size: int) -> Self:
+        """Returns the devices for a model's training steps, which may have a lower precision than its evaluation."""
         return self
 
     def scope(self) -> contextlib.AbstractContextManager:

@@ -21,7 +21,9 @@ class DeviceOptions(Options):
     tpu_zone: str | None = option(None, "The zone of a named TPU.")
     gcp_project: str | None = option(None, "The project of a named TPU.")
     num_cpu_replicas: int = option(1, "CPU devices to split a batch over, to try distributed training.", at_least=1)
-    dtype: str = option("auto", "Activation dtype. auto picks the device's fastest.", choices=_DTYPES)
+    dtype: str = option(
+        "auto", "Activation dtype. auto picks the fastest; a CPU then evaluates in float32.", choices=_DTYPES
+    )
     xla: bool | None = option(None, "Compile the model with XLA. On by default on GPUs, TPUs and JAX.")
     pack: bool | None = option(None, "Pack short fine-tuning examples into one row. On, except with TPUStrategy.")
 

@@ -16,7 +16,6 @@ from bert_tf.distribute.backend import NO_TPU
 from bert_tf.distribute.cluster import LOST_WORKER, Cluster
 from bert_tf.distribute.devices import Devices, fastest_dtype
 from bert_tf.distribute.options import ONE_MACHINE, DeviceOptions
-from bert_tf.modeling.config import BertConfig
 
 _CPU_INFO = Path("/proc/cpuinfo")
 _LEAST_BFLOAT16_WIDTH = 256  # a narrower model spends as long on casts as its products save
@@ -34,8 +33,8 @@ class TensorFlowDevices(Devices):
     def replicas(self) -> int:
         return int(self.strategy.num_replicas_in_sync)
 
-    def for_steps(self, config: BertConfig) -> Self:
-        gains = self.has_fast_bfloat16 and config.hidden_size >= _LEAST_BFLOAT16_WIDTH
+    def for_steps(self, hidden_size: int) -> Self:
+        gains = self.has_fast_bfloat16 and hidden_size >= _LEAST_BFLOAT16_WIDTH
         return dataclasses.replace(self, dtype="bfloat16") if gains else self
 
     def scope(self) -> contextlib.AbstractContextManager:

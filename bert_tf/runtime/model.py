@@ -37,7 +37,7 @@ class Model(Runner):
     def __init__(self, task: Task, init: Checkpoint, devices: Devices, seed: int = 0, recompute: bool = False) -> None:
         """Takes the checkpoint's config and tokenizer, but makes random weights."""
         super().__init__(task, dataclasses.replace(init, read_weights=dict, optional_heads={}))
-        self.devices, self.runtime = devices, devices.backend
+        self.devices, self.runtime, self._recompute = devices, devices.backend, recompute
         with devices.scope(), _seeded(seed), explained_errors(), devices.explained_errors():
             network = build(task, self.config, devices.policy, recompute)
         self._use(task, network)  # not in the scope, where `alone` would get the multi-worker strategy
@@ -87,7 +87,7 @@ class Model(Runner):
         if devices.dtype == self.devices.dtype:
             return self.network
         with devices.scope(), skip_initialization(devices.uninitialized), _seeded(0):
-            twin = build(self.task, self.config, devices.policy, self.network.encoder.recompute)
+            twin = build(self.task, self.config, devices.policy, self._recompute)
         for name, variable in named_weights(twin).items():
             variable._value = self.variables[name].value  # Keras has no public way to share a weight between layers
         return twin

@@ -13,6 +13,7 @@ from bert_tf.progress import Progress
 
 _MAX_ROWS = 20_000
 _UNSURE_SHARE = 0.05  # about how much of the targets' variance a fitted probe leaves. It affects only the speed
+_THREAD_POOLS = threadpoolctl.ThreadpoolController()
 _Link = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
@@ -36,7 +37,7 @@ _LINKS: dict[str, _Link] = {
 @contextlib.contextmanager
 def _on_one_thread() -> Iterator[None]:
     """NumPy and SciPy each bring a BLAS, and the threads of one spin while the other's work. One thread is faster."""
-    with threadpoolctl.threadpool_limits(1, "blas"):
+    with _THREAD_POOLS.limit(limits=1, user_api="blas"):
         yield
 
 

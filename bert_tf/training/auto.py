@@ -40,7 +40,10 @@ _SMALL = 5000  # rows. Below it, held-out rows would be missed, so the model is 
 _SMALL_DEV_FRACTION = 0.2  # the usual split
 _DEV_FRACTION, _MOST_DEV_FRACTION = 0.05, 0.4  # guesses
 _DEV_ROWS = (500, 2000)  # these many rows give an accuracy a standard error of about 2 and 1 points
-_LEAST_PATIENCE = 3  # epochs. Scores wander while the rate is high, so a run also waits for a third of its epochs
+# Scores wander while the rate is high, and may be flat at first. So before it stops, a run waits for a third of its
+# epochs, and for at least so many epochs and steps. Guesses
+_LEAST_PATIENCE, _LEAST_PATIENCE_STEPS = 3, 500
+LENGTH_OPTIONS = {"num_train_epochs", "num_train_steps", "time_limit", "eval_steps"}  # with one, no run stops early
 
 
 def learning_rate(config: BertConfig) -> float:
@@ -62,11 +65,13 @@ def head(setup: TrainingSetup, probe: Probe, has_extra_rows: bool = False) -> Ch
     return {"probe": True}
 
 
-def is_near_goal(task: SupervisedTask, setup: TrainingSetup, probe: Probe, choices: Choices) -> bool:
+def is_near_goal(
+    task: SupervisedTask, setup: TrainingSetup, probe: Probe, choices: Choices, options: FineTuningOptions
+) -> bool:
     """Whether a sentence encoder starts with a new head that already gets most rows right."""
-    starts_from_probe = choices.get("probe") and not choices.get("self_training") and not probe.kept_outputs.any()
-    is_sentence_encoder = "pooling" in setup.checkpoint.settings
-    return bool(starts_from_probe and is_sentence_encoder and refitting.suits(task) and probe.has_skill(_GOOD_SKILL))
+    settings = vars(options) | not_given(options, choices)
+    is_candidate = settings["probe"] and not settings["self_training"] and "pooling" in setup.checkpoint.settings
+    return bool(is_candidate and refitting.suits(task, probe) and probe.has_skill(_GOOD_SKILL))
 
 
 def schedule(setup: TrainingSetup, suggestions: Choices, tokens_per_row: float, near_goal: bool = False) -> Choices:
@@ -122,7 +127,8 @@ def evaluation(
         return {"dev_fraction": round(count / rows, 4), "retrain": False} | choices
     may_refit = near_goal and not options.given & {"retrain", "refit_head"}
     if rows < _SMALL and (may_refit or options.refit_head):
-        del choices["keep_best"]  # so few rows cannot tell the epochs of so short a run apart
+        if near_goal and not options.given & LENGTH_OPTIONS:  # so few rows cannot tell so few epochs apart
+            del choices["keep_best"]
         return {"dev_fraction": _SMALL_DEV_FRACTION, "refit_head": True} | choices
     if rows < _SMALL:
         return {"dev_fraction": _SMALL_DEV_FRACTION, "retrain": workers == 1} | choices
@@ -132,10 +138,11 @@ def evaluation(
 
 def early_stopping(setup: TrainingSetup, choices: Choices, options: FineTuningOptions) -> Choices:
     """Stops a long run that no longer gains, if there are dev rows enough to tell and the user set no length."""
-    own = not_given(options, choices)
-    if not {"keep_best", "num_train_epochs"} <= own.keys() or options.given & {"eval_steps", "time_limit"}:
+    settings = vars(options) | not_given(options, choices)
+    if not settings["keep_best"] or settings["retrain"] or options.given & LENGTH_OPTIONS:
         return {}
-    dev_rows = len(setup.dev) or round(len(setup.rows) * (own.get("dev_fraction") or options.dev_fraction or 0))
-    patience = max(_LEAST_PATIENCE, math.ceil(own["num_train_epochs"] / 3))
-    can_save_time = own["num_train_epochs"] > patience + 1
-    return {"early_stopping_patience": patience} if can_save_time and dev_rows >= _DEV_ROWS[0] else {}
+    rows, epochs = len(setup.rows or setup.texts), settings["num_train_epochs"]
+    dev_rows = len(setup.dev) or round(rows * (settings["dev_fraction"] or 0))
+    least_epochs = _LEAST_PATIENCE_STEPS * settings["train_batch_size"] / rows
+    patience = math.ceil(max(_LEAST_PATIENCE, least_epochs, epochs / 3))
+    return {"early_stopping_patience": patience} if epochs > patience + 1 and dev_rows >= _DEV_ROWS[0] else {}

@@ -192,13 +192,22 @@ class _Trainer:
             return self.plan.probe.head_weights(task, self.rows, indices) if options.probe else {}
 
         options = planning.with_eval_and_accumulation_steps(examples, options)
-        source = Packer(examples, pack, group_by_length=options.group_by_length)
+        source = Packer(examples, pack, group_by_length=options.group_by_length, few_shapes=self.plan.few_shapes)
         held_out = HeldOut(dev.metrics, Packer(dev.examples, pack), task.evaluator.main_metric) if dev else None
         other_work = dataclasses.replace(
             self.other_work, share=time_share, choices_for=lambda _: {"eval_steps": options.eval_steps}
         )
         model = train(
-            task, checkpoint, source, options, self.devices, run, held_out, initial_weights, other_work=other_work
+            task,
+            checkpoint,
+            source,
+            options,
+            self.devices,
+            run,
+            held_out,
+            initial_weights,
+            other_work=other_work,
+            few_shapes=self.plan.few_shapes,
         )
         self.plan.trained_rows.add_and_save(task, self.setup.rows if options.refit_head else rows, run)
         return model

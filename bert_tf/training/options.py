@@ -111,7 +111,7 @@ class FineTuningOptions(TrainingOptions):
         None, "With no dev file, hold out this share of the rows.", at_least=0, at_most=0.9
     )
     retrain: bool = _free(False, "After evaluating on the --dev_fraction rows, train again on all rows.")
-    refit_head: bool = _free(False, "In place of --retrain, fit only the classifier again on all rows, in seconds.")
+    refit_head: bool = option(False, "In place of --retrain, fit only the classifier again on all rows, in seconds.")
     group_by_length: bool = option(False, "Batch examples of similar length: less random, but faster on a CPU.")
     probe: bool = option(False, "Start a classifier's head from a linear probe on the frozen model's vectors.")
     calibrate: bool = _free(False, "Calibrate the probabilities by temperature scaling on the dev data.")

@@ -57,6 +57,7 @@ class Plan(NamedTuple):
     held: np.ndarray  # whether each training row is held out
     trained_rows: TrainedRows  # what the starting model was trained on
     extra_rows: ExtraRows
+    few_shapes: bool  # of `Packer`. Dropout's masks depend on it, so a run that 0.1.0 began ends without it
 
     @property
     def probe(self) -> Probe:
@@ -99,7 +100,7 @@ def plan(
             choices |= (few_shot := extra_rows.choices(options))
             choices |= auto.head(setup, extra_rows.probe, has_extra_rows=bool(few_shot))
         tokens_per_row = _tokens_per_row(task, setup)
-        is_near_goal = auto.is_near_goal(task, setup, extra_rows.probe, not_given(options, choices))
+        is_near_goal = auto.is_near_goal(task, setup, extra_rows.probe, choices, options)
         if choices.get("self_training"):
             choices |= extra_rows.schedule(suggestions, tokens_per_row)
         else:
@@ -120,7 +121,7 @@ def plan(
     # 5. Apply the choices, and log them.
     options, _ = apply_choices(options, choices, run)
     extra_rows.check(options)
-    refitting.check(task, options)
+    refitting.check(task, extra_rows.probe, options)
     needs = {
         "retrain": options.retrain,
         "refit_head": options.refit_head,
@@ -135,7 +136,7 @@ def plan(
         )
     if options.chooses_best and not options.best_metric:
         options = dataclasses.replace(options, best_metric=options.benchmark_metric)
-    return Plan(task, options, held, seen, extra_rows)
+    return Plan(task, options, held, seen, extra_rows, few_shapes=resumed.get("few_shapes", not resumed))
 
 
 def with_eval_and_accumulation_steps(examples: Examples, options: FineTuningOptions) -> FineTuningOptions:
@@ -177,6 +178,8 @@ def _stored_choices(
         )
     if options.benchmark_metric:  # a benchmark's official metric overrides --auto's choice
         choices.pop("best_metric", None)
+    if options.given & auto.LENGTH_OPTIONS:  # so that a run that stopped early can go on
+        choices.pop("early_stopping_patience", None)
     return choices
 
 

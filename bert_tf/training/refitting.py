@@ -23,20 +23,25 @@ from bert_tf.training.probe import Probe
 from bert_tf.training.run_folder import RunFolder
 
 
-def suits(task: SupervisedTask) -> bool:
-    """Whether a probe minimizes the task's own loss, and a temperature is all that the held-out rows decide."""
-    problem = task.linear_problem
-    is_plain = not (task.settings().get("class_weights") or task.evaluator.goals)
-    return bool(problem and problem.vector and problem.link == "softmax" and is_plain)
+def suits(task: SupervisedTask, probe: Probe) -> bool:
+    """Whether the probe fits a new head on its own input and loss, and the held-out rows decide only a temperature."""
+    if not probe.can_initialize or probe.problem.link != "softmax" or probe.kept_outputs.any():
+        return False
+    settings = task.settings()
+    is_plain = not (settings.get("class_weights") or settings.get("knowledge_file") or task.evaluator.goals)
+    return is_plain and settings.get("long_text") != "windows"
 
 
-def check(task: SupervisedTask, options: FineTuningOptions) -> None:
+def check(task: SupervisedTask, probe: Probe, options: FineTuningOptions) -> None:
     if options.refit_head and options.retrain:
-        raise InputError("--refit_head is the quick alternative to --retrain. Drop one of them.")
-    if options.refit_head and not suits(task):
         raise InputError(
-            "--refit_head is for texts that have one class each, and does not go with --class_weights, "
-            "--target_precision, windows or a head on several layers. Give --norefit_head."
+            "--refit_head is the quick alternative to --retrain, so give only one. If the run in --output_dir began "
+            "with the other, add --overwrite."
+        )
+    if options.refit_head and not suits(task, probe):
+        raise InputError(
+            "--refit_head needs a new classifier on one vector of a bidirectional model, for texts of one class each. "
+            "It does not go with --class_weights, --target_precision, --knowledge_file or windows. Drop it."
         )
 
 

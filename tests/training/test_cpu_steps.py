@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
+from bert_tf.checkpoints.resolving import resolve
 from bert_tf.data.batching.packing import Packer
 from bert_tf.distribute import devices, tensorflow_devices
 from bert_tf.modeling import layers
@@ -17,6 +18,7 @@ from bert_tf.training.options import TrainingOptions
 from bert_tf.training.step import Step
 from bert_tf.training.used_words import WORD_TABLE
 from tests import toys
+from tests.conftest import FIXTURES
 
 TASK = Classification(labels=("no", "yes"), max_seq_length=16)
 ROWS = [
@@ -85,7 +87,7 @@ def test_steps_are_in_bfloat16_where_the_processor_and_the_model_gain(
     if onednn:
         monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", onednn)
     chosen = devices.choose(**options)
-    assert chosen.for_steps(dataclasses.replace(toys.CONFIG, hidden_size=width)).dtype == dtype
+    assert chosen.for_steps(width).dtype == dtype
     assert chosen.dtype == "float32"
 
 
@@ -100,3 +102,21 @@ def test_bfloat16_steps_train_the_weights_that_evaluation_reads_in_float32():
     assert half_before == before and half_trained != trained
     assert half_trained == pytest.approx(trained, rel=0.02)
     assert abs(half_after - after) < 0.1 * (before - after)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["families-v1/modernbert", "families-v1/deberta", "families-v1/mpnet", "models-v1/language_model"]
+)
+def test_other_architectures_share_their_weights_with_a_bfloat16_step(monkeypatch, name):
+    monkeypatch.setattr(tensorflow_devices, "_LEAST_BFLOAT16_WIDTH", 1)
+    start, chosen = resolve(FIXTURES / name), dataclasses.replace(devices.choose(xla=False), has_fast_bfloat16=True)
+    model = Model.to_train(TASK, start.with_dropout(0), chosen, 0)
+    examples = TASK.featurize_labelled(ROWS, model.tokenizer, training=True)
+    step = Step(
+        model, Packer(examples, True), TrainingOptions(train_batch_size=6, learning_rate=1e-3, num_train_steps=9)
+    )
+    before = model.run(examples, 6).losses["classification"]
+    assert step.run_to(1)["classification"] == pytest.approx(before, rel=0.05)
+    step.run_to(9)
+    assert step.update.network is not model.network and model.run(examples, 6).losses["classification"] < before

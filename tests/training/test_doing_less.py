@@ -1,6 +1,5 @@
 """Where `--auto` saves time: a short schedule and --refit_head after a good probe, and early stopping."""
 
-import dataclasses
 import json
 import shutil
 
@@ -36,6 +35,7 @@ def options_of(**given):
         (300, 0.1, {"pooling": "mean"}, {"retrain": False}, (3, False, False)),
         (300, 0.1, {"pooling": "mean"}, {"retrain": True}, (3, False, True)),
         (300, 0.1, {"pooling": "mean"}, {"refit_head": False}, (3, False, True)),
+        (300, 0.1, {"pooling": "mean"}, {"probe": True}, (3, True, False)),
         (300, 1.0, {}, {"refit_head": True}, (20, True, False)),
     ],
 )
@@ -52,22 +52,34 @@ def test_a_sentence_encoder_whose_probe_is_good_trains_briefly_and_once(
 
 
 @pytest.mark.parametrize(
-    ("dev_rows", "epochs", "given", "patience"),
+    ("rows", "dev_rows", "epochs", "given", "patience"),
     [
-        (500, 20, {}, 7),
-        (500, 7, {}, 3),
-        (499, 20, {}, None),
-        (500, 4, {}, None),
-        (500, 20, {"num_train_steps": 9}, None),
-        (500, 20, {"keep_best": False}, None),
-        (500, 20, {"eval_steps": 5}, None),
+        (9000, 500, 20, {}, 7),
+        (9000, 500, 7, {}, 3),
+        (1600, 500, 20, {}, 10),  # 500 steps
+        (500, 500, 20, {}, None),
+        (9000, 499, 20, {}, None),
+        (9000, 500, 4, {}, None),
+        (9000, 500, 20, {"num_train_steps": 9}, None),
+        (9000, 500, 20, {"keep_best": False}, None),
+        (9000, 500, 20, {"eval_steps": 5}, None),
     ],
 )
-def test_a_long_run_stops_early_if_its_dev_rows_can_tell(dev_rows, epochs, given, patience):
-    setup, choices = toys.setup([{}], [{}] * dev_rows), {"keep_best": True, "num_train_epochs": epochs}
+def test_a_long_run_stops_early_if_its_dev_rows_can_tell(rows, dev_rows, epochs, given, patience):
+    setup, choices = toys.setup([{}] * rows, [{}] * dev_rows), {"keep_best": True, "num_train_epochs": epochs}
     assert auto.early_stopping(setup, choices, options_of(**given)).get("early_stopping_patience") == patience
 
 
+def test_asking_for_more_epochs_lifts_the_patience_that_auto_chose(monkeypatch, tmp_path):
+    monkeypatch.setattr(RunFolder, "stored_choices", lambda *_: {"keep_best": True, "early_stopping_patience": 3})
+    again, longer = (
+        planning._stored_choices(Classification, toys.setup([]), options, RunFolder(tmp_path))
+        for options in (options_of(), options_of(num_train_epochs=40))
+    )
+    assert again["early_stopping_patience"] == 3 and longer == {"keep_best": True}
+
+
+@pytest.mark.slow
 def test_refit_head_scores_a_head_that_has_not_seen_the_held_out_rows_and_saves_one_that_has(cli, tmp_path):
     rows, run = list(reviews(90)), tmp_path / "run"
     for row in rows[::4]:  # labels that a head can only memorize
@@ -104,17 +116,21 @@ def test_refit_head_scores_a_head_that_has_not_seen_the_held_out_rows_and_saves_
     assert "is complete" in cli("classify", output_dir=again, **flags).err
     assert toys.eval_results(again) == pytest.approx(toys.eval_results(run), abs=1e-4)
     assert toys.largest_difference(again, run) < 1e-4
+    # The saved head has seen the held-out rows, so it must never be scored on them.
+    assert "refit_head was True" in cli("classify", output_dir=again, status=2, **flags | {"refit_head": False}).err
 
 
 @pytest.mark.parametrize(
-    ("settings", "given", "message"),
+    ("settings", "config", "given", "message"),
     [
-        ({}, {"retrain": True}, "Drop one"),
-        ({"class_weights": (1.0, 2.0)}, {}, "--class_weights"),
-        ({"target_precision": 0.9}, {}, "--target_precision"),
+        ({}, {}, {"retrain": True}, "give only one"),
+        ({"class_weights": (1.0, 2.0)}, {}, {}, "--class_weights"),
+        ({"target_precision": 0.9}, {}, {}, "--target_precision"),
+        ({"long_text": "windows"}, {}, {}, "windows"),
+        ({}, {"context": "recurrent", "embedding_size": 6}, {}, "bidirectional"),
     ],
 )
-def test_refit_head_is_refused_where_a_probe_would_undo_a_setting(settings, given, message):
-    task = dataclasses.replace(Classification(labels=("a", "b")), **settings)
+def test_refit_head_is_refused_before_training_where_a_probe_is_not_the_head(settings, config, given, message):
+    task = Classification(labels=("a", "b"), **settings)
     with pytest.raises(InputError, match=message):
-        refitting.check(task, options_of(refit_head=True, **given))
+        refitting.check(task, Probe(task, [], toys.start(**config), None, 0), options_of(refit_head=True, **given))

@@ -15,6 +15,7 @@ _USUAL_LENGTH = 512
 _GROUP = 50  # batches that are sorted together. With more, a batch would be much the same in every epoch
 # A training batch's width is rounded up to one of these quantiles of the batches' longest examples.
 _WIDTH_QUANTILES, _GROUPED_WIDTH_QUANTILES = (0.5, 0.9, 0.99, 1), np.linspace(0, 1, 17)[1:]
+_Shapes = tuple[tuple[int, int], ...]  # each a row's width and its slots, narrowest first
 
 
 class Packer(BatchSource):
@@ -27,20 +28,21 @@ class Packer(BatchSource):
         longest_text: int = _USUAL_LENGTH,
         group_by_length: bool = False,
         round_width: bool = False,
+        few_shapes: bool = True,
     ) -> None:
         """An example is longer than `longest_text` if it has several texts, which are run as rows of their own.
 
         `round_width` makes the static width a power of two, so that calls on different examples share compiled shapes.
+        Without `few_shapes`, each training batch is only as wide as its longest example.
         """
         self.size: int = len(examples)
         self._examples, self._pack, self._longest_text = examples, pack, longest_text
-        self._group_by_length = group_by_length
+        # Without packing, a wider row would be more padding.
+        self._group_by_length, self._few_shapes = group_by_length, few_shapes and pack
         longest = int(examples.lengths.max())
         rounded = min(longest_text, max(32, 2 ** (longest - 1).bit_length()))
         self._static_width = max(longest, rounded) if round_width else longest
         self._mean_length = float(examples.lengths.mean())
-        # A row has a slot for each so many tokens, and a shorter example leaves the rest of them empty.
-        self._least_room = max(int(examples.lengths.min()), self._mean_length / 3)
         firsts = examples.lengths.cumsum(dtype=np.int64) - examples.lengths
         with tf.device("CPU"):
             self._tensors = tf.nest.map_structure(
@@ -56,19 +58,24 @@ class Packer(BatchSource):
 
         first, skip = divmod(first_step * batch_size, self.size)
         chosen = tf.data.Dataset.counter(first).flat_map(epoch).skip(skip).batch(batch_size, drop_remainder=True)
-        widths = [self._static_width] if static else self._few_widths(batch_size)
-        return chosen.map(lambda indices: self._batch(indices[part], widths))
+        shapes = self._static_shapes if static else self._rounded_shapes(batch_size) if self._few_shapes else ()
+        return chosen.map(lambda indices: self._batch(indices[part], shapes))
 
-    def _few_widths(self, batch_size: int) -> list[int]:
-        """Returns the widths that training batches may have. Each is some example's length.
+    @property
+    def _static_shapes(self) -> _Shapes:
+        return ((self._static_width, math.ceil(2 * self._static_width / self._mean_length)),)
+
+    def _rounded_shapes(self, batch_size: int) -> _Shapes:
+        """Returns the few shapes that training batches may have. Each width is some example's length.
 
         On a CPU, oneDNN generates code for every new shape, which takes a small model longer than the step does.
         """
-        if not self._pack:  # a wider row would then be more padding
-            return []
+        lengths = self._examples.lengths
         # The longest of n random examples is under the q-quantile of the lengths with probability qⁿ.
         shares = _GROUPED_WIDTH_QUANTILES if self._group_by_length else np.power(_WIDTH_QUANTILES, 1 / batch_size)
-        return np.unique(np.quantile(self._examples.lengths, shares, method="higher")).tolist()
+        widths = np.unique(np.quantile(lengths, shares, method="higher")).tolist()
+        tokens_per_slot = max(lengths.min(), self._mean_length / 3)  # a shorter example takes as much of its row
+        return tuple((width, max(1, int(width / tokens_per_slot))) for width in widths)
 
     def word_ids(self) -> np.ndarray:
         return np.union1d(self._examples.tokens["input_ids"], [0])  # 0 fills the rest of a row
@@ -97,10 +104,9 @@ class Packer(BatchSource):
 
     def batch(self, chosen: tf.Tensor, static: bool = False) -> Tensors:
         """Returns the batch of the E examples with these indices."""
-        return self._batch(chosen, [self._static_width] if static else [])
+        return self._batch(chosen, self._static_shapes if static else ())
 
-    def _batch(self, chosen: tf.Tensor, widths: list[int]) -> Tensors:
-        shapes = tuple((width, max(1, int(width / self._least_room))) for width in widths)
+    def _batch(self, chosen: tf.Tensor, shapes: _Shapes) -> Tensors:
         with tf.device("CPU"):
             return _traced_batch(*self._tensors, chosen, self._pack, shapes)
 
@@ -125,9 +131,9 @@ def _batch(
     firsts: tf.Tensor,
     chosen: tf.Tensor,
     pack: bool,
-    shapes: tuple[tuple[int, int], ...],
+    shapes: _Shapes,
 ) -> Tensors:
-    """Uses the first (width, slots) of `shapes` that is wide enough. With no shapes, the batch is a tight fit."""
+    """Uses the first of `shapes` that is wide enough. With no shapes, the batch is a tight fit."""
     lengths = tf.gather(all_lengths, chosen)  # [E]
     longest = tf.reduce_max(lengths)
     width, max_slots = shapes[0] if shapes else (longest, longest)
