@@ -7,12 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import threadpoolctl
-from scipy import linalg, optimize, special
+from scipy import optimize, special
 
 from bert_tf.progress import Progress
 
 _MAX_ROWS = 20_000
-_UNSURE_SHARE = 0.05  # about how much of the targets' variance a fitted probe leaves. It affects only the speed
 _THREAD_POOLS = threadpoolctl.ThreadpoolController()
 _Link = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -70,25 +69,18 @@ def fit_outputs(
     first_logits = vectors @ head[0] + head[1]
     centre, scale = vectors.mean(0), np.sqrt(np.square(vectors).sum(1).mean()) + 1e-12
     x = np.pad((vectors - centre) / scale, ((0, 0), (0, 1)), constant_values=0.1)  # the last column is the bias's
-    penalties = np.diag(np.r_[np.full(len(centre), penalty), 1e-4])
-
-    # L-BFGS needs a fraction of the iterations in a basis where the loss curves about alike in every direction.
-    # There the penalty is diagonal too. `curvature` is the variance of a typical output near the optimum.
-    curvature = 1 if link == "identity" else _UNSURE_SHARE * targets.var(0).mean()
-    penalties, basis = linalg.eigh(penalties, curvature * (x.T.astype(float) @ x) + penalties)
-    x, penalties = (x @ basis).astype(np.float32), penalties[:, None].astype(np.float32)
+    penalties = np.r_[np.full(len(centre), penalty), 1e-4][:, None]
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = flat.reshape(x.shape[1], -1).astype(np.float32)
-        logits = first_logits + x @ weights
+        weights = flat.reshape(x.shape[1], -1)
+        logits = first_logits + x @ weights.astype(np.float32)
         predictions, partition = _LINKS[link](logits)
         total = partition.sum(dtype=float) - (logits * targets).sum(dtype=float)
         gradient = x.T @ (predictions - targets) + penalties * weights
-        return total + (penalties * weights**2).sum(dtype=float) / 2, (gradient * is_free).ravel()
+        return total + (penalties * weights**2).sum() / 2, (gradient * is_free).ravel()
 
     start, limits = np.zeros(x.shape[1] * targets.shape[1]), {"maxiter": 100, "ftol": 1e-4, "maxcor": 5}
-    found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=limits).x
-    weights = basis @ found.reshape(x.shape[1], -1)
+    weights = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=limits).x.reshape(x.shape[1], -1)
     kernel = weights[:-1] / scale
     return (head[0] + kernel).astype(np.float32), (head[1] + 0.1 * weights[-1] - centre @ kernel).astype(np.float32)
 
