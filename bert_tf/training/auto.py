@@ -33,7 +33,8 @@ _PAIR_EPOCHS, _PAIR_STEPS = 4, 300  # the BERT paper's most epochs, unless they 
 
 # If a probe is already good. On Banking77, longer training and --retrain then gained nothing; see accuracy.md.
 _GOOD_SKILL = 0.75  # the share of the majority class's error that the probe removes. A guess
-_STEPS_NEAR_GOAL, _MOST_EPOCHS_NEAR_GOAL = 300, 3
+_STEPS_NEAR_GOAL, _MOST_EPOCHS_NEAR_GOAL = 600, 3
+_RATE_FACTOR_NEAR_GOAL = 2  # since only the upper half of the layers is trained
 
 # Evaluation.
 _SMALL = 5000  # rows. Below it, held-out rows would be missed, so the model is trained again on all rows. A guess
@@ -83,13 +84,14 @@ def schedule(setup: TrainingSetup, suggestions: Choices, tokens_per_row: float, 
     if rows_trained_on[0].keys() & {"text_pair", "choices"}:  # a model memorizes pairs before it learns to compare them
         most_epochs = min(most_epochs, max(_PAIR_EPOCHS, round(_PAIR_STEPS * batch_size / rows)))
     epochs = min(most_epochs, max(_FEWEST_EPOCHS, round(steps * batch_size / rows)))
+    rate = max(learning_rate(config), suggestions.get("learning_rate", 0))
+    choices: Choices = {"learning_rate": rate, "train_batch_size": batch_size, "num_train_epochs": epochs}
     if near_goal:
-        epochs = min(epochs, _MOST_EPOCHS_NEAR_GOAL, max(1, round(_STEPS_NEAR_GOAL * batch_size / rows)))
-    return {
-        "learning_rate": max(learning_rate(config), suggestions.get("learning_rate", 0)),
-        "train_batch_size": batch_size,
-        "num_train_epochs": epochs,
-    }
+        enough = max(1, round(_STEPS_NEAR_GOAL * batch_size / rows))
+        choices["num_train_epochs"] = min(epochs, _MOST_EPOCHS_NEAR_GOAL, enough)
+    if near_goal and config.num_hidden_layers > 1 and not (config.share_blocks or "learning_rate" in suggestions):
+        choices |= {"freeze_layers": config.num_hidden_layers // 2, "learning_rate": _RATE_FACTOR_NEAR_GOAL * rate}
+    return choices
 
 
 def batching(batch_size: int, suggestions: Choices, options: FineTuningOptions, devices: Devices) -> Choices:

@@ -87,7 +87,7 @@ class JaxUpdate(Update):
 
     def weight_gradients(self, objective: Callable[[], tuple[jax.Array, Tensors]]) -> tuple[list[jax.Array], Tensors]:
         trainable = list(self.optimizer.variables.values())
-        frozen = [(variable, variable.value) for variable in self._weights if not variable.trainable]
+        frozen = [(variable, variable.value) for variable in self._weights if id(variable) not in map(id, trainable)]
 
         def of_weights(values: list[jax.Array]) -> tuple[jax.Array, Tensors]:
             with keras.StatelessScope([*zip(trainable, values, strict=True), *frozen]):  # it inherits no outer scope

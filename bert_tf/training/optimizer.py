@@ -220,7 +220,7 @@ def _layer_of(name: str) -> list[str]:
 def _depths(names: Iterable[str]) -> dict[str, int]:
     """Returns each weight's depth: 0 in the heads and the pooler, 1 in the last block, and most in the embeddings."""
     layers = {name: _layer_of(name) for name in names}
-    blocks = len({layer[2] for layer in layers.values() if len(layer) == 3})
+    blocks = max((int(layer[2]) + 1 for layer in layers.values() if len(layer) == 3), default=0)
     return {
         name: blocks - int(layer[2]) if len(layer) == 3 else (blocks + 1) * (layer[-1] == "embeddings")
         for name, layer in layers.items()

@@ -35,6 +35,7 @@ class TrainingOptions(Options):
     seed: int = option(12345, "Seeds new weights, the data order and dropout.", at_least=0, at_most=2**31 - 1)
     layer_rate_decay: float = option(1.0, "A layer's learning rate relative to the one above.", above=0, at_most=1)
     unfreeze_steps: int = option(0, "If N > 0, train the heads first and unfreeze a layer every N steps.", at_least=0)
+    freeze_layers: int = option(0, "If N > 0, do not train the embeddings and the first N layers.", at_least=0)
 
     # These two change the model's config, which a resumed run checks instead.
     dropout: float | None = _free(None, "Overrides hidden and attention dropout.", at_least=0, at_most=0.99)

@@ -64,9 +64,8 @@ class Probe:
         """The vectors that each kind of head reads, [rows, H], and the weights of the poolers that made them."""
         rows = [*self._rows, *self._other_rows]
         examples, owners = self.problem.sequences(rows, self._checkpoint.require_tokenizer())
-        model = Model(
-            HeadInputs(max_seq_length=self._task.max_seq_length), self._checkpoint, self._devices.alone(), self._seed
-        )
+        devices = self._devices.alone().for_steps(self._checkpoint.require_config().hidden_size)
+        model = Model(HeadInputs(max_seq_length=self._task.max_seq_length), self._checkpoint, devices, self._seed)
         # A pooler that is missing, or that was not trained on the mean, starts close to the identity.
         passing = 0.5 * np.eye(model.config.hidden_size)
         weights = {POOLER: passing, "mean_pooler.dense.kernel": passing} | self._checkpoint.weights

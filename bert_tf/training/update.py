@@ -9,9 +9,11 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 
+from bert_tf import InputError
 from bert_tf.distribute.devices import Devices
 from bert_tf.modeling.layers import Tensor, Tensors, named_weights
 from bert_tf.tasks.network import Network
@@ -19,6 +21,19 @@ from bert_tf.training import gradient_cache, utilization
 from bert_tf.training.optimizer import Optimizer, global_norm, read, update_layer
 from bert_tf.training.options import TrainingOptions
 from bert_tf.training.used_words import UsedWords
+
+
+def trained_weights(network: Network, freeze_layers: int) -> dict[str, keras.Variable]:
+    """The backward pass stops at the lowest of these weights, so frozen layers cost only their forward pass."""
+    blocks = list(dict.fromkeys(network.encoder.blocks))  # ALBERT's layers are all one block
+    if freeze_layers and freeze_layers >= len(blocks):
+        raise InputError(
+            f"--freeze_layers={freeze_layers} would leave none of the model's {len(blocks)} distinct layers to train. "
+            "Lower it, or give --freeze_encoder."
+        )
+    frozen = ("encoder.embeddings.", *(f"encoder.blocks.{n}." for n in range(freeze_layers))) if freeze_layers else ()
+    weights = named_weights(network)
+    return {name: weight for name, weight in weights.items() if weight.trainable and not name.startswith(frozen)}
 
 
 class Update(abc.ABC):
@@ -31,7 +46,7 @@ class Update(abc.ABC):
         self.report_names = (*network.loss_names, "tokens", "flops", "diverged")
         with devices.scope():
             self.optimizer = Optimizer(
-                {name: variable for name, variable in named_weights(network).items() if variable.trainable},
+                trained_weights(network, options.freeze_layers),
                 options.optimizer,
                 options.weight_decay,
                 scale_loss=devices.dtype == "float16",

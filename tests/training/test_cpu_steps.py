@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
+from bert_tf import InputError
 from bert_tf.checkpoints.resolving import resolve
 from bert_tf.data.batching.packing import Packer
 from bert_tf.distribute import devices, tensorflow_devices
@@ -120,3 +121,13 @@ def test_other_architectures_share_their_weights_with_a_bfloat16_step(monkeypatc
     assert step.run_to(1)["classification"] == pytest.approx(before, rel=0.05)
     step.run_to(9)
     assert step.update.network is not model.network and model.run(examples, 6).losses["classification"] < before
+
+
+def test_frozen_layers_and_the_embeddings_keep_their_weights():
+    model = Model(TASK, toys.start(), devices.choose(xla=False))
+    before, source = model.weights(), Packer(EXAMPLES, True)
+    Step(model, source, TrainingOptions(freeze_layers=1, train_batch_size=2)).run_to(2)
+    moved = {name for name, value in model.weights().items() if (value != before[name]).any()}
+    assert {name.rsplit(".", 1)[0][:16] for name in moved} == {"encoder.blocks.1", "encoder.pooler.d", "classifier"}
+    with pytest.raises(InputError, match="none of the model's 2 distinct layers"):
+        Step(model, source, TrainingOptions(freeze_layers=2))

@@ -29,7 +29,7 @@ def options_of(**given):
     ("count", "noise", "stored", "given", "expected"),
     [
         (300, 0.1, {"pooling": "mean"}, {}, (3, True, False)),
-        (9600, 0.1, {"pooling": "mean"}, {}, (1, False, False)),
+        (9600, 0.1, {"pooling": "mean"}, {}, (2, False, False)),
         (300, 1.0, {"pooling": "mean"}, {}, (5, False, True)),  # the probe leaves much to learn
         (300, 0.1, {}, {}, (20, False, True)),  # not a sentence encoder
         (300, 0.1, {"pooling": "mean"}, {"retrain": False}, (3, False, False)),
@@ -49,6 +49,7 @@ def test_a_sentence_encoder_whose_probe_is_good_trains_briefly_and_once(
     setup, run = toys.setup(rows, (), start, max_seq_length=16), RunFolder(tmp_path)
     plan = planning.plan(Classification, setup, planning.Supervision(), options_of(**given), devices.choose(), run)
     assert (plan.options.num_train_epochs, plan.options.refit_head, plan.options.retrain) == expected
+    assert plan.options.freeze_layers == (expected[0] <= 3)  # one of the toy's two
 
 
 @pytest.mark.parametrize(
