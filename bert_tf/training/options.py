@@ -57,7 +57,7 @@ class TrainingOptions(Options):
     overwrite: bool = _free(False, "Delete the run in --output_dir and start again.")
 
     given: frozenset[str] = dataclasses.field(default=frozenset(), metadata={"fixed_for": None})  # the user set these
-    # Set for a google-research/bert command line, whose values are kept even if warm-up outlasts the run.
+    # Set for a google-research/bert command line, which keeps an overlong warm-up, and float32 on a CPU.
     is_originals_line: bool = dataclasses.field(default=False, metadata={"fixed_for": None})
 
     def __post_init__(self) -> None:

@@ -69,7 +69,7 @@ def _backend(
     model: Model, source: BatchSource, options: TrainingOptions
 ) -> tuple[Update, Callable[[sharding.Sharded], Iterator[Tensors]]]:
     """Returns the backend's update, and the function that starts to feed it."""
-    devices: Any = model.devices.for_steps(model.config.hidden_size)
+    devices: Any = model.devices if options.is_originals_line else model.devices.for_steps(model.config.hidden_size)
     if isinstance(devices, TensorFlowDevices):
         update = TensorFlowUpdate(model.network_on(devices), devices, options, source.word_ids())
         return update, functools.partial(sharding.distribute, devices)

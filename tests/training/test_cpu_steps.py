@@ -103,6 +103,7 @@ def test_bfloat16_steps_train_the_weights_that_evaluation_reads_in_float32():
     assert half_before == before and half_trained != trained
     assert half_trained == pytest.approx(trained, rel=0.02)
     assert abs(half_after - after) < 0.1 * (before - after)
+    assert Step(model, Packer(EXAMPLES, True), TrainingOptions(is_originals_line=True)).update.network is model.network
 
 
 @pytest.mark.slow
