@@ -27,8 +27,7 @@ CONTESTANTS: dict[str, tuple[str | None, str, dict[str, Any]]] = {
     "transformers, grouped": ("peers", "with_transformers", {"grouped": True}),
     "transformers, autocast": ("peers", "with_transformers", {"autocast": True}),
     "transformers, grouped, autocast": ("peers", "with_transformers", {"grouped": True, "autocast": True}),
-    "transformers, grouped, compiled": ("peers", "with_transformers", {"grouped": True, "compile": True}),
-    "transformers, compiled": ("peers", "with_transformers", {"compile": True}),
+    "transformers, autocast, compiled": ("peers", "with_transformers", {"autocast": True, "compile": True}),
     "OpenVINO": ("openvino", "with_openvino", {}),
     "ONNX Runtime": ("peers", "with_onnx_runtime", {}),
 }

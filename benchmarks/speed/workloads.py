@@ -156,12 +156,12 @@ _FULL_ROWS = ("transformers", "transformers, autocast")  # there is no padding f
 _PRETRAINERS = ("keras-hub", *_FULL_ROWS)
 _PREDICTORS = ("bert-tf, ONNX", "bert-tf, ONNX int8", "ONNX Runtime", "OpenVINO", *_FULL_ROWS)
 WORKLOADS = {
-    "sst2-tiny": Workload("SST-2", "tiny", ("keras-hub", "transformers", *_GROUPED), steps=50),
-    "sst2-minilm": Workload("SST-2", "minilm", ("transformers", *_GROUPED), steps=16),
+    "sst2-tiny": Workload("SST-2", "tiny", ("keras-hub", "transformers", *_GROUPED), steps=50, rounds=7),
+    "sst2-minilm": Workload("SST-2", "minilm", _GROUPED, steps=16, rounds=7),
     "sst2-base": Workload("SST-2", "base", _GROUPED, steps=4),  # keras-hub would take 9 GB
     "128-tiny": Workload("full rows", "tiny", _FULL_ROWS, steps=10),
-    "128-minilm": Workload("full rows", "minilm", _FULL_ROWS, steps=2),
-    "128-base": Workload("full rows", "base", _FULL_ROWS, rounds=3),
+    "128-minilm": Workload("full rows", "minilm", (*_FULL_ROWS, "transformers, autocast, compiled"), steps=2),
+    "128-base": Workload("full rows", "base", ("transformers, autocast",), rounds=3),
     "squad-tiny": Workload("SQuAD", "tiny", ("bert-tf, grouped", *_GROUPED), steps=10, length=384),
     "pretrain-128": Workload("Wikipedia", "mini", _PRETRAINERS, steps=2, rounds=4),
     "pretrain-512": Workload("Wikipedia", "mini", _PRETRAINERS, steps=2, batch_size=8, length=512, rounds=4),
