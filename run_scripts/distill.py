@@ -18,16 +18,12 @@ from bert_tf.data.datasets.readers import reader_for
 from bert_tf.tasks.classification.regression import Regression
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Splits
-from bert_tf.tasks.retrieval.task import Retrieval
+from bert_tf.tasks.retrieval.task import PROMPT_OPTIONS
 from bert_tf.training.options import DistillationOptions
 from data_prep import command
 from run_scripts import fine_tuning, shared_flags, trimming
 
-_STUDENTS_OPTIONS = (
-    Classification.options()
-    | Regression.options()
-    | {name: Retrieval.options()[name] for name in ("query_prompt", "document_prompt")}
-)
+_STUDENTS_OPTIONS = Classification.options() | Regression.options() | PROMPT_OPTIONS
 
 
 def define_flags(values: flags.FlagValues) -> None:

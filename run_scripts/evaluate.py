@@ -14,7 +14,7 @@ if not __package__:  # run by path: make the checkout importable
 from absl import flags
 
 from bert_tf import files, log
-from bert_tf.checkpoints import onnx_export, resolving
+from bert_tf.checkpoints import resolving
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.standard_heads import names_labels
 from bert_tf.evaluation.comparing import Contestant, baseline_prompts, check_comparable, compare
@@ -97,10 +97,8 @@ def _compare(values: flags.FlagValues, checkpoint: Checkpoint, run: RunFolder) -
 
 
 def _open_baseline(name: str) -> Checkpoint:
-    path = os.path.expanduser(name)
-    if files.is_remote(path) or not (onnx_export.is_export(path) or onnx_export.is_graph(path)):
-        start_tensorflow()
-    return resolving.complete(resolving.resolve(path))
+    shared_flags.start_tensorflow_for(name)
+    return resolving.complete(resolving.resolve(os.path.expanduser(name)))
 
 
 def _write(

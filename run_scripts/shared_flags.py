@@ -21,7 +21,7 @@ from bert_tf.tasks.base import Task
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.registry import scorable, task_of
-from bert_tf.tasks.retrieval.task import Retrieval
+from bert_tf.tasks.retrieval.task import PROMPT_OPTIONS
 from bert_tf.tasks.supervised import SupervisedTask
 from bert_tf.training.options import TrainingOptions
 from bert_tf.training.run_folder import RunFolder
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _MODEL_HELP = "A hub name, a model folder, a run folder, a Google checkpoint or a keras-hub preset folder."
 _SCORING_OPTIONS = {
     "none_label": Classification.options()["none_label"],
-    **{name: Retrieval.options()[name] for name in ("query_prompt", "document_prompt")},
+    **PROMPT_OPTIONS,
 }
 
 
@@ -143,11 +143,16 @@ def checkpoint(values: flags.FlagValues, name: str | None) -> Checkpoint:
     return _model_spec(values, name).checkpoint()
 
 
-def trained_checkpoint(values: flags.FlagValues) -> Checkpoint:
-    """Of --model. TensorFlow is loaded only if it is needed: for a model that is no ONNX export, or for a bucket."""
-    path = os.path.expanduser(values.model)
+def start_tensorflow_for(model: str) -> None:
+    """Loads TensorFlow only if it is needed: for a model that is no ONNX export, or for a bucket."""
+    path = os.path.expanduser(model)
     if files.is_remote(path) or not (onnx_export.is_export(path) or onnx_export.is_graph(path)):
         start_tensorflow()
+
+
+def trained_checkpoint(values: flags.FlagValues) -> Checkpoint:
+    """Returns the checkpoint of --model."""
+    start_tensorflow_for(values.model)
     return checkpoint(values, values.model)
 
 

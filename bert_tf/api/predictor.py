@@ -33,14 +33,13 @@ from bert_tf.tasks.embedding.task import Embedding, embedding_of, shortened
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.question_answering.task import QuestionAnswering
 from bert_tf.tasks.registry import scorable, task_of
-from bert_tf.tasks.retrieval.task import Retrieval
+from bert_tf.tasks.retrieval.task import PROMPT_OPTIONS
 from bert_tf.tasks.supervised import SupervisedTask
 
 _LOAD_OPTIONS = {
     "max_seq_length": Task.options()["max_seq_length"],
     "null_score_diff_threshold": QuestionAnswering.options()["null_score_diff_threshold"],
 }
-_PROMPTS = {name: Retrieval.options()[name] for name in ("query_prompt", "document_prompt")}
 _BATCH_SIZE = Option("batch_size", int, 32, "The batch size.", at_least=1)
 _DIMENSIONS = {"dimensions": Option("dimensions", int, None, "How many of a vector's numbers to keep.", at_least=1)}
 
@@ -85,7 +84,7 @@ class Predictor:
         """
         table_options, task = TableOptions(**take(options, TableOptions.options())), scorable(self._model.task)
         task = task.with_options(take(options, {"none_label": Classification.options()["none_label"]}))
-        prompts, dimensions = take(options, _PROMPTS), take(options, _DIMENSIONS).get("dimensions")
+        prompts, dimensions = take(options, PROMPT_OPTIONS), take(options, _DIMENSIONS).get("dimensions")
         if options:
             raise TypeError(f"evaluate() has no option {next(iter(options))!r}.")
         task = shortened(task, dimensions, self._model.config)

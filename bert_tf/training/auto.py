@@ -33,8 +33,8 @@ _PAIR_EPOCHS, _PAIR_STEPS = 4, 300  # the BERT paper's most epochs, unless they 
 
 # If a probe is already good. On Banking77, longer training and --retrain then gained nothing; see accuracy.md.
 _GOOD_SKILL = 0.75  # the share of the majority class's error that the probe removes. A guess
-_STEPS_NEAR_GOAL, _MOST_EPOCHS_NEAR_GOAL = 600, 3
-_RATE_FACTOR_NEAR_GOAL = 2  # since only the upper half of the layers is trained
+_STEPS_AFTER_GOOD_PROBE, _MOST_EPOCHS_AFTER_GOOD_PROBE = 600, 3
+_RATE_FACTOR_AFTER_GOOD_PROBE = 2  # since only the upper half of the layers is trained
 
 # Evaluation.
 _SMALL = 5000  # rows. Below it, held-out rows would be missed, so the model is trained again on all rows. A guess
@@ -66,7 +66,7 @@ def head(setup: TrainingSetup, probe: Probe, has_extra_rows: bool = False) -> Ch
     return {"probe": True}
 
 
-def is_near_goal(
+def has_good_probe(
     task: SupervisedTask, setup: TrainingSetup, probe: Probe, choices: Choices, options: FineTuningOptions
 ) -> bool:
     """Whether a sentence encoder starts with a new head that already gets most rows right."""
@@ -75,7 +75,7 @@ def is_near_goal(
     return bool(is_candidate and refitting.suits(task, probe) and probe.has_skill(_GOOD_SKILL))
 
 
-def schedule(setup: TrainingSetup, suggestions: Choices, tokens_per_row: float, near_goal: bool = False) -> Choices:
+def schedule(setup: TrainingSetup, suggestions: Choices, tokens_per_row: float, probe_is_good: bool = False) -> Choices:
     rows_trained_on = setup.rows or setup.texts
     config, rows, are_long = setup.checkpoint.require_config(), len(rows_trained_on), tokens_per_row >= LONGEST
     batch_size = min(rows, _LONG_ROWS_BATCH_SIZE if are_long else _BATCH_SIZE)
@@ -86,11 +86,14 @@ def schedule(setup: TrainingSetup, suggestions: Choices, tokens_per_row: float, 
     epochs = min(most_epochs, max(_FEWEST_EPOCHS, round(steps * batch_size / rows)))
     rate = max(learning_rate(config), suggestions.get("learning_rate", 0))
     choices: Choices = {"learning_rate": rate, "train_batch_size": batch_size, "num_train_epochs": epochs}
-    if near_goal:
-        enough = max(1, round(_STEPS_NEAR_GOAL * batch_size / rows))
-        choices["num_train_epochs"] = min(epochs, _MOST_EPOCHS_NEAR_GOAL, enough)
-    if near_goal and config.num_hidden_layers > 1 and not (config.share_blocks or "learning_rate" in suggestions):
-        choices |= {"freeze_layers": config.num_hidden_layers // 2, "learning_rate": _RATE_FACTOR_NEAR_GOAL * rate}
+    if probe_is_good:
+        enough = max(1, round(_STEPS_AFTER_GOOD_PROBE * batch_size / rows))
+        choices["num_train_epochs"] = min(epochs, _MOST_EPOCHS_AFTER_GOOD_PROBE, enough)
+    if probe_is_good and config.num_hidden_layers > 1 and not (config.share_blocks or "learning_rate" in suggestions):
+        choices |= {
+            "freeze_layers": config.num_hidden_layers // 2,
+            "learning_rate": _RATE_FACTOR_AFTER_GOOD_PROBE * rate,
+        }
     return choices
 
 
@@ -112,7 +115,7 @@ def evaluation(
     suggestions: Choices,
     options: FineTuningOptions,
     workers: int = 1,
-    near_goal: bool = False,
+    probe_is_good: bool = False,
 ) -> Choices:
     """Chooses the rows to hold out, and what they decide: the best step and the calibration."""
     if options.benchmark_metric or (not setup.dev and (options.dev_fraction == 0 or not setup.rows)):
@@ -127,9 +130,9 @@ def evaluation(
     if wanted := suggestions.get("dev_rows"):  # for thresholds, which would not hold for a model that is trained again
         count = max(min(wanted, _MOST_DEV_FRACTION * rows), min(_SMALL_DEV_FRACTION * rows, _DEV_ROWS[1]))
         return {"dev_fraction": round(count / rows, 4), "retrain": False} | choices
-    may_refit = near_goal and not options.given & {"retrain", "refit_head"}
+    may_refit = probe_is_good and not options.given & {"retrain", "refit_head"}
     if rows < _SMALL and (may_refit or options.refit_head):
-        if near_goal and not options.given & LENGTH_OPTIONS:  # so few rows cannot tell so few epochs apart
+        if probe_is_good and not options.given & LENGTH_OPTIONS:  # so few rows cannot tell so few epochs apart
             del choices["keep_best"]
         return {"dev_fraction": _SMALL_DEV_FRACTION, "refit_head": True} | choices
     if rows < _SMALL:

@@ -100,14 +100,14 @@ def plan(
             choices |= (few_shot := extra_rows.choices(options))
             choices |= auto.head(setup, extra_rows.probe, has_extra_rows=bool(few_shot))
         tokens_per_row = _tokens_per_row(task, setup)
-        is_near_goal = auto.is_near_goal(task, setup, extra_rows.probe, choices, options)
+        has_good_probe = auto.has_good_probe(task, setup, extra_rows.probe, choices, options)
         if choices.get("self_training"):
             choices |= extra_rows.schedule(suggestions, tokens_per_row)
         else:
-            usual = auto.schedule(setup, suggestions, tokens_per_row, is_near_goal)
+            usual = auto.schedule(setup, suggestions, tokens_per_row, has_good_probe)
             choices |= supervision.schedule(usual, tokens_per_row)
         choices |= auto.batching(choices["train_batch_size"], suggestions, options, devices)
-        choices |= auto.evaluation(task, setup, suggestions, options, devices.cluster.workers, is_near_goal)
+        choices |= auto.evaluation(task, setup, suggestions, options, devices.cluster.workers, has_good_probe)
         choices |= auto.early_stopping(setup, choices, options)
         task = task.replace(**_task_choices(type(task), options, choices))
 

@@ -73,8 +73,7 @@ class Probe:
             weights |= {
                 name.replace(_POOLER, "mean_pooler."): value for name, value in self._checkpoint.weights.items()
             }
-        for name in weights.keys() & model.variables.keys():
-            model.variables[name].assign(weights[name].astype(np.float32))
+        model.assign({name: weights[name].astype(np.float32) for name in weights.keys() & model.variables.keys()})
         poolers = {name: weight.numpy() for name, weight in model.variables.items() if "pooler." in name}
         vectors = model.run(examples, 64, "reading the rows").predictions
         firsts, counts = np.unique(owners, return_index=True, return_counts=True)[1:]

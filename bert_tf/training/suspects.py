@@ -13,6 +13,7 @@ from scipy import special
 from bert_tf import log
 from bert_tf.evaluation import calibration
 from bert_tf.evaluation.scoring import json_lines
+from bert_tf.tasks import linear
 from bert_tf.tasks.evaluator import Decisions
 from bert_tf.tasks.examples import Row
 from bert_tf.tasks.supervised import LinearProblem
@@ -87,8 +88,7 @@ def _doubt_values(predictions: np.ndarray, targets: np.ndarray) -> _Doubts:
 
 def _nearest(vectors: np.ndarray, chosen: np.ndarray) -> list[np.ndarray]:
     """Returns the indices of each chosen row's nearest other rows, by the cosine of the centred vectors."""
-    units = vectors - vectors.mean(0)
-    units /= np.maximum(np.linalg.norm(units, axis=1, keepdims=True), 1e-12)
+    units = linear.unit(vectors - vectors.mean(0))
     count, size = min(_NEIGHBOURS, len(units) - 1), max(1, _SIMILARITIES_AT_ONCE // len(units))
     nearest: list[np.ndarray] = []
     for part in np.split(chosen, range(size, len(chosen), size)):

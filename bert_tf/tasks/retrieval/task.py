@@ -248,3 +248,7 @@ def _paired(texts: Sequence[str], labels: Sequence[str]) -> list[list[str]]:
 
 def _hash(text: str) -> int:
     return zlib.crc32(text.encode(errors="replace"))
+
+
+# Evaluation and distillation take these two options, without the task's others.
+PROMPT_OPTIONS = {name: Retrieval.options()[name] for name in ("query_prompt", "document_prompt")}
